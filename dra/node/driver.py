@@ -87,7 +87,7 @@ class Driver(ABC):
     """
 
     name: ClassVar[str]
-    parameters_model: ClassVar[type[BaseModel] | None] = None
+    Parameters: ClassVar[type[BaseModel] | None] = None
     """Validates each request's opaque config. Without it, `parameters` is a dictionary."""
 
     _rediscover: Callable[[], object] | None = None

@@ -158,7 +158,7 @@ class Preparer:
     def _validated(self, claim: Claim, *, strictly: bool = True) -> Claim:
         """The driver's own copy of a claim, with parameters as instances of its model."""
         claim = copy.deepcopy(claim)
-        model = self.driver.parameters_model
+        model = self.driver.Parameters
         if model is None:
             return claim
 

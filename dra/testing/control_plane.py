@@ -90,12 +90,12 @@ class ControlPlane:
     def kube_scheduler_running(self) -> bool:
         return _SCHEDULER in self._processes
 
-    def log(self, name: str) -> str:
+    def log(self, program: str) -> str:
         """What a program, such as "kube-apiserver", has written since it last started."""
-        return self._processes.log(name)
+        return self._processes.log(program)
 
-    def pid(self, name: str) -> int:
-        return self._processes.pid(name)
+    def pid(self, program: str) -> int:
+        return self._processes.pid(program)
 
     def start_kube_scheduler(self, *flags: str) -> None:
         self._start_component(_SCHEDULER, flags)

@@ -25,7 +25,7 @@ class AccelDriver(Driver):
     """The node's own accelerators. They are published, and the scheduler allocates them."""
 
     name = "accel.example.com"
-    parameters_model = AccelConfig
+    Parameters = AccelConfig
 
     def __init__(self, hardware: Hardware) -> None:
         self._hardware = hardware

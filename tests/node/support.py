@@ -23,7 +23,7 @@ class Recorder(Driver):
     """`faults` holds, by call and claim name, an error to raise once or an event to wait for."""
 
     name = DRIVER
-    parameters_model = Settings
+    Parameters = Settings
 
     def __init__(self):
         self.calls = []

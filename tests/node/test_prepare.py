@@ -181,7 +181,7 @@ async def test_unprepare_needs_neither_the_api_server_nor_config_that_is_still_v
         await kubelet.prepare(DRIVER, claim)
         proxy.fail(403, times=None)
         assert "the API server: injected" in (await kubelet.prepare(DRIVER, claim))[0].error
-        driver.parameters_model = Stricter
+        driver.Parameters = Stricter
         assert await kubelet.unprepare(DRIVER, claim) == [""]
     assert driver.claims[-1].requests[0].parameters.speed == 2
 

@@ -154,7 +154,7 @@ async def test_a_node_drivers_exception_loses_its_values(
 ):
     class Clumsy(Driver):
         name = DRIVER
-        parameters_model = None if fault else Quoting
+        Parameters = None if fault else Quoting
 
         async def prepare(self, claim):
             stumble(fault, claim.requests[0].parameters)

@@ -67,8 +67,8 @@ class Status:
         return Status(Code.PENDING, reason, retry_after)
 
     @staticmethod
-    def wait(timeout: float) -> "Status":
-        return Status(Code.WAIT, seconds=timeout)
+    def wait(seconds: float) -> "Status":
+        return Status(Code.WAIT, seconds=seconds)
 
     @staticmethod
     def error(reason: str) -> "Status":
