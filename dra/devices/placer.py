@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from dra.api.claims import AllocationResult, ResourceClaim
 from dra.api.errors import InputError
 from dra.api.pods import Pod
+from dra.devices.blockers import Gap, gaps
 from dra.devices.consult import Consultation, Placement, chooses
 from dra.devices.demand import Claims, Demand, DemandError, Shape
 from dra.devices.diagnosis import Miss
@@ -15,6 +16,7 @@ from dra.devices.obstacles import locate
 from dra.devices.packing import Part
 from dra.devices.policy import DevicePolicy
 from dra.devices.problem import OutOfBudgetError, union
+from dra.devices.published import PublishedDevice
 from dra.devices.quality import Grade, scores
 from dra.devices.reasons import Check, Reason
 from dra.devices.results import Pick, allocations
@@ -116,6 +118,15 @@ class Placer:
             isinstance(self._verdicts.of(demand.shape.form, parts, purse), Miss)
             for parts, _ in self._groups(demand.shape, self._inventory.nodes.all)
         )
+
+    def gaps(self, demand: Demand, nodes: int) -> list[tuple[int, Sequence[Gap]]]:
+        """The sets of alike nodes on which counting shows that devices are lacking."""
+        groups = self._groups(demand.shape, nodes)
+        return [(mask, own) for parts, mask in groups if (own := gaps(demand.shape.form, parts))]
+
+    def devices(self, demand: Demand, node: str) -> list[PublishedDevice]:
+        """As the node's gaps number them."""
+        return [device for site in self._sites(demand.shape, node) for device in site.devices]
 
     def allocate(
         self, demand: Demand, node: str, now: float, effort: int = 0

@@ -14,6 +14,7 @@ from dra.scheduler.framework import (
     Status,
     kinds,
 )
+from dra.scheduler.framework.contention import Counted
 from dra.scheduler.framework.events import WRITTEN
 from dra.scheduler.framework.levels import Levels
 from dra.scheduler.framework.resources import Amounts, pod_requests
@@ -73,6 +74,7 @@ class NodeResourcesFit(Plugin):
     def filter_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
         snapshot = self.handle.snapshot
         requests = snapshot.pods[pod.uid].requests
+        state.put(Counted(self.name, requests))
         if nodes.bit_count() == 1:  # As in a trial, whose changes the stock need not follow.
             node = snapshot.nodes[next(snapshot.index.names(nodes))]
             short = _short_of(requests, node.allocatable, node.requested)

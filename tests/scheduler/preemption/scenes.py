@@ -3,6 +3,7 @@
 from dra.api.claims import PUBLISHED_FINALIZER
 from dra.scheduler.assembly import build_profiles
 from dra.scheduler.config import SchedulerConfig
+from dra.scheduler.framework import Plugin
 from dra.scheduler.framework.snapshot import Snapshot
 from tests.support.device_bench import NOW, claim, holding, model, node_slice
 from tests.support.documents import document
@@ -19,6 +20,14 @@ def reserved(raw, pods):
     users = [{"resource": "pods", "name": name, "uid": uid(name, namespace)} for name in pods]
     metadata = raw["metadata"] | {"finalizers": [PUBLISHED_FINALIZER]}
     return raw | {"metadata": metadata, "status": raw["status"] | {"reservedFor": users}}
+
+
+class Counting(Plugin):
+    trials = 0
+
+    def filter_nodes(self, state, pod, nodes):
+        self.trials += state.after_evictions
+        return []
 
 
 class Scene:

@@ -5,7 +5,7 @@ import pytest
 from dra.devices import verdicts
 from dra.scheduler.framework import Plugin, Status
 from dra.scheduler.plugins.preemption import candidates, search
-from tests.scheduler.preemption.scenes import Scene, uid
+from tests.scheduler.preemption.scenes import Counting, Scene, uid
 from tests.support.device_bench import NOW, claim, gpus, node_slice
 
 LEAVING = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
@@ -292,14 +292,6 @@ def test_an_undecided_search_evicts_nobody_and_is_retried_up_to_a_cap(scene, mon
     assert "ran out of budget" in decisions[-1].message(None)
 
 
-class Counting(Plugin):
-    trials = 0
-
-    def filter_nodes(self, state, pod, nodes):
-        self.trials += state.after_evictions
-        return []
-
-
 def test_no_trial_runs_when_nobody_has_a_lower_priority(scene):
     fill(scene, [9] * 8)
     scene.wanting("peer", 9, 1)
@@ -319,6 +311,19 @@ def test_work_is_bounded_and_the_victims_are_still_minimal():
 
 
 def test_samples_of_a_big_cluster_reach_every_node(monkeypatch):
+    """No floor shows that all the nodes but one have a foe that cannot be evicted."""
+    monkeypatch.setattr(candidates, "MOST_NODES", 2)
+    scene = Scene()
+    for number in range(8):
+        scene.node(f"n{number}")
+        scene.pod(f"low{number}", 1, f"n{number}")
+        scene.pod(f"foe{number}", 1 if number == 5 else 9, f"n{number}", metadata=labelled(app="a"))
+    scene.pod("urgent", 9, affinity=beside("podAntiAffinity"))
+    decisions = [scene.decide("urgent", NOW + 10 * turn) for turn in range(20)]
+    assert {d.room.nominated_node if d.room else d.retry_after for d in decisions} == {"n5", 10}
+
+
+def test_the_one_node_that_counting_allows_is_found_without_a_sample(monkeypatch):
     monkeypatch.setattr(candidates, "MOST_NODES", 2)
     scene = Scene()
     for number in range(8):
@@ -326,5 +331,4 @@ def test_samples_of_a_big_cluster_reach_every_node(monkeypatch):
         scene.pod(f"low{number}", 1, f"n{number}", cpu=1)
         scene.pod(f"other{number}", 1 if number == 5 else 9, f"n{number}", cpu=1)
     scene.pod("urgent", 9, cpu=2)
-    decisions = [scene.decide("urgent", NOW + 10 * turn) for turn in range(20)]
-    assert {d.room.nominated_node if d.room else d.retry_after for d in decisions} == {"n5", 10}
+    assert scene.outcome("urgent") == ("n5", ["low5", "other5"])

@@ -176,7 +176,12 @@ class DynamicResources(Plugin):
         if fit.survey and fit.survey.undecided:
             fit.try_harder()
         ask = partial(self._canvass, fit, pod)
-        state.put(Contention(short, Holders(fit).on, fit.try_harder, ask, fit.wants_all))
+        held = Holders(fit)
+        state.put(
+            Contention(
+                self.name, short, held.on, held.shortages, fit.try_harder, ask, fit.wants_all
+            )
+        )
         limit = limit or (fit.unowned.hint() if fit.unowned and fit.survey else "")
         return PostFilterResult(Status(Code.UNSCHEDULABLE, limit, detail=detail), commit=commit)
 

@@ -1,9 +1,18 @@
 """Which claims stand in the way of a pod that fits nowhere. No pod is evicted here."""
 
+from collections.abc import Iterator, Sequence
+from functools import partial
+
 from dra.api.claims import AllocationResult, ResourceClaim
 from dra.api.pods import Pod
 from dra.api.routing import Unroutable
+from dra.devices.blockers import Gap
+from dra.devices.channels import Channel
+from dra.devices.demand import Demand
+from dra.devices.nodeset import positions
+from dra.devices.published import PoolKey
 from dra.devices.sites import Site
+from dra.scheduler.framework.contention import Opening, Shortage
 from dra.scheduler.framework.status import union
 from dra.scheduler.plugins.dynamic_resources.fit import Fit
 from dra.scheduler.plugins.dynamic_resources.needs import route_in
@@ -29,6 +38,41 @@ class Holders:
                 uids |= self._by_site[site]
         return sorted(uids - self._kept)
 
+    def shortages(self, nodes: int) -> list[Shortage]:
+        fit, devices = self._fit, self._fit.snapshot.devices
+        if fit.demand is None:
+            return []
+        freed = fit.freed_after_evictions()
+        with devices.what_if(freed, fit.holds.claims):
+            groups = fit.placer.gaps(fit.demand, nodes)
+        drivers = {channel: next(iter(channel.pools)).driver for channel in devices.channels()}
+        found = []
+        for mask, gaps in groups:
+            widest = max(gaps, key=lambda gap: (not gap.ways, gap.releases))
+            channels = [channel for channel, own in drivers.items() if own in widest.drivers]
+            openings = partial(self._openings, fit.demand, gaps, freed)
+            found.append(Shortage(mask, widest.releases, partial(_pools, channels), openings))
+        return found
+
+    def _openings(
+        self, demand: Demand, gaps: Sequence[Gap], freed: set[str], node: str
+    ) -> Iterator[list[Opening]]:
+        ledger = self._fit.snapshot.devices.ledger
+        devices = self._fit.placer.devices(demand, node)
+
+        def holders(position: int) -> list[str]:
+            """Nobody, if it is held for a nominee, which no eviction changes."""
+            device = devices[position]
+            holdings = ledger.holdings(device.pool).get(device.name, ())
+            return [holding.uid for holding in holdings if holding.uid not in freed]
+
+        def claims(blocked: Sequence[int]) -> list[list[str]]:
+            each = ([holders(position) for position in positions(mask)] for mask in blocked)
+            return [[uid for uids in own for uid in uids] for own in each if all(own)]
+
+        for gap in gaps:
+            yield [Opening(way.missing, claims(way.blocked)) for way in gap.ways]
+
     def _at(self, site: Site) -> set[str]:
         snapshot, demand = self._fit.snapshot, self._fit.demand
         if self._drivers is None:
@@ -43,6 +87,10 @@ class Holders:
         return uids
 
 
+def _pools(channels: Sequence[Channel], node: str) -> list[PoolKey]:
+    return [pool.key for each in channels if (site := each.site(node)) for pool in site.pools]
+
+
 def own_claims_in_the_way(fit: Fit, pod: Pod) -> list[ResourceClaim]:
     """The pod's allocated claims that nobody else uses, if starting afresh could help.
 
@@ -51,14 +99,14 @@ def own_claims_in_the_way(fit: Fit, pod: Pod) -> list[ResourceClaim]:
     leave the pod no node, it gives back what other pods could not take from it as idle.
     """
     nominated = fit.snapshot.pods[pod.uid].nominated_node
-    partial = bool(fit.needs.negotiated or fit.needs.published)
+    incomplete = bool(fit.needs.negotiated or fit.needs.published)
     select = fit.snapshot.index.select
 
     def in_the_way(claim: ResourceClaim, allocation: AllocationResult) -> bool:
         if not fit.asked:
             return bool(claim.status.reserved_for or (allocation.negotiated_by and not nominated))
         elsewhere = fit.asked & ~select(allocation.node_selector)
-        return partial or claim.key in fit.failed or bool(elsewhere)
+        return incomplete or claim.key in fit.failed or bool(elsewhere)
 
     return [
         claim

@@ -1,14 +1,19 @@
-"""Which nodes are worth a search, and whose eviction could help on each."""
+"""Which node to search next, and whose eviction could help there."""
 
+import heapq
 import random
+from collections.abc import Iterator
 
 from dra.api.pods import Pod
 from dra.scheduler.framework.claims import releasable
-from dra.scheduler.framework.contention import Contention
+from dra.scheduler.framework.contention import Contention, Opening, Shortage
 from dra.scheduler.framework.nodes import PodInfo
 from dra.scheduler.framework.snapshot import Snapshot
-from dra.scheduler.plugins.preemption.census import Census
+from dra.scheduler.plugins.preemption.costs import Cost, Costs, Standing
+from dra.scheduler.plugins.preemption.floors import Floors
+from dra.scheduler.plugins.preemption.leads import Lack, Lead
 
+# Looked at closely: this many of the most promising, then as many at random.
 MOST_NODES = 500
 MOST_CANDIDATES = 10_000
 # Deleting a static pod's mirror stops nothing.
@@ -16,43 +21,89 @@ _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 
 
 class Candidates:
+    """Hands out the nodes by their floors, lowest first, and looks at no more than it must."""
+
     def __init__(
-        self, snapshot: Snapshot, census: Census, pod: Pod, contention: Contention | None
+        self,
+        snapshot: Snapshot,
+        pod: Pod,
+        contention: Contention | None,
+        floors: Floors,
+        costs: Costs,
     ) -> None:
-        self.by_node: dict[str, list[PodInfo]] = {}
         # Whether some nodes were left out to bound the work.
         self.sampled = False
         self._snapshot = snapshot
-        self._census = census
         self._pod = pod
         self._contention = contention
+        self._floors = floors
+        self._costs = costs
         # Such a node's filters are run with its nominees too, and may then lack more than devices.
         self._promised = {info.nominated_node for info in snapshot.nominees.values()}
+        # Two heaps: the nodes with only a first estimate, and those that have had a close look.
+        self._unseen: list[tuple[tuple[tuple[int, ...], Standing], str, Shortage | None]] = []
+        self._seen: list[tuple[tuple[Cost, Standing], str, Lead]] = []
+        self._random = random.Random()
+        self._sampling = False
+        self._nodes = self._pods = 0
+        self._users: dict[str, list[PodInfo]] = {}
 
     def gather(self, nodes: int, now: float) -> None:
-        found = 0
-        for position, name in enumerate(self._worth_a_look(nodes, now)):
-            if position >= MOST_NODES or found >= MOST_CANDIDATES:
-                self.sampled = True
-                return
-            if pods := self._for(name):
-                self.by_node[name] = pods
-                found += len(pods)
+        self._unseen = list(self._floors.of(nodes))
+        heapq.heapify(self._unseen)
+        self._random.seed(f"{self._pod.uid} {now}")
 
-    def _worth_a_look(self, nodes: int, now: float) -> list[str]:
-        """Shuffled, so that one sample after another covers a cluster too big for one attempt."""
-        index, priority = self._snapshot.index, self._pod.spec.priority
-        holding = self._census.nodes_below(priority, with_claims=True)
-        likely = index.mask(self._census.nodes_below(priority))
-        if self._contention:
-            likely &= ~self._contention.nodes | index.mask(holding | self._promised)
-        near = list(index.names(nodes & likely))
-        # Devices that are attached over a network are held by pods on other nodes.
-        far = list(index.names(nodes & ~likely)) if self._contention and holding else []
-        shuffle = random.Random(f"{self._pod.uid} {now}").shuffle
-        shuffle(near)
-        shuffle(far)
-        return near + far
+    def next(self, to_beat: Cost | None) -> Lead | None:
+        """None once no node is left on which victims could cost less."""
+        while self._unseen:
+            priorities, standing = self._unseen[0][0]
+            floor = Cost(0, priorities)
+            if to_beat and floor >= to_beat:
+                break
+            if self._seen and self._seen[0][0] <= (floor, standing):
+                break
+            if self._nodes >= MOST_NODES or self._pods >= MOST_CANDIDATES:
+                self._leave_some_out(to_beat)
+            else:
+                self._look_at(*heapq.heappop(self._unseen)[1:])
+        lead = heapq.heappop(self._seen)[2] if self._seen else None
+        return lead if lead and not (to_beat and lead.floor >= to_beat) else None
+
+    def _leave_some_out(self, to_beat: Cost | None) -> None:
+        """The estimates have misled. One sample after another covers the whole cluster."""
+        rest = [each for each in self._unseen if not to_beat or (0, each[0][0]) < to_beat]
+        size = 0 if self._sampling else min(MOST_NODES, len(rest))
+        self.sampled |= size < len(rest)
+        self._unseen = sorted(self._random.sample(rest, size))
+        self._sampling = True
+        self._nodes = self._pods = 0
+
+    def _look_at(self, node: str, shortage: Shortage | None) -> None:
+        pods = self._for(node)
+        self._nodes += 1
+        self._pods += len(pods)
+        lead = Lead(node, pods, self._needs(node, pods, shortage), self._costs)
+        if not lead.hopeless:
+            heapq.heappush(self._seen, ((lead.floor, lead.standing()), node, lead))
+
+    def _needs(
+        self, name: str, pods: list[PodInfo], shortage: Shortage | None
+    ) -> Iterator[list[Lack]]:
+        node = self._snapshot.nodes[name]
+        for resource, missing in self._floors.missing(name, node).items():
+            users = (p for p in pods if p.pod.uid in node.pods and resource in p.requests)
+            yield [Lack(missing, {frozenset([p]): p.requests[resource] for p in users})]
+        for openings in shortage.openings(name) if shortage else ():
+            yield [self._lack(opening) for opening in openings]
+
+    def _lack(self, opening: Opening) -> Lack:
+        frees: dict[frozenset[PodInfo], int] = {}
+        for claims in opening.claims:
+            users = [self._evictions_to_free(uid) for uid in claims]
+            if all(users):
+                group = frozenset().union(*users)
+                frees[group] = frees.get(group, 0) + 1
+        return Lack(opening.missing, frees)
 
     def _for(self, node: str) -> list[PodInfo]:
         snapshot, contention = self._snapshot, self._contention
@@ -65,6 +116,11 @@ class Candidates:
         return list(found)
 
     def _evictions_to_free(self, claim_uid: str) -> list[PodInfo]:
+        if claim_uid not in self._users:
+            self._users[claim_uid] = self._evictable_users(claim_uid)
+        return self._users[claim_uid]
+
+    def _evictable_users(self, claim_uid: str) -> list[PodInfo]:
         """Nobody, unless all of the claim's pods can go."""
         claim = self._snapshot.claims.by_uid.get(claim_uid)
         if claim is None or not releasable(claim):

@@ -1,45 +1,81 @@
-"""An index of the placed pods, so that a pod with nobody below it costs preemption nothing."""
+"""Indexes of the placed pods: who is leaving, and who holds what at which priority."""
 
 from collections import Counter
-from typing import NamedTuple
+from math import inf
 
-from dra.scheduler.framework.nodes import PodInfo
+from dra.api.claims import ResourceClaim
+from dra.devices.published import PoolKey
+from dra.scheduler.framework import kinds
+from dra.scheduler.framework.events import Change
+from dra.scheduler.framework.nodes import NodeInfo, PodInfo
+from dra.scheduler.framework.snapshot import Snapshot
+from dra.scheduler.plugins.preemption.ladder import Ladder
 
-
-class _Rank(NamedTuple):
-    priority: int
-    has_claims: bool
+_NOBODY = Ladder({})
 
 
 class Census:
-    def __init__(self) -> None:
+    """A ladder is built when it is first asked for, and dropped when one of its pods changes."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
         # By UID.
         self.leaving: dict[str, PodInfo] = {}
-        # How many pods of each rank are on each node.
-        self._ranks: dict[_Rank, Counter[str]] = {}
+        self._snapshot = snapshot
+        # How many pods have each priority, with claims and without.
+        self._ranks: Counter[tuple[int, bool]] = Counter()
+        # By node and resource.
+        self._on_nodes: dict[str, dict[str, Ladder]] = {}
+        self._in_pools: dict[PoolKey, Ladder] = {}
+        snapshot.watch_placements(self._count)
+        snapshot.listen(self._note_change)
 
-    def count(self, info: PodInfo, sign: int) -> None:
-        spec = info.pod.spec
-        rank = _Rank(spec.priority, bool(spec.resource_claims))
-        nodes = self._ranks.get(rank) or self._ranks.setdefault(rank, Counter())
-        nodes[spec.node_name] += sign
-        if not nodes[spec.node_name]:
-            nodes.pop(spec.node_name)
-            if not nodes:
-                del self._ranks[rank]
+    def lowest_priority(self, *, with_claims: bool = False) -> float:
+        return min((p for p, claims in self._ranks if claims or not with_claims), default=inf)
+
+    def users(self, name: str, node: NodeInfo, resource: str) -> Ladder:
+        """The staying pods of a node, by what they request."""
+        if not node.pods:
+            return _NOBODY
+        ladders = self._on_nodes.get(name) or self._on_nodes.setdefault(name, {})
+        if resource not in ladders:
+            staying = (info for info in node.pods.values() if not info.leaving)
+            ladders[resource] = Ladder({i: n for i in staying if (n := i.requests.get(resource))})
+        return ladders[resource]
+
+    def holders(self, pool: PoolKey) -> Ladder:
+        """The staying pods, on any node, by how many of the pool's devices their claims hold."""
+        if ladder := self._in_pools.get(pool):
+            return ladder
+        snapshot = self._snapshot
+        holds: dict[PodInfo, int] = {}
+        for holdings in snapshot.devices.ledger.holdings(pool).values():
+            for holding in holdings:
+                for consumer in snapshot.claims.by_uid[holding.uid].status.reserved_for:
+                    info = snapshot.pods.get(consumer.uid)
+                    if info and info.pod.spec.node_name and not info.leaving:
+                        holds[info] = holds.get(info, 0) + 1
+        return self._in_pools.setdefault(pool, Ladder(holds)) if holds else _NOBODY
+
+    def _count(self, info: PodInfo, sign: int) -> None:
+        spec, uid = info.pod.spec, info.pod.uid
+        rank = spec.priority, bool(spec.resource_claims)
+        self._ranks[rank] += sign
+        if not self._ranks[rank]:
+            del self._ranks[rank]
         if sign < 0:
-            self.leaving.pop(info.pod.uid, None)
+            self.leaving.pop(uid, None)
         elif info.leaving:
-            self.leaving[info.pod.uid] = info
+            self.leaving[uid] = info
+        self._on_nodes.pop(spec.node_name, None)
+        for claim in self._snapshot.claims.reserved_for(uid) if self._in_pools else ():
+            self._forget_pools(claim)
 
-    def anyone_below(self, priority: int) -> bool:
-        return any(rank.priority < priority for rank in self._ranks)
+    def _note_change(self, change: Change) -> None:
+        if self._in_pools and change.kind is kinds.CLAIM:
+            self._forget_pools(change.old)
+            self._forget_pools(change.new)
 
-    def nodes_below(self, priority: int, *, with_claims: bool = False) -> set[str]:
-        """The nodes that have a pod of lower priority."""
-        return {
-            node
-            for rank, nodes in self._ranks.items()
-            if rank.priority < priority and (rank.has_claims or not with_claims)
-            for node in nodes
-        }
+    def _forget_pools(self, claim: ResourceClaim | None) -> None:
+        allocation = claim.status.allocation if claim else None
+        for result in allocation.devices.results if allocation else ():
+            self._in_pools.pop(PoolKey(result.driver, result.pool), None)

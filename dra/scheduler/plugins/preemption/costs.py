@@ -9,6 +9,15 @@ from dra.api.base import parse_time
 from dra.api.cluster import PodDisruptionBudget
 from dra.scheduler.framework.nodes import PodInfo
 
+# Lowest for the pod that is missed least: by priority, then unbound, then the one that ran least.
+Standing = tuple[float, bool, float]
+LAST: Standing = inf, True, inf
+
+
+def standing(info: PodInfo) -> Standing:
+    started = parse_time(info.pod.status.start_time)
+    return info.pod.spec.priority, not info.assumed, -(started or inf)
+
 
 class Cost(NamedTuple):
     # Evictions beyond what PodDisruptionBudgets allow.
@@ -25,6 +34,7 @@ class Costs:
         self._by_namespace: dict[str, list[PodDisruptionBudget]] = {}
         self._allowed: dict[str, int] = {}
         self._covering: dict[PodInfo, list[str]] = {}
+        self._ranks: dict[PodInfo, tuple[int, Standing, str]] = {}
         for budget in budgets:
             self._by_namespace.setdefault(budget.namespace, []).append(budget)
             self._allowed[budget.key] = max(budget.status.disruptions_allowed, 0)
@@ -41,10 +51,16 @@ class Costs:
         priorities = sorted((victim.pod.spec.priority for victim in victims), reverse=True)
         return Cost(violations, tuple(priorities))
 
-    def rank(self, info: PodInfo) -> tuple[Cost, bool, float, str]:
-        """Lowest for the pod that is missed least: among equals, the one that has run least."""
-        started = parse_time(info.pod.status.start_time)
-        return self.of([info]), not info.assumed, -(started or inf), info.pod.key
+    def guarded(self, info: PodInfo) -> bool:
+        """Whether evicting it breaks a budget, whoever else goes."""
+        return self.rank(info)[0] > 0
+
+    def rank(self, info: PodInfo) -> tuple[int, Standing, str]:
+        """Lowest for the pod that is missed least."""
+        if info not in self._ranks:
+            violations = sum([not self._allowed[key] for key in self._budgets_of(info)])
+            self._ranks[info] = violations, standing(info), info.pod.key
+        return self._ranks[info]
 
     def _budgets_of(self, info: PodInfo) -> list[str]:
         if info not in self._covering:

@@ -24,6 +24,7 @@ from dra.scheduler.plugins.preemption.candidates import Candidates
 from dra.scheduler.plugins.preemption.census import Census
 from dra.scheduler.plugins.preemption.costs import Costs
 from dra.scheduler.plugins.preemption.eviction import evict
+from dra.scheduler.plugins.preemption.floors import Floors
 from dra.scheduler.plugins.preemption.search import Search
 
 _NEXT_SAMPLE_SECONDS = 10.0
@@ -35,15 +36,14 @@ class DefaultPreemption(Plugin):
 
     def setup(self) -> None:
         self._snapshot = self.handle.snapshot
-        self._census = Census()
-        self._snapshot.watch_placements(self._census.count)
+        self._census = Census(self._snapshot)
 
     def events(self) -> Iterable[ClusterEvent]:
         return hints.events(self._snapshot)
 
     def may_evict_for(self, pod: Pod) -> bool:
         spec = pod.spec
-        return spec.preemption_policy != "Never" and self._census.anyone_below(spec.priority)
+        return spec.preemption_policy != "Never" and self._census.lowest_priority() < spec.priority
 
     def post_filter(
         self, state: CycleState, pod: Pod, rejections: Rejections
@@ -69,10 +69,16 @@ class DefaultPreemption(Plugin):
                 return None
             costs = Costs(self._snapshot.objects(kinds.DISRUPTION_BUDGET).values(), leaving)
             search = Search(self._snapshot, trial, costs)
-            return self._preempt(state, pod, search, rejections, later)
+            return self._preempt(state, pod, search, costs, rejections, later)
 
     def _preempt(
-        self, state: CycleState, pod: Pod, search: Search, now: Rejections, later: Rejections
+        self,
+        state: CycleState,
+        pod: Pod,
+        search: Search,
+        costs: Costs,
+        now: Rejections,
+        later: Rejections,
     ) -> PostFilterResult:
         """`later` is why each node would still be refused once the leaving pods have gone."""
         contention = state.get(Contention)
@@ -86,9 +92,10 @@ class DefaultPreemption(Plugin):
             retry = 0.0 if contention and contention.try_harder() else None
             return self._room(pod, nominated, (), retry)
 
-        candidates = Candidates(self._snapshot, self._census, pod, contention)
+        floors = Floors(self._snapshot, self._census, state, pod)
+        candidates = Candidates(self._snapshot, pod, contention, floors, costs)
         candidates.gather(union([e for e in later if e[1].code is Code.UNSCHEDULABLE]), state.now)
-        search.run(candidates.by_node, monotone=_is_monotone(pod, contention))
+        search.run(candidates, monotone=_is_monotone(pod, contention))
 
         if contention and (undecided or search.undecided) and contention.try_harder():
             return _no_room(_STILL_UNDECIDED, 0.0)

@@ -3,18 +3,22 @@
 The filters are a black box, and evicting more can make a pod fit less. So a set is proposed only
 after a trial of exactly that set, and of that set without each one of its members.
 
-First, each node gets a greedy answer. Then all sets that would be cheaper than the best are tried,
-the small ones first and on all nodes alike. If the work lasts, the result is the optimum.
+Nodes come by their floors, lowest first, until no floor is below the best cost so far. Each gets a
+guess and a greedy answer. Then all sets that would be cheaper than the best are tried, the small
+ones first and on all nodes alike. If the work lasts, the result is the optimum.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from dra.scheduler.framework.contention import UNASKED, UNDECIDED
 from dra.scheduler.framework.handle import Trial
 from dra.scheduler.framework.nodes import PodInfo
 from dra.scheduler.framework.snapshot import Snapshot
+from dra.scheduler.plugins.preemption.candidates import Candidates
 from dra.scheduler.plugins.preemption.costs import Cost, Costs
+from dra.scheduler.plugins.preemption.leads import Lead
 
 # Work is counted, not timed, so that a decision can be repeated. One unit is about what it takes
 # to move a pod in a trial. Each of the two passes may spend this much.
@@ -46,41 +50,35 @@ class Search:
         self._costs = costs
         self._removed: dict[PodInfo, None] = {}
         self._work = 0
-        self._given_up: set[str] = set()
 
-    def run(self, candidates: Mapping[str, Sequence[PodInfo]], *, monotone: bool) -> None:
+    def run(self, candidates: Candidates, *, monotone: bool) -> None:
         """Unless `monotone`, the pod may fit without some candidates though not without all."""
-        ranks = {info: self._costs.rank(info) for info in set().union(*candidates.values())}
-        ranked = {node: sorted(pods, key=ranks.__getitem__) for node, pods in candidates.items()}
-        order = sorted(ranked, key=lambda node: (ranks[ranked[node][0]], node))
-        viable, doubtful = self._greedy_pass({node: ranked[node] for node in order})
-        self._exact_pass(viable if monotone else viable | doubtful)
+        viable, doubtful = self._greedy_pass(candidates)
+        self._exact_pass(viable if monotone else viable + doubtful)
 
-    def _greedy_pass(
-        self, candidates: Mapping[str, list[PodInfo]]
-    ) -> tuple[dict[str, list[PodInfo]], dict[str, list[PodInfo]]]:
+    def _greedy_pass(self, candidates: Candidates) -> tuple[list[Lead], list[Lead]]:
         """The nodes on which the pod fits without all candidates that could pay, and the others."""
-        viable: dict[str, list[PodInfo]] = {}
-        doubtful: dict[str, list[PodInfo]] = {}
-        for node, everyone in candidates.items():
-            # One trial a node is bounded by the candidates, so only an answer ends this early.
-            spent = self._work > WORK_PER_PASS and (self.best or self.undecided)
-            if spent or len(viable) >= _MOST_VIABLE_NODES:
+        viable: list[Lead] = []
+        doubtful: list[Lead] = []
+        while len(viable) < _MOST_VIABLE_NODES:
+            # Two trials a node are bounded by the candidates, so only an answer ends this early.
+            if self._work > WORK_PER_PASS and (self.best or self.undecided):
                 break
-            pods = [info for info in everyone if self._would_improve([info])]
-            if not pods:
-                continue
-            try:
-                if self._fits(node, pods):
-                    viable[node] = pods
-                    self._propose(node, self._halve(node, [], pods))
+            self._remove_only(())
+            if not (lead := candidates.next(self.best.cost if self.best else None)):
+                break
+            with suppress(_UndecidedError):
+                self._propose(lead, lead.guess())
+                if not self._could_improve(lead):
+                    continue
+                if self._fits(lead, pods := self._affordable(lead)):
+                    self._propose(lead, self._halve(lead, [], pods))
+                    viable.append(lead)
                 else:
-                    doubtful[node] = pods
-            except _UndecidedError:
-                self._given_up.add(node)
+                    doubtful.append(lead)
         return viable, doubtful
 
-    def _halve(self, node: str, taken: list[PodInfo], pods: list[PodInfo]) -> list[PodInfo]:
+    def _halve(self, lead: Lead, taken: list[PodInfo], pods: list[PodInfo]) -> list[PodInfo]:
         """Those of `pods` that must join `taken`, which is not enough. Spares the last ones first.
 
         That takes a number of trials that grows with the victims, and hardly with the candidates.
@@ -88,65 +86,73 @@ class Search:
         if len(pods) <= 1:
             return pods
         cheap, dear = pods[: len(pods) // 2], pods[len(pods) // 2 :]
-        if self._fits(node, taken + cheap):
-            return self._halve(node, taken, cheap)
-        dear = self._halve(node, taken + cheap, dear)
-        if self._fits(node, taken + dear):
+        if self._fits(lead, taken + cheap):
+            return self._halve(lead, taken, cheap)
+        dear = self._halve(lead, taken + cheap, dear)
+        if self._fits(lead, taken + dear):
             return dear
-        return self._halve(node, taken + dear, cheap) + dear
+        return self._halve(lead, taken + dear, cheap) + dear
 
-    def _exact_pass(self, candidates: dict[str, list[PodInfo]]) -> None:
+    def _exact_pass(self, leads: list[Lead]) -> None:
         self._work = size = 0
-        while candidates:
+        while leads:
             size += 1
-            candidates = {
-                node: pods
-                for node, pods in candidates.items()
-                if node not in self._given_up and self._try_all(node, pods, size)
-            }
+            leads = [lead for lead in leads if self._try_all(lead, size)]
 
-    def _try_all(self, node: str, pods: list[PodInfo], size: int) -> bool:
+    def _try_all(self, lead: Lead, size: int) -> bool:
         """Whether larger sets are worth trying on this node."""
         tried = False
         try:
-            for victims in self._cheaper_sets([], pods, size):
+            for victims in self._cheaper_sets(lead, [], self._affordable(lead), size):
                 tried = True
-                if self._fits(node, victims):
-                    self._propose(node, victims)
+                self._propose(lead, victims)
         except _UndecidedError:
             return False
         return tried
 
     def _cheaper_sets(
-        self, taken: list[PodInfo], pods: list[PodInfo], more: int
+        self, lead: Lead, taken: list[PodInfo], pods: list[PodInfo], more: int
     ) -> Iterator[list[PodInfo]]:
         for position in range(len(pods) - more + 1):
-            if self._work > WORK_PER_PASS:
+            if self._work > WORK_PER_PASS or not self._could_improve(lead):
                 return
             self._work += 1
             victims = [*taken, pods[position]]
             if not self._would_improve(victims):
                 continue
+            if not lead.may_suffice(taken + pods[position:]):
+                return
             if more == 1:
                 yield victims
             else:
-                yield from self._cheaper_sets(victims, pods[position + 1 :], more - 1)
+                yield from self._cheaper_sets(lead, victims, pods[position + 1 :], more - 1)
 
-    def _propose(self, node: str, victims: list[PodInfo]) -> None:
-        if not (self._would_improve(victims) and self._fits(node, victims)):
+    def _propose(self, lead: Lead, victims: list[PodInfo]) -> None:
+        if not (self._would_improve(victims) and self._fits(lead, victims)):
             return
+        node = lead.node
         while spare := next((v for v in victims[::-1] if self._can_spare(node, victims, v)), None):
             victims = [victim for victim in victims if victim is not spare]
         self.best = Choice(node, victims, self._costs.of(victims))
 
     def _can_spare(self, node: str, victims: list[PodInfo], one: PodInfo) -> bool:
-        return self._fits(node, [victim for victim in victims if victim is not one])
+        return self._passes_trial(node, [victim for victim in victims if victim is not one])
 
     def _would_improve(self, victims: Collection[PodInfo]) -> bool:
         return self.best is None or self._costs.of(victims) < self.best.cost
 
-    def _fits(self, node: str, victims: Collection[PodInfo]) -> bool:
-        """Raises _UndecidedError, since neither answer would be safe."""
+    def _could_improve(self, lead: Lead) -> bool:
+        return self.best is None or lead.floor < self.best.cost
+
+    def _affordable(self, lead: Lead) -> list[PodInfo]:
+        return [info for info in lead.pods if self._would_improve([info])]
+
+    def _fits(self, lead: Lead, victims: Collection[PodInfo]) -> bool:
+        return (
+            bool(victims) and lead.may_suffice(victims) and self._passes_trial(lead.node, victims)
+        )
+
+    def _remove_only(self, victims: Collection[PodInfo]) -> None:
         wanted = dict.fromkeys(victims)
         for info in self._removed:
             if info not in wanted:
@@ -155,7 +161,11 @@ class Search:
             if info not in self._removed:
                 self._trial.remove(info.pod)
         self._removed = wanted
-        self._work += _FILTER_WORK + 2 * len(wanted) + len(self._snapshot.claims.unheld)
+
+    def _passes_trial(self, node: str, victims: Collection[PodInfo]) -> bool:
+        """Raises _UndecidedError, since neither answer would be safe."""
+        self._remove_only(victims)
+        self._work += _FILTER_WORK + 2 * len(victims) + len(self._snapshot.claims.unheld)
         bit = self._snapshot.index.bit(node)
         reasons = {status.reason for _, status in self._trial.rejections(bit)}
         if UNDECIDED in reasons:

@@ -1,0 +1,49 @@
+"""The cheapest pods that between them hold some amount of one thing. Budgets play no part."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+
+from dra.scheduler.framework.nodes import PodInfo
+from dra.scheduler.plugins.preemption.costs import Standing, standing
+
+# The priorities of a set of pods, highest first, and the least standing that its first may have.
+Estimate = tuple[tuple[int, ...], Standing]
+
+
+class Ladder:
+    def __init__(self, holds: Mapping[PodInfo, int]) -> None:
+        rungs: dict[int, list[PodInfo]] = {}
+        for info in sorted(holds, key=holds.__getitem__, reverse=True):
+            rungs.setdefault(info.pod.spec.priority, []).append(info)
+        self._holds = holds
+        # One for each priority, lowest first. On a rung, the largest come first.
+        self._rungs = [rungs[priority] for priority in sorted(rungs)]
+        self._sums = [0, *accumulate(sum(map(holds.__getitem__, rung)) for rung in self._rungs)]
+        self._least: dict[int, Standing] = {}
+        self._last: tuple[int, Estimate | None] = 0, None
+
+    def cheapest(self, amount: int) -> list[PodInfo]:
+        """Highest priority first. Empty if all of them hold too little."""
+        chosen: list[PodInfo] = []
+        if amount <= self._sums[-1]:
+            for number in reversed(range(len(self._rungs))):
+                for info in self._rungs[number]:
+                    if amount <= self._sums[number]:
+                        break
+                    chosen.append(info)
+                    amount -= self._holds[info]
+        return chosen
+
+    def estimate(self, amount: int) -> Estimate | None:
+        """Of `cheapest`. The last is remembered, since the pods of a workload ask alike."""
+        if self._last[0] != amount:
+            priorities = tuple([info.pod.spec.priority for info in self.cheapest(amount)])
+            found = (priorities, self._least_standing(priorities[0])) if priorities else None
+            self._last = amount, found
+        return self._last[1]
+
+    def _least_standing(self, priority: int) -> Standing:
+        if priority not in self._least:
+            rung = next(rung for rung in self._rungs if rung[0].pod.spec.priority == priority)
+            self._least[priority] = min(map(standing, rung))
+        return self._least[priority]
