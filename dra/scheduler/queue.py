@@ -17,31 +17,22 @@ changes too, so two such pods could wake each other without end. Between them, a
 until a back-off has passed.
 """
 
-import heapq
 import itertools
-import logging
-from collections import deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import Protocol
 
-from dra.api import kinds
 from dra.api.base import FENCE_ANNOTATION
-from dra.api.kinds import Kind
 from dra.api.pods import Pod
 from dra.runtime.workqueue import backoff
 from dra.scheduler.config import QueueConfig
-from dra.scheduler.framework import Action, ClusterEvent, Code, Status
+from dra.scheduler.entries import Entry, Heap, Line, Place
+from dra.scheduler.framework import ClusterEvent, Code, Status
 from dra.scheduler.framework.events import Change
+from dra.scheduler.parking import NOBODY, Parking
 
-log = logging.getLogger(__name__)
+__all__ = ["Entry", "Place", "Queue"]
 
 _FIRST_ERROR_BACKOFF = 0.1
-# A pod that is in flight for more changes than this is woken without asking.
-_MOST_LOGGED_CHANGES = 10_000
-# A pod that no plugin rejected had no node to be rejected for.
-_NOBODY = ""
 
 
 class Rules(Protocol):
@@ -53,65 +44,6 @@ class Rules(Protocol):
     def sort_key(self, pod: Pod) -> tuple[float, ...]: ...
 
     def gate(self, pod: Pod) -> Status | None: ...
-
-
-class Place(Enum):
-    ACTIVE = auto()
-    WOKEN = auto()
-    BACKOFF = auto()
-    PARKED = auto()
-    IN_FLIGHT = auto()
-
-
-@dataclass(eq=False)
-class Entry:
-    pod: Pod
-    arrival: int
-    profile: str
-    place: Place = Place.ACTIVE
-    # Tells the heaps' items for this place from those left over from earlier ones.
-    ticket: int = 0
-    since: float = 0.0
-    rejections: int = 0
-    errors: int = 0
-    backoff_ends: float = 0.0
-    # Until when other pods that are turned back cannot wake it, and whether one has tried.
-    quiet_until: float = 0.0
-    put_off: bool = False
-    rejected_by: Collection[str] = ()
-    # What last moved it towards an attempt.
-    woken_by: str = "PodAdd"
-    first_change_in_flight: int = 0
-    changed_in_flight: bool = False
-    # What it shares with other pods that its last cycle's answer holds for, if anything.
-    likeness: Hashable = None
-    # The line in which it is first.
-    leads: "_Line | None" = None
-
-
-_Item = tuple[Any, int, Entry]
-
-
-@dataclass
-class _Heap:
-    items: list[_Item] = field(default_factory=list)
-
-    def push(self, rank: Any, entry: Entry, live: int) -> None:
-        heapq.heappush(self.items, (rank, entry.ticket, entry))
-        if len(self.items) > 2 * live + 64:
-            self.items = sorted(item for item in self.items if item[1] == item[2].ticket)
-
-    def first(self) -> _Item | None:
-        while self.items and self.items[0][1] != self.items[0][2].ticket:
-            heapq.heappop(self.items)
-        return self.items[0] if self.items else None
-
-
-@dataclass
-class _Line:
-    likeness: Hashable
-    first: Entry
-    behind: _Heap = field(default_factory=_Heap)
 
 
 class Queue:
@@ -130,24 +62,11 @@ class Queue:
         self._on_gated = on_gated
         self._on_work = on_work
         self._tickets = itertools.count(1)
-        self._active, self._woken, self._timers = _Heap(), _Heap(), _Heap()
-        # (profile, plugin) -> the pods that it has parked.
-        self._parked: dict[tuple[str, str], dict[str, Entry]] = {}
-        # The same, without those that stand behind another.
-        self._foremost: dict[tuple[str, str], dict[str, Entry]] = {}
-        self._lines: dict[Hashable, _Line] = {}
-        self._in_flight: dict[str, Entry] = {}
+        self._active, self._woken, self._timers = Heap(), Heap(), Heap()
+        self._parking = Parking({name: profile.events for name, profile in profiles.items()})
+        self._lines: dict[Hashable, Line] = {}
         # By pod UID: how often since a change that was no pod's attempt last woke it.
         self._turned_back: dict[str, int] = {}
-        self._log: deque[Change] = deque(maxlen=_MOST_LOGGED_CHANGES)
-        self._changes_logged = 0
-        self._listeners: dict[Kind[Any], list[tuple[tuple[str, str], ClusterEvent]]] = {}
-        for name, profile in profiles.items():
-            any_node = {_NOBODY: [ClusterEvent(kinds.NODE, Action.ADD)]}
-            for plugin, events in {**profile.events, **any_node}.items():
-                self._parked[name, plugin], self._foremost[name, plugin] = {}, {}
-                for event in events:
-                    self._listeners.setdefault(event.kind, []).append(((name, plugin), event))
 
     def put(self, pod: Pod, profile: str = "") -> None:
         """A pod that is ours to place, new or changed. By default, its profile is its scheduler."""
@@ -186,8 +105,8 @@ class Queue:
             entry = woken if now - active.since < self._config.initial_backoff_seconds else active
         if entry:
             self._move(entry, Place.IN_FLIGHT)
-            self._in_flight[entry.pod.key] = entry
-            entry.first_change_in_flight, entry.changed_in_flight = self._changes_logged, False
+            self._parking.set_out(entry)
+            entry.changed_in_flight = False
         return entry
 
     def decided(self, entry: Entry, likenesses: Sequence[Hashable]) -> None:
@@ -224,14 +143,13 @@ class Queue:
             entry.backoff_ends += self._delay(entry.rejections)
         if turned_back:
             self._turn_back(entry, retry_after)
-        missed = self._changes_logged - entry.first_change_in_flight
-        if retry_after == 0 or entry.changed_in_flight or missed > len(self._log):
+        if retry_after == 0 or entry.changed_in_flight or self._parking.lost_track_of(entry):
             updated = entry.changed_in_flight and retry_after != 0
             self._wake(entry, "PodUpdate" if updated else "Retry")
             return
-        rejected_by = rejected_by or (_NOBODY,)
+        rejected_by = rejected_by or (NOBODY,)
         too_soon = False
-        for change in self._helpful_among_last(missed, entry, rejected_by):
+        for change in self._parking.helpful_in_flight(entry, rejected_by):
             if not (too_soon := self._is_too_soon(entry, change)):
                 self._wake_for(entry, change)
                 return
@@ -241,31 +159,11 @@ class Queue:
             self._put_off(entry)
 
     def notify(self, change: Change) -> None:
-        action = change.action
-        listeners = [
-            each for each in self._listeners.get(change.kind, ()) if action in each[1].action
-        ]
-        if listeners and self._in_flight:
-            self._log.append(change)
-            self._changes_logged += 1
-        for owner, event in listeners:
-            if parked := self._parked[owner]:
-                for entry in _helped(event, change, parked, self._foremost[owner]):
-                    if self._is_too_soon(entry, change):
-                        self._put_off(entry)
-                    else:
-                        self._wake_for(entry, change)
-
-    def _helpful_among_last(
-        self, count: int, entry: Entry, rejected_by: Collection[str]
-    ) -> Iterator[Change]:
-        owners = {(entry.profile, plugin) for plugin in rejected_by}
-        alone = {entry.pod.key: entry}
-        for change in itertools.islice(reversed(self._log), count):
-            for owner, event in self._listeners[change.kind]:
-                relevant = owner in owners and change.action in event.action
-                if relevant and _helped(event, change, alone, alone):
-                    yield change
+        for entry in self._parking.helped_by(change):
+            if self._is_too_soon(entry, change):
+                self._put_off(entry)
+            else:
+                self._wake_for(entry, change)
 
     def _delay(self, times: int) -> float:
         config = self._config
@@ -294,14 +192,13 @@ class Queue:
     def _line_up(self, entry: Entry) -> None:
         if entry.likeness is None:
             return
-        line = self._lines.setdefault(entry.likeness, _Line(entry.likeness, entry))
+        line = self._lines.setdefault(entry.likeness, Line(entry.likeness, entry))
         first = line.first
         if first is not entry:
             if first.place is Place.PARKED and self._rank(entry) < self._rank(first):
                 line.first, entry, first.leads = entry, first, None
             line.behind.push(self._rank(entry), entry, len(self.entries))
-            for plugin in entry.rejected_by:
-                del self._foremost[entry.profile, plugin][entry.pod.key]
+            self._parking.stand_back(entry)
         line.first.leads = line
 
     def _step_out(self, entry: Entry) -> None:
@@ -348,11 +245,7 @@ class Queue:
 
     def _park(self, entry: Entry, rejected_by: Collection[str], retry_after: float | None) -> None:
         self._move(entry, Place.PARKED)
-        profile = entry.profile
-        entry.rejected_by = [name for name in rejected_by if (profile, name) in self._parked]
-        for plugin in entry.rejected_by:
-            self._parked[profile, plugin][entry.pod.key] = entry
-            self._foremost[profile, plugin][entry.pod.key] = entry
+        self._parking.park(entry, rejected_by)
         delay = self._config.sweep_seconds
         if retry_after is not None:
             delay = min(delay, max(retry_after, 0.001))
@@ -368,32 +261,7 @@ class Queue:
 
     def _leave(self, entry: Entry) -> None:
         entry.ticket, entry.put_off = next(self._tickets), False
-        for plugin in entry.rejected_by:
-            del self._parked[entry.profile, plugin][entry.pod.key]
-            self._foremost[entry.profile, plugin].pop(entry.pod.key, None)
-        entry.rejected_by = ()
-        if self._in_flight.pop(entry.pod.key, None) and not self._in_flight:
-            self._log.clear()
-
-
-def _helped(
-    event: ClusterEvent, change: Change, entries: Mapping[str, Entry], foremost: Mapping[str, Entry]
-) -> list[Entry]:
-    try:
-        keys = event.affects(change.old, change.new) if event.affects else None
-        asked = foremost.values() if keys is None else [entries[k] for k in keys if k in entries]
-    except Exception:
-        log.exception("A plugin's `affects` for %s raised", change)
-        asked = entries.values()
-    return [e for e in asked if e.pod.uid != change.cause and _hint(event, change, e.pod)]
-
-
-def _hint(event: ClusterEvent, change: Change, pod: Pod) -> bool:
-    try:
-        return event.hint is None or bool(event.hint(pod, change.old, change.new))
-    except Exception:
-        log.exception("A plugin's hint for %s raised", change)
-        return True
+        self._parking.leave(entry)
 
 
 def _placement_facts(pod: Pod) -> object:

@@ -1,0 +1,118 @@
+"""Which rejected pods a change could help, according to the plugins that rejected them."""
+
+import itertools
+import logging
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from dra.api import kinds
+from dra.api.kinds import Kind
+from dra.api.pods import Pod
+from dra.scheduler.entries import Entry
+from dra.scheduler.framework import Action, ClusterEvent
+from dra.scheduler.framework.events import Change
+
+log = logging.getLogger(__name__)
+
+# A pod that no plugin rejected had no node to be rejected for.
+NOBODY = ""
+_MOST_LOGGED_CHANGES = 10_000
+
+# A profile's name and a plugin's.
+_Owner = tuple[str, str]
+
+
+class Parking:
+    """Changes are logged while pods are in flight, since those may yet be rejected."""
+
+    def __init__(self, events: Mapping[str, Mapping[str, Iterable[ClusterEvent]]]) -> None:
+        """`events` is by profile, then by plugin."""
+        self._parked: dict[_Owner, dict[str, Entry]] = {}
+        # The same, without those that stand behind another.
+        self._foremost: dict[_Owner, dict[str, Entry]] = {}
+        self._listeners: dict[Kind[Any], list[tuple[_Owner, ClusterEvent]]] = {}
+        # By pod key: how many changes had been logged when it set out.
+        self._in_flight: dict[str, int] = {}
+        self._log: deque[Change] = deque(maxlen=_MOST_LOGGED_CHANGES)
+        self._changes_logged = 0
+        any_node = {NOBODY: [ClusterEvent(kinds.NODE, Action.ADD)]}
+        for profile, by_plugin in events.items():
+            for plugin, awaited in {**by_plugin, **any_node}.items():
+                self._parked[profile, plugin], self._foremost[profile, plugin] = {}, {}
+                for event in awaited:
+                    self._listeners.setdefault(event.kind, []).append(((profile, plugin), event))
+
+    def set_out(self, entry: Entry) -> None:
+        self._in_flight[entry.pod.key] = self._changes_logged
+
+    def park(self, entry: Entry, rejected_by: Collection[str]) -> None:
+        profile = entry.profile
+        entry.rejected_by = [name for name in rejected_by if (profile, name) in self._parked]
+        for plugin in entry.rejected_by:
+            self._parked[profile, plugin][entry.pod.key] = entry
+            self._foremost[profile, plugin][entry.pod.key] = entry
+
+    def stand_back(self, entry: Entry) -> None:
+        """Only a change that names this parked pod helps it now."""
+        for plugin in entry.rejected_by:
+            del self._foremost[entry.profile, plugin][entry.pod.key]
+
+    def leave(self, entry: Entry) -> None:
+        """It is neither parked nor in flight any more."""
+        for plugin in entry.rejected_by:
+            del self._parked[entry.profile, plugin][entry.pod.key]
+            self._foremost[entry.profile, plugin].pop(entry.pod.key, None)
+        entry.rejected_by = ()
+        if self._in_flight.pop(entry.pod.key, None) is not None and not self._in_flight:
+            self._log.clear()
+
+    def helped_by(self, change: Change) -> Iterator[Entry]:
+        """A pod that is still parked after its turn may come again."""
+        action = change.action
+        listeners = [
+            each for each in self._listeners.get(change.kind, ()) if action in each[1].action
+        ]
+        if listeners and self._in_flight:
+            self._log.append(change)
+            self._changes_logged += 1
+        for owner, event in listeners:
+            if parked := self._parked[owner]:
+                yield from _helped(event, change, parked, self._foremost[owner])
+
+    def lost_track_of(self, entry: Entry) -> bool:
+        """Whether it has been in flight for more changes than the log holds."""
+        return self._missed(entry) > len(self._log)
+
+    def helpful_in_flight(self, entry: Entry, rejected_by: Collection[str]) -> Iterator[Change]:
+        """The latest first."""
+        owners = {(entry.profile, plugin) for plugin in rejected_by}
+        alone = {entry.pod.key: entry}
+        for change in itertools.islice(reversed(self._log), self._missed(entry)):
+            for owner, event in self._listeners[change.kind]:
+                relevant = owner in owners and change.action in event.action
+                if relevant and _helped(event, change, alone, alone):
+                    yield change
+
+    def _missed(self, entry: Entry) -> int:
+        return self._changes_logged - self._in_flight[entry.pod.key]
+
+
+def _helped(
+    event: ClusterEvent, change: Change, entries: Mapping[str, Entry], foremost: Mapping[str, Entry]
+) -> list[Entry]:
+    try:
+        keys = event.affects(change.old, change.new) if event.affects else None
+        asked = foremost.values() if keys is None else [entries[k] for k in keys if k in entries]
+    except Exception:
+        log.exception("A plugin's `affects` for %s raised", change)
+        asked = entries.values()
+    return [e for e in asked if e.pod.uid != change.cause and _hint(event, change, e.pod)]
+
+
+def _hint(event: ClusterEvent, change: Change, pod: Pod) -> bool:
+    try:
+        return event.hint is None or bool(event.hint(pod, change.old, change.new))
+    except Exception:
+        log.exception("A plugin's hint for %s raised", change)
+        return True
