@@ -29,9 +29,8 @@ class Entry:
     rejections: int = 0
     errors: int = 0
     backoff_ends: float = 0.0
-    # Until when other pods that are turned back cannot wake it, and whether one has tried.
+    # Until when other pods that are turned back cannot wake it.
     quiet_until: float = 0.0
-    put_off: bool = False
     rejected_by: Collection[str] = ()
     # What last moved it towards an attempt.
     woken_by: str = "PodAdd"
@@ -47,12 +46,16 @@ _Item = tuple[Any, int, Entry]
 
 @dataclass
 class Heap:
-    items: list[_Item] = field(default_factory=list)
+    """An entry leaves by getting another ticket. Its item stays until the heap has doubled."""
 
-    def push(self, rank: Any, entry: Entry, live: int) -> None:
+    items: list[_Item] = field(default_factory=list)
+    live_when_tidied: int = 0
+
+    def push(self, rank: Any, entry: Entry) -> None:
         heapq.heappush(self.items, (rank, entry.ticket, entry))
-        if len(self.items) > 2 * live + 64:
+        if len(self.items) > 2 * self.live_when_tidied + 64:
             self.items = sorted(item for item in self.items if item[1] == item[2].ticket)
+            self.live_when_tidied = len(self.items)
 
     def first(self) -> _Item | None:
         while self.items and self.items[0][1] != self.items[0][2].ticket:

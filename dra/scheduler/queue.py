@@ -67,6 +67,8 @@ class Queue:
         self._lines: dict[Hashable, Line] = {}
         # By pod UID: how often since a change that was no pod's attempt last woke it.
         self._turned_back: dict[str, int] = {}
+        # The parked pods that one of those would have woken, in order.
+        self._put_off_entries: dict[Entry, None] = {}
 
     def put(self, pod: Pod, profile: str = "") -> None:
         """A pod that is ours to place, new or changed. By default, its profile is its scheduler."""
@@ -78,7 +80,10 @@ class Queue:
             self._admit(entry, Place.ACTIVE)
             return
         old, entry.pod = entry.pod, pod
-        if _placement_facts(old) != _placement_facts(pod):
+        # What is held for a nominee is out of reach for the rest of its line.
+        nominated = pod.status.nominated_node_name not in ("", old.status.nominated_node_name)
+        stands_out = nominated and entry.likeness is not None
+        if stands_out or _placement_facts(old) != _placement_facts(pod):
             if entry.place is Place.IN_FLIGHT:
                 entry.changed_in_flight = True
             elif entry.place is Place.PARKED:
@@ -86,9 +91,12 @@ class Queue:
 
     def remove(self, key: str) -> None:
         if entry := self.entries.pop(key, None):
-            self._turned_back.pop(entry.pod.uid, None)
             self._leave(entry)
             self._step_out(entry)
+            # If it has been placed after all, its coming was a lasting change.
+            if self._turned_back.pop(entry.pod.uid, 0) and entry.place is Place.IN_FLIGHT:
+                for other in list(self._put_off_entries):
+                    self._wake(other, "PodAdd")
 
     def pop(self) -> Entry | None:
         """The next pod to try. It is in flight until `failed` or `remove`."""
@@ -136,7 +144,7 @@ class Queue:
         if code is Code.ERROR:
             self._back_off(entry)
             return
-        entry.errors = 0
+        entry.errors, entry.quiet_until = 0, 0.0
         entry.backoff_ends = self._clock()
         if code is not Code.PENDING:
             entry.rejections += 1
@@ -179,8 +187,8 @@ class Queue:
 
     def _put_off(self, entry: Entry) -> None:
         """It stays parked, so that any other change still wakes it at once."""
-        if not entry.put_off:
-            entry.put_off = True
+        if entry not in self._put_off_entries:
+            self._put_off_entries[entry] = None
             self._set_timer(entry, entry.quiet_until)
 
     def _wake_for(self, entry: Entry, change: Change) -> None:
@@ -197,7 +205,7 @@ class Queue:
         if first is not entry:
             if first.place is Place.PARKED and self._rank(entry) < self._rank(first):
                 line.first, entry, first.leads = entry, first, None
-            line.behind.push(self._rank(entry), entry, len(self.entries))
+            line.behind.push(self._rank(entry), entry)
             self._parking.stand_back(entry)
         line.first.leads = line
 
@@ -231,7 +239,7 @@ class Queue:
             return
         self._move(entry, place)
         heap = self._active if place is Place.ACTIVE else self._woken
-        heap.push(self._rank(entry), entry, len(self.entries))
+        heap.push(self._rank(entry), entry)
         if place is Place.WOKEN:
             self._set_timer(entry, entry.backoff_ends)
         self._on_work()
@@ -252,7 +260,7 @@ class Queue:
         self._set_timer(entry, entry.since + delay)
 
     def _set_timer(self, entry: Entry, when: float) -> None:
-        self._timers.push(when, entry, len(self.entries))
+        self._timers.push(when, entry)
         self._on_work()
 
     def _move(self, entry: Entry, place: Place) -> None:
@@ -260,7 +268,8 @@ class Queue:
         entry.place, entry.since = place, self._clock()
 
     def _leave(self, entry: Entry) -> None:
-        entry.ticket, entry.put_off = next(self._tickets), False
+        entry.ticket = next(self._tickets)
+        self._put_off_entries.pop(entry, None)
         self._parking.leave(entry)
 
 

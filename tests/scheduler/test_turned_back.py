@@ -5,7 +5,7 @@ import pytest
 from dra.scheduler.config import QueueConfig
 from dra.scheduler.framework import Code, Plugin, Status, kinds
 from dra.scheduler.framework.events import ANY, ClusterEvent
-from dra.scheduler.framework.snapshot import Snapshot
+from dra.scheduler.framework.snapshot import Snapshot, on_node
 from dra.scheduler.queue import Queue
 from tests.scheduler.support import node, pod, profile_for
 
@@ -82,6 +82,34 @@ def test_the_back_off_is_no_longer_than_the_retry_that_the_plugin_asked_for(door
     door.arrive("ab")
     door.knock()
     assert max(entry.quiet_until for entry in door.queue.entries.values()) == 0.05
+
+
+def test_a_pod_that_gets_in_after_all_wakes_the_others_at_once(door):
+    door.arrive("ab")
+    door.knock()
+    door.now = door.queue.next_due()
+    entry = door.queue.pop()
+    door.snapshot.assume(entry.pod, "n")
+    assert door.queue.pop() is None
+    door.snapshot.put(on_node(entry.pod, "n"))
+    door.queue.remove(entry.pod.key)
+    assert door.queue.pop()
+
+
+def test_a_pod_that_was_last_refused_by_a_filter_is_not_put_off(door):
+    for name in "ab":
+        door.snapshot.put(large := pod(name, cpu=3))
+        door.queue.put(large)
+    door.knock()
+    door.arrive("c")
+    door.snapshot.assume(pod("c"), "n")
+    door.queue.remove("ns/c")
+    first, second = door.queue.pop(), door.queue.pop()
+    door.snapshot.assume(first.pod, "n")
+    refusal = door.profile.decide(second.pod, door.now)
+    door.queue.failed(second, refusal.code, refusal.rejected_by, refusal.retry_after)
+    door.snapshot.forget(first.pod)
+    assert door.queue.pop() is second
 
 
 def test_nothing_is_kept_of_a_pod_that_has_gone(door):
