@@ -10,15 +10,22 @@ from typing import Any
 from dra.api.pods import PodSpec
 from dra.scheduler.decision import Decision
 from dra.scheduler.framework.snapshot import Snapshot
+from dra.scheduler.framework.status import union
 from dra.scheduler.hooks import implementing
 from dra.scheduler.plugins.dynamic_resources.fit import Fit
 from dra.scheduler.plugins.inter_pod_affinity import InterPodAffinity
+from dra.scheduler.plugins.node_affinity import NodeAffinity
+from dra.scheduler.plugins.node_unschedulable import NodeUnschedulable
 from dra.scheduler.plugins.pod_topology_spread import PodTopologySpread
 from dra.scheduler.plugins.preemption.plugin import DefaultPreemption
+from dra.scheduler.plugins.taint_toleration import TaintToleration
 from dra.scheduler.profile import Profile
 from dra.scheduler.registry import EARLY_PLUGINS, LATE_PLUGINS
 
 _READ_LABELS = {InterPodAffinity.__name__, PodTopologySpread.__name__}
+# These rules come first, and read only these fields.
+_READ_WHERE = {NodeUnschedulable.__name__, TaintToleration.__name__, NodeAffinity.__name__}
+_WHERE: dict[str, Any] = {"tolerations": True, "node_selector": True, "affinity": {"node_affinity"}}
 # What differs between a workload's pods, and no built-in filter reads.
 _UNREAD: dict[str, Any] = {
     **dict.fromkeys((*PodSpec.harmless, "resource_claims"), True),
@@ -46,8 +53,12 @@ class Likeness:
         spec = pod.spec
         may_evict = any(preemption.may_evict_for(pod) for preemption in self._preemption)
         keys: list[Hashable] = []
-        if fit and not may_evict and fit.ruled_out_everywhere():
-            keys.append((spec.scheduler_name, spec.priority, spec.preemption_policy, wants))
+        if fit and not may_evict:
+            short = spec.scheduler_name, spec.priority, spec.preemption_policy, wants
+            if everywhere := fit.ruled_out_everywhere():
+                keys.append(short)
+            if everywhere or self._ruled_out_where_it_may_go(decision, fit):
+                keys.append((short, spec.model_dump_json(include=_WHERE, exclude_defaults=True)))
         if not (
             (may_evict and self._foreign_filters)
             or (fit and fit.placer.consults)
@@ -71,6 +82,18 @@ class Likeness:
             or self._foreign_relief
             or self._foreign & decision.rejected_by
         )
+
+    def _ruled_out_where_it_may_go(self, decision: Decision, fit: Fit) -> bool:
+        """Or the free devices of one cordoned node would set apart all pods that differ in size."""
+        barred = union([each for each in decision.rejections if each[1].plugin in _READ_WHERE])
+        if not (barred and fit.demand) or fit.placer.consults:
+            return False
+        claims, trial = self._snapshot.claims, fit.clone()
+        idle = [uid for uid in claims.unheld if not claims.by_uid[uid].status.reserved_for]
+        nodes = self._snapshot.index.all & ~barred
+        trial.rejections(nodes, idle)
+        survey = trial.survey
+        return not nodes or (survey is not None and not (survey.fits or survey.undecided))
 
     def _only_published(self, fit: Fit) -> bool:
         """Whether its claims are its own, and the solver alone has decided about them."""

@@ -4,21 +4,25 @@ import random
 
 import pytest
 
+from dra import DevicePolicy
 from dra.api import kinds
 from dra.api.claims import Consumer
-from dra.scheduler.config import QueueConfig
-from dra.scheduler.framework import Plugin, Status
+from dra.api.convert import decode_object
+from dra.scheduler.assembly import build_profiles
+from dra.scheduler.config import QueueConfig, SchedulerConfig
+from dra.scheduler.framework import Code, Plugin, Status
 from dra.scheduler.framework.levels import Levels
 from dra.scheduler.framework.snapshot import Snapshot, on_node
 from dra.scheduler.likeness import Likeness
 from dra.scheduler.queue import Queue
-from tests.scheduler.support import claim, gpus, model, node, pod, profile_for
+from tests.scheduler.rules import shapes
+from tests.scheduler.support import GPU, claim, gpus, model, node, pod
 
 
 class Stage:
     """The scheduler's loop, in which every write lands at once and no timer ever fires."""
 
-    def __init__(self, *plugins, nodes=3, cpu=8, devices=4):
+    def __init__(self, *plugins, nodes=3, cpu=8, devices=4, policies=()):
         names = [f"n{number}" for number in range(nodes)]
         self.snapshot = Snapshot(
             [
@@ -27,9 +31,11 @@ class Stage:
                 *(gpus(name, devices) for name in names),
             ]
         )
-        self.profile = profile_for(self.snapshot, *plugins)
+        profiles = build_profiles(
+            SchedulerConfig(), self.snapshot, plugins=plugins, policies=policies
+        )
+        self.profile = profiles["dra-scheduler"]
         self.likeness = Likeness(self.profile, self.snapshot)
-        profiles = {"dra-scheduler": self.profile}
         self.queue = Queue(profiles, QueueConfig(), lambda: 0, lambda *_: None, lambda: None)
         self.snapshot.listen(self.queue.notify)
         self.bound = []
@@ -103,6 +109,150 @@ def test_a_pod_that_another_plugin_refuses_holds_up_nobody():
     stage.delete("running")
     stage.run()
     assert stage.bound == ["running", "welcome"]
+
+
+@pytest.mark.parametrize(
+    "unlike", [{"labels": {"app": "b"}}, {"labels": {"app": "a"}, "namespace": "other"}]
+)
+def test_pods_that_a_rule_between_pods_tells_apart_are_not_alike(unlike):
+    stage, shy = Stage(nodes=1), shapes.apart(shapes.term("a", "name"))
+    stage.add("guard", 0, **shy)
+    stage.add("running", 0, cpu=8)
+    stage.add("barred", 0, cpu=1, metadata={"labels": {"app": "a"}}, **shy)
+    stage.add("welcome", 0, cpu=1, metadata=unlike, **shy)
+    stage.delete("running")
+    stage.run()
+    assert stage.bound[2:] == ["welcome"]
+
+
+def test_pods_that_may_go_to_other_nodes_are_not_alike():
+    stage, tolerant = Stage(nodes=0), {"tolerations": [{"key": "reserved", "operator": "Exists"}]}
+    tainted = node("tainted", taints=[{"key": "reserved", "effect": "NoSchedule"}])
+    for each in (tainted, gpus("tainted", 1), node("off", unschedulable=True), gpus("off", 1)):
+        stage.snapshot.put(each)
+    stage.add("running", **tolerant)
+    stage.add("barred")
+    stage.add("welcome", **tolerant)
+    stage.delete("running")
+    stage.run()
+    assert stage.bound == ["running", "welcome"]
+
+
+def test_pods_that_could_preempt_are_not_alike_for_their_devices_alone():
+    stage = Stage(nodes=1, devices=1)
+    stage.add("low")
+    stage.add("high", 0, cpu=8, priority=9)
+    stage.add("huge", cpu=9, priority=5)
+    stage.add("small", cpu=1, priority=5)
+    stage.delete("high")
+    stage.run()
+    assert stage.bound[2:] == ["small"]
+
+
+def test_pods_that_a_policy_refuses_are_not_alike():
+    class Favouring(DevicePolicy):
+        driver = GPU
+
+        def choose(self, request, free):
+            if request.claim.name == "favourite" and len(free) > 1:
+                yield free[:1]
+
+    stage = Stage(nodes=1, devices=1, policies=[Favouring()])
+    stage.add("refused")
+    stage.add("favourite")
+    stage.snapshot.put(gpus("n0", 2))
+    stage.run()
+    assert stage.bound == ["favourite"]
+
+
+def test_pods_with_a_volume_of_their_own_are_not_alike():
+    stage = Stage(nodes=1)
+    stage.snapshot.put(decode_object(shapes.storage_class("local")))
+    for name in ("first", "second"):
+        owner = {"uid": f"Pod-{name}", "controller": True}
+        metadata = {"namespace": "ns", "ownerReferences": [owner]}
+        stage.snapshot.put(decode_object(shapes.claim(f"{name}-v0", "local", 1, metadata)))
+        stage.add(name, 0, **shapes.mounting({"ephemeral": {}}))
+    promised = shapes.volume("disk", "local", claimRef={"namespace": "ns", "name": "second-v0"})
+    stage.snapshot.put(decode_object(promised))
+    stage.run()
+    assert stage.bound == ["second"]
+
+
+def lose_claim(stage):
+    stage.snapshot.store(kinds.CLAIM, "ns/first", None)
+
+
+def fail_after_the_cycle(stage):
+    stage.snapshot.put(gpus("elsewhere", 1))
+    entry = stage.queue.pop()
+    stage.queue.decided(entry, stage.likeness.of(stage.profile.decide(entry.pod, 0)))
+    stage.queue.failed(entry, Code.ERROR, (), None)
+
+
+@pytest.mark.parametrize(
+    "mishap",
+    [lose_claim, fail_after_the_cycle, lambda stage: stage.delete("first")],
+    ids=["gated", "failed", "deleted"],
+)
+def test_the_next_takes_over_from_a_first_that_cannot_be_woken(mishap):
+    stage = Stage(nodes=1, devices=1)
+    for name in ("running", "first", "second"):
+        stage.add(name)
+    mishap(stage)
+    stage.run()
+    stage.delete("running")
+    stage.run()
+    assert stage.bound == ["running", "second"]
+
+
+def test_a_pod_that_someone_else_nominates_leaves_its_line():
+    stage = Stage(nodes=1, devices=1)
+    for name in ("running", "first", "nominee"):
+        stage.add(name)
+    nominee = pod("nominee", claims=["nominee"], status={"nominatedNodeName": "n0"})
+    stage.snapshot.put(nominee)
+    stage.queue.put(nominee)
+    stage.delete("running")
+    stage.run()
+    assert stage.bound == ["running", "nominee"]
+
+
+@pytest.mark.parametrize(
+    "barred",
+    [
+        node("spare", {"pool": "ours"}, unschedulable=True),
+        node("spare", {"pool": "ours"}, taints=[{"key": "reserved", "effect": "NoSchedule"}]),
+        node("spare", {"pool": "theirs"}),
+    ],
+    ids=["cordoned", "tainted", "not selected"],
+)
+def test_free_devices_on_a_node_that_they_cannot_use_do_not_break_the_line_up(barred):
+    stage = Stage(nodes=1, devices=1)
+    for each in (node("n0", {"pool": "ours"}), barred, gpus("spare", 2)):
+        stage.snapshot.put(each)
+    for number in range(30):
+        stage.add(f"p{number}", cpu=f"{100 + number}m", nodeSelector={"pool": "ours"})
+    stage.delete("p0")
+    assert (stage.run(), stage.bound[1:]) == (2, ["p1"])
+    stage.snapshot.put(node("spare", {"pool": "ours"}))
+    assert (stage.run(), stage.bound[2:]) == (3, ["p2", "p3"])
+
+
+def test_a_short_line_stays_small_however_many_other_pods_wait():
+    stage = Stage(nodes=1, devices=1)
+    stage.add("running")
+    for number in range(100):
+        stage.queue.put(gated := pod(f"gated{number}", schedulingGates=[{"name": "wait"}]))
+        stage.snapshot.put(gated)
+    for name in ("first", "second", "restless"):
+        stage.add(name)
+    for number in range(200):
+        stage.queue.put(
+            pod("restless", claims=["restless"], metadata={"labels": {"n": f"{number}"}})
+        )
+        stage.run()
+    assert len(stage.queue.entries["ns/first"].leads.behind.items) < 100
 
 
 @pytest.mark.parametrize("seed", range(25))
