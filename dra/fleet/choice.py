@@ -18,6 +18,8 @@ class Candidate:
     labels: Mapping[str, str] = field(default_factory=dict)
     fit: Fit = NOT_TRIED
     binding: PlacementBinding | None = None
+    # Its binding came from an earlier process, after this one may have promised the same room.
+    late: bool = False
 
     @property
     def fits(self) -> bool:
@@ -34,7 +36,8 @@ class Candidate:
 
     def promised(self, spec: PlacementSpec) -> bool:
         """Whether this very workload has its room there, so that how it fits now is no matter."""
-        return self.binding is not None and self.binding.spec.workload == spec.workload
+        same = self.binding is not None and self.binding.spec.workload == spec.workload
+        return same and not self.late
 
     def current(self, spec: PlacementSpec) -> bool:
         """Whether it has a binding that is not obsolete."""

@@ -45,7 +45,10 @@ class Hub:
         self._inventory = inventory
         # By key and workload: bindings whose write is under way or may yet land, and until when.
         self._unconfirmed: dict[tuple[str, str], tuple[PlacementBinding, float]] = {}
-        self.bindings.subscribe(self._confirm)
+        # The keys of promises that have appeared since the first list, and are not this process's.
+        self._late: set[str] = set()
+        self.next_sequence = 1
+        self.bindings.subscribe(self._binding_changed)
 
     async def require_apis(self) -> None:
         ours = "Set the chart's fleet.enabled, or apply manifests/chart/fleet-crds/."
@@ -74,10 +77,19 @@ class Hub:
         bindings = [*self.bindings.objects.values(), *(b for b, _ in self._unconfirmed.values())]
         bindings = [binding for binding in bindings if binding.spec.cluster == cluster]
         others = (b for b in bindings if not b.controlled_by(placement) and self._has_owner(b))
-        return sorted(others, key=seniority)
+        return sorted(others, key=self.seniority)
+
+    def is_late(self, binding: PlacementBinding) -> bool:
+        """Whether other promises may have been made without counting it."""
+        return binding.key in self._late
+
+    def seniority(self, binding: PlacementBinding) -> tuple[bool, bool, int, str]:
+        """The order in which promises are kept."""
+        return not binding.status.in_use, self.is_late(binding), binding.spec.sequence, binding.key
 
     async def store(self, binding: PlacementBinding) -> PlacementBinding:
         """It counts as a promise from the moment of this call."""
+        self.next_sequence = max(self.next_sequence, binding.spec.sequence + 1)
         write = binding.key, binding.spec.workload
         earlier, known = self._unconfirmed.get(write), self.bindings.objects.get(binding.key)
         if not (known and known.spec.workload == binding.spec.workload):
@@ -96,8 +108,10 @@ class Hub:
             if write in self._unconfirmed:
                 self._unconfirmed[write] = binding, until
             raise
+        self.bindings.observe(stored)
         self._unconfirmed.pop(write, None)
-        return self.bindings.observe(stored)
+        self._late.discard(binding.key)
+        return stored
 
     async def withdraw(self, binding: PlacementBinding) -> None:
         await self._delete(BINDING, binding)
@@ -141,9 +155,18 @@ class Hub:
         for surplus in stored.values():
             await self._delete(DECISION, surplus)
 
-    def _confirm(self, _: PlacementBinding | None, stored: PlacementBinding | None) -> None:
-        if stored:
-            self._unconfirmed.pop((stored.key, stored.spec.workload), None)
+    def _binding_changed(self, old: PlacementBinding | None, new: PlacementBinding | None) -> None:
+        if new:
+            self.next_sequence = max(self.next_sequence, new.spec.sequence + 1)
+            _, awaited_until = self._unconfirmed.pop((new.key, new.spec.workload), (None, 0.0))
+            unexpected = self.bindings.synced.is_set() and awaited_until < time.monotonic()
+            promises = not (old and old.spec.workload == new.spec.workload)
+            # What runs there is never given up for this.
+            running = new.status.in_use or (old and old.status.in_use)
+            if unexpected and promises and not running:
+                self._late.add(new.key)
+        elif old:
+            self._late.discard(old.key)
 
     def _has_owner(self, binding: PlacementBinding) -> bool:
         keys = (f"{binding.namespace}/{ref.name}" for ref in binding.metadata.owner_references)
@@ -161,8 +184,3 @@ class Hub:
         with suppress(NotFound):
             path = self._client.path(kind, obj.namespace, obj.name)
             await self._client.request("DELETE", path, {"preconditions": unchanged})
-
-
-def seniority(binding: PlacementBinding) -> tuple[bool, str, str]:
-    """The order in which promises are kept. One that is not stored yet comes last."""
-    return not binding.status.in_use, binding.metadata.creation_timestamp or "~", binding.key

@@ -45,14 +45,18 @@ def owned_by(placement: Placement, name: str, labels: Mapping[str, str] = {}) ->
     )
 
 
-def binding_for(placement: Placement, chosen: Candidate) -> PlacementBinding:
-    """As it should be. A cluster that could not be asked changes nothing in it."""
+def binding_for(placement: Placement, chosen: Candidate, sequence: int) -> PlacementBinding:
+    """As it should be. A cluster that could not be asked changes nothing in it.
+
+    Only a new promise takes `sequence`.
+    """
     spec, fit, old = placement.spec, chosen.fit, chosen.binding
     reason = printable(fit.status.reason, _MOST_BYTES)
     status = BindingStatus(in_use=fit.running, score=fit.score, reason=reason)
     if old and chosen.promised(spec):
         asked = chosen.fits or chosen.refused
         status = status.replace(score=old.status.score) if asked else old.status
+        sequence = old.spec.sequence
     elif old and not chosen.fits:
         return old
     # A repeated create then finds the first, and a Placement made anew does not.
@@ -60,7 +64,12 @@ def binding_for(placement: Placement, chosen: Candidate) -> PlacementBinding:
     name = f"{placement.name}-{chosen.name[:100].rstrip('.-')}-{suffix}"
     return PlacementBinding(
         metadata=old.metadata if old else owned_by(placement, name),
-        spec=BindingSpec(cluster=chosen.name, workload=spec.workload, policy_hash=spec.policy_hash),
+        spec=BindingSpec(
+            cluster=chosen.name,
+            workload=spec.workload,
+            policy_hash=spec.policy_hash,
+            sequence=sequence,
+        ),
         status=status,
     )
 
@@ -71,14 +80,18 @@ def status_of(
     candidates: Sequence[Candidate],
     notes: Sequence[str],
     now: float,
+    failure: str = "",
 ) -> PlacementStatus:
-    """Equal to the stored one if nothing has changed."""
+    """Equal to the stored one if nothing has changed. `failure` is that of a binding's write."""
     current = [each for each in bindings if each.spec.workload == placement.spec.workload]
     doubtful = [each.spec.cluster for each in current if each.status.reason]
     policy = placement.spec.policy
     message = f"{len(current)} selected"
     message += "" if policy.type == "PickAll" else f" of {policy.wanted} wanted"
-    if len(current) < policy.wanted:
+    if failure:
+        state = "False", "WriteFailed"
+        message += f"; a binding could not be written: {failure}"
+    elif len(current) < policy.wanted:
         state = "False", "TooFewClusters"
     elif doubtful:
         state = "Unknown", "Unconfirmed"

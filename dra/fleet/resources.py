@@ -64,6 +64,8 @@ class BindingSpec(Model):
     # What was promised, whatever the Placement has been changed to since.
     workload: str
     policy_hash: str
+    # Grows with each promise on the hub. Plans keep the promises in this order.
+    sequence: int = 0
 
 
 class BindingStatus(Model):

@@ -1,14 +1,14 @@
 """`dra fleet`: keeps each Placement's bindings, status and PlacementDecisions current.
 
 Placements are planned side by side, with no lock. A promise is made only if, at that moment, its
-cluster has no other promise that the plan did not count.
+cluster has no other promise that the plan did not count. Those that lose this race take turns.
 """
 
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from dra.api.errors import InputError
 from dra.fleet import records
 from dra.fleet.choice import Candidate, admit, choose, to_assess
 from dra.fleet.fit import Assessor, Fit, Promise, off_loop
-from dra.fleet.hub import Hub, seniority
+from dra.fleet.hub import Hub
 from dra.fleet.members import Member, Members
 from dra.fleet.resources import ClusterProfile, Placement, PlacementBinding
 from dra.fleet.workload import Workload, stored_workload
@@ -32,9 +32,14 @@ log = logging.getLogger(__name__)
 _UNHEALTHY = Fit.unknown("its ClusterProfile says that its control plane is not healthy")
 _ABSENT = Fit(Status.unresolvable("unknown: there is no ClusterProfile of this name"))
 _LEAVING = Fit(Status.unresolvable("waiting: its withdrawn binding still has a finalizer"))
+_UNWRITTEN = Fit.unknown("it fits, but its binding could not be written")
 
 # A binding's key and workload, and whether it is in use.
 _Promised = tuple[str, str, bool]
+
+
+class _Overtaken(Retry):
+    """A cluster has been promised to another Placement since this one was planned."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,9 @@ class Fleet:
         self._queue: WorkQueue[str] = WorkQueue(self._reconcile, longest_backoff=interval)
         # By placement and cluster: the last one.
         self._assessments: dict[str, dict[str, _Assessment]] = {}
+        # By placement: what its PlacementDecisions were last made to say, and when.
+        self._published: dict[str, tuple[object, float]] = {}
+        self._turn = asyncio.Lock()
         self._hub.placements.subscribe(self._placement_changed)
         self._hub.bindings.subscribe(lambda *_: self._reconsider_all())
         self._hub.profiles.subscribe(self._profile_changed)
@@ -93,7 +101,9 @@ class Fleet:
 
     def _placement_changed(self, old: Placement | None, new: Placement | None) -> None:
         if new:
-            self._queue.add(new.key)
+            # Not for its status: an error that is worded anew each time would get no back-off.
+            if not (old and (old.spec, old.deleting) == (new.spec, new.deleting)):
+                self._queue.add(new.key)
         elif old:
             self._queue.add(old.key)
             self._reconsider_all()  # Its promises have ended.
@@ -112,20 +122,27 @@ class Fleet:
 
     async def _reconcile(self, key: str) -> None:
         await self.members.await_newcomers()
-        placement = self._hub.placements.objects.get(key)
-        if placement is None or placement.deleting:
-            self._assessments.pop(key, None)
-            return
         try:
-            await self._cycle(placement)
+            try:
+                await self._cycle(key)
+            except _Overtaken:
+                # Side by side again, all but one would lose again.
+                async with self._turn:
+                    await self._cycle(key)
         except ApiError as error:
             level = logging.DEBUG if isinstance(error, Conflict | NotFound) else logging.WARNING
             log.log(level, "Placement %s: trying again: %s", key, error)
             raise Retry from error
         # PlacementDecisions are not watched, and their API may come later.
-        self._queue.add_after(key, self._interval)
+        if key in self._hub.placements.objects:
+            self._queue.add_after(key, self._interval)
 
-    async def _cycle(self, placement: Placement) -> None:
+    async def _cycle(self, key: str) -> None:
+        placement = self._hub.placements.objects.get(key)
+        if placement is None or placement.deleting:
+            self._assessments.pop(key, None)
+            self._published.pop(key, None)
+            return
         hub, spec = self._hub, placement.spec
         try:
             workload = await off_loop(partial(stored_workload, spec.workload, placement.namespace))
@@ -149,19 +166,45 @@ class Fleet:
         if latest is None or (latest.uid, latest.spec) != (placement.uid, spec):
             return  # It is queued again.
 
-        bindings = [
-            await self._bind(placement, each, assessments.get(each.name))
-            for each in choose(spec, admitted)
-        ]
-        keys = {binding.key for binding in bindings}
-        for binding in stored:
-            if binding.key not in keys and not binding.deleting:
-                await hub.withdraw(binding)
-                log.info("Placement %s: withdrew %s", placement.key, binding.spec.cluster)
-        candidates = [*admitted, *excluded]
-        status = records.status_of(latest, bindings, candidates, workload.notes, time.time())
+        bindings, failures = await self._write(latest, stored, choose(spec, admitted), assessments)
+        candidates, cause = [*admitted, *excluded], str(failures[0]) if failures else ""
+        status = records.status_of(latest, bindings, candidates, workload.notes, time.time(), cause)
         await hub.report(latest, status)
-        await hub.publish(placement, bindings)
+        await self._publish(placement, bindings)
+        if failures:
+            raise failures[0]
+
+    async def _write(
+        self,
+        placement: Placement,
+        stored: Sequence[PlacementBinding],
+        chosen: Sequence[Candidate],
+        assessments: Mapping[str, _Assessment],
+    ) -> tuple[list[PlacementBinding], list[ApiError]]:
+        """The bindings that stand, and the failures. After one, nothing is withdrawn."""
+        standing = {each.spec.cluster: each for each in stored if not each.deleting}
+        failures: list[ApiError] = []
+        for each in chosen:
+            with _noting(failures):
+                standing[each.name] = await self._bind(placement, each, assessments.get(each.name))
+            if each.name not in standing:
+                each.fit = _UNWRITTEN
+        wanted = {standing[each.name].key for each in chosen if each.name in standing}
+        for binding in stored:
+            if not (failures or binding.key in wanted or binding.deleting):
+                with _noting(failures):
+                    await self._hub.withdraw(binding)
+                    log.info("Placement %s: withdrew %s", placement.key, binding.spec.cluster)
+        return [b for b in standing.values() if failures or b.key in wanted], failures
+
+    async def _publish(self, placement: Placement, bindings: Sequence[PlacementBinding]) -> None:
+        """Unless that was done just now: any binding's change brings every Placement here."""
+        content = placement.uid, {each.spec.cluster: each.status.reason for each in bindings}
+        last, when = self._published.pop(placement.key, (None, 0.0))
+        if content != last or time.monotonic() >= when + self._interval:
+            when = time.monotonic()
+            await self._hub.publish(placement, bindings)
+        self._published[placement.key] = content, when
 
     def _candidates(
         self, placement: Placement, stored: Sequence[PlacementBinding]
@@ -173,11 +216,13 @@ class Fleet:
         admitted: list[Candidate] = []
         excluded = [Candidate(n, fit=_ABSENT) for n in policy.cluster_names if n not in profiles]
         for name, profile in profiles.items():
-            candidate = Candidate(name, profile.labels, binding=bindings.get(name))
+            binding = bindings.get(name)
+            late = binding is not None and self._hub.is_late(binding)
+            candidate = Candidate(name, profile.labels, binding=binding, late=late)
             view = _UNHEALTHY if profile.unhealthy else self.members.by_name[name].view
             if (status := admit(policy, name, profile.labels)).code is not Code.SUCCESS:
                 excluded.append(Candidate(name, fit=Fit(status)))
-            elif candidate.binding and candidate.binding.deleting:
+            elif binding and binding.deleting:
                 excluded.append(Candidate(name, fit=_LEAVING))
             else:
                 candidate.fit = view if isinstance(view, Fit) else candidate.fit
@@ -198,7 +243,8 @@ class Fleet:
             return _Assessment(None, (), view)
         others = self._hub.promised_to_others(placement, candidate.name)
         if candidate.binding and candidate.promised(placement.spec):
-            others = [each for each in others if seniority(each) < seniority(candidate.binding)]
+            own = self._hub.seniority(candidate.binding)
+            others = [each for each in others if self._hub.seniority(each) < own]
         promised = _promised(others)
         inputs = (member, member.version, placement.spec.workload, promised)
         if last and last.inputs == inputs:
@@ -210,17 +256,28 @@ class Fleet:
     async def _bind(
         self, placement: Placement, chosen: Candidate, assessment: _Assessment | None
     ) -> PlacementBinding:
-        binding = records.binding_for(placement, chosen)
+        binding = records.binding_for(placement, chosen, self._hub.next_sequence)
         if binding == chosen.binding:
             return binding
         if not chosen.promised(placement.spec):
             others = _promised(self._hub.promised_to_others(placement, chosen.name))
             if assessment is None or not assessment.counted(others):
-                raise Retry
+                raise _Overtaken
         binding = await self._hub.store(binding)
         if chosen.binding is None:
             log.info("Placement %s: selected %s", placement.key, chosen.name)
         return binding
+
+
+@contextmanager
+def _noting(failures: list[ApiError]) -> Iterator[None]:
+    """A conflict is no failure. It ends the cycle, whose view is out of date."""
+    try:
+        yield
+    except (Conflict, NotFound):
+        raise
+    except ApiError as error:
+        failures.append(error)
 
 
 def _profile_facts(profile: ClusterProfile) -> object:

@@ -1,5 +1,7 @@
 """Which clusters get a binding, and what is stored about them."""
 
+from dataclasses import replace
+
 import pytest
 
 from dra.api.base import ObjectMeta
@@ -35,6 +37,10 @@ def bound(name, fit=NOT_TRIED, workload="now", policy=None, labels=None, **statu
     spec = BindingSpec(cluster=name, workload=workload, policy_hash=policy)
     binding = PlacementBinding(spec=spec, status=BindingStatus(**status))
     return Candidate(name, labels or {}, fit, binding)
+
+
+def late(candidate):
+    return replace(candidate, late=True)
 
 
 def names(candidates):
@@ -87,6 +93,9 @@ def test_lowering_n_withdraws_obsolete_then_unused_then_lowest_scored():
         (bound("a", AWAY, "earlier"), "a", "a"),
         (bound("a", FULL, "earlier", in_use=True), "b", "a"),
         (bound("a", FULL, "earlier"), "b", ""),
+        (late(bound("a", roomy())), "a", "a"),
+        (late(bound("a", AWAY)), "a", "a"),
+        (late(bound("a", FULL)), "b", ""),
     ],
 )
 def test_when_a_binding_stays(incumbent, with_rival, alone):
@@ -106,12 +115,25 @@ def test_the_hash_that_bindings_store_never_changes():
 
 @pytest.mark.parametrize("candidate", [bound("a", AWAY, score=3), bound("a", FULL, "earlier")])
 def test_a_binding_is_left_alone_without_news(candidate):
-    assert records.binding_for(stored(pick(1)), candidate) == candidate.binding
+    assert records.binding_for(stored(pick(1)), candidate, 7) == candidate.binding
 
 
 def test_a_new_workload_is_not_in_use_yet():
-    revived = records.binding_for(stored(pick(1)), bound("a", roomy(4), "earlier", in_use=True))
+    revived = records.binding_for(stored(pick(1)), bound("a", roomy(4), "earlier", in_use=True), 7)
     assert (revived.spec.workload, revived.status) == ("now", BindingStatus(score=4))
+
+
+@pytest.mark.parametrize(
+    ("candidate", "sequence"),
+    [
+        (Candidate("a", fit=roomy()), 7),
+        (bound("a", roomy(), "earlier"), 7),
+        (late(bound("a", roomy())), 7),
+        (bound("a", roomy(), policy="earlier"), 0),
+    ],
+)
+def test_only_a_new_promise_goes_to_the_back(candidate, sequence):
+    assert records.binding_for(stored(pick(1)), candidate, 7).spec.sequence == sequence
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,11 @@ from tests.support.commands import EXAMPLES, dra, limited_user, write
 from tests.support.proxy import FaultProxy
 from tests.support.replica import Replica
 
-pytestmark = pytest.mark.kubernetes(since="1.34", once=True)
+# With the fixture, the tests that need only the hub run next to the others, and share it.
+pytestmark = [
+    pytest.mark.kubernetes(since="1.34", once=True),
+    pytest.mark.usefixtures("dra_version"),
+]
 
 INVENTORY = "multicluster.x-k8s.io"
 WRITES = ("POST", "PATCH", "PUT", "DELETE")
@@ -96,9 +100,9 @@ async def join(hub, name, status=None, **labels):
     return await hub.create(manifest | {"metadata": {"name": name, "labels": labels}})
 
 
-async def run_fleet(hub, members, kubeconfig=None, *, wait_for=()):
-    options = {"members": members, "inventory": hub.namespace, "interval": 0.5, "timeout": 600}
-    build = partial(Fleet, assessor=Assessor(SchedulerConfig()), **options)
+async def run_fleet(hub, members, kubeconfig=None, *, wait_for=(), **options):
+    options = {"assessor": Assessor(SchedulerConfig()), "interval": 0.5, **options}
+    build = partial(Fleet, members=members, inventory=hub.namespace, timeout=600, **options)
     running = await hub.run("fleet", build, kubeconfig=kubeconfig)
     known = running.program.members.by_name
     await hub.wait_for(lambda: all(known[name].view is not NOT_READ for name in wait_for))
@@ -303,6 +307,111 @@ async def test_two_placements_are_not_promised_the_same_devices(hub, cluster, tm
         assert not await bindings(hub, loser)
         await hub.delete(winner)
         await settled(hub, loser, "only")
+
+
+async def test_promises_are_kept_in_the_order_in_which_they_were_made(hub, tmp_path):
+    """Three, two and two fill these nodes. Two, two and three would leave three devices free."""
+    await add_gpus(hub, 4, 3)
+    members = merged_kubeconfig(tmp_path / "members", only=hub.kubeconfig)
+    await join(hub, "only")
+    fleet = await run_fleet(hub, members, wait_for=["only"])
+    placed = {}
+    for name, gpus in (("a", 1), ("b", 1), ("z", 3), ("a", 2), ("b", 2)):
+        manifest = placement(name, lone_pod(gpus, name))
+        if name in placed:
+            await hub.patch(placed[name], {"spec": manifest["spec"]})
+        else:
+            placed[name] = await hub.create(manifest)
+        await settled(hub, placed[name], "only")
+    await fleet.stop()
+
+    await run_fleet(hub, members, wait_for=["only"])
+    one_more = await hub.create(placement("more", lone_pod(1)))
+    await settled(hub, one_more, reason="TooFewClusters", only="does not fit")
+    await settled(hub, placed["z"], "only")
+
+
+@pytest.mark.parametrize("elsewhere", [[], ["y"]])
+async def test_a_binding_that_lands_after_its_process_gives_way(hub, tmp_path, elsewhere):
+    await add_gpus(hub, 8)
+    members = merged_kubeconfig(tmp_path / "members", x=hub.kubeconfig, y=hub.kubeconfig)
+    x = await join(hub, "x", open="yes")
+    policy = {"numberOfClusters": 1, "clusterSelector": {"matchLabels": {"open": "yes"}}}
+    first = await hub.create(placement("a", lone_pod(8), type="PickN", **policy))
+    async with FaultProxy(hub.kubeconfig) as to_hub:
+        late = to_hub.hold("POST", "/placementbindings$")
+        fleet = await run_fleet(hub, members, to_hub.kubeconfig)
+        await hub.wait_for(lambda: late.hits)
+        await fleet.stop()
+
+        # The label only decides who gets the room under the next process.
+        await hub.patch(x, {"metadata": {"labels": {"open": "no"}}})
+        fleet = await run_fleet(hub, members, to_hub.kubeconfig, wait_for=["x"])
+        second = await hub.create(placement("b", lone_pod(8), type="PickFixed", clusterNames=["x"]))
+        promised = await settled(hub, second, "x")
+        await hub.patch(x, {"metadata": {"labels": {"open": "yes"}}})
+        await settled(hub, first, reason="TooFewClusters", x="does not fit")
+        for name in elsewhere:
+            await join(hub, name, open="yes")
+        reason = "Selected" if elsewhere else "TooFewClusters"
+        before = await settled(hub, first, *elsewhere, reason=reason)
+
+        late.lift()
+        await hub.wait_for(lambda: late.answered and to_hub.requests("DELETE"))
+        assert await settled(hub, first, *elsewhere, reason=reason) == before
+        assert await settled(hub, second, "x") == promised
+        await fleet.stop()
+
+
+async def test_a_refused_binding_shows_in_the_condition_and_withdraws_none(hub, tmp_path):
+    await add_gpus(hub, 8)
+    members = merged_kubeconfig(tmp_path / "members", x=hub.kubeconfig, y=hub.kubeconfig)
+    for name in "xy":
+        await join(hub, name)
+    async with FaultProxy(hub.kubeconfig) as to_hub:
+        fleet = await run_fleet(hub, members, to_hub.kubeconfig, wait_for="xy")
+        refusal = to_hub.fail(403, "POST", "/placementbindings$", times=None)
+        placed = await hub.create(placement("p", lone_pod(8), type="PickFixed", clusterNames=["x"]))
+        await settled(hub, placed, reason="WriteFailed", x="unknown: it fits, but its binding")
+        assert "injected" in (await hub.get(placed))["status"]["conditions"][0]["message"]
+        refusal.lift()
+        await settled(hub, placed, "x")
+
+        refusal = to_hub.fail(403, "POST", "/placementbindings$", times=None)
+        await change(hub, placed, clusterNames=["y"])
+        await settled(hub, placed, "x", reason="WriteFailed", y="unknown")
+        refusal.lift()
+        await settled(hub, placed, "y")
+
+        refusal = to_hub.fail(403, "DELETE", times=None)
+        await change(hub, placed, clusterNames=["x"])
+        await settled(hub, placed, "x", "y", reason="WriteFailed")
+        refusal.lift()
+        await settled(hub, placed, "x")
+        await fleet.stop()
+
+
+async def test_the_work_for_a_burst_of_placements_grows_with_their_number(hub, tmp_path):
+    class Counting(Assessor):
+        plans = 0
+
+        async def assess(self, *arguments):
+            self.plans += 1
+            return await super().assess(*arguments)
+
+    await add_gpus(hub, 12)
+    await join(hub, "only")
+    members = merged_kubeconfig(tmp_path / "members", only=hub.kubeconfig)
+    burst = [await hub.create(placement(f"p{n}", lone_pod(1, f"p{n}"))) for n in range(12)]
+    async with FaultProxy(hub.kubeconfig) as to_hub:
+        assessor = Counting(SchedulerConfig())
+        fleet = await run_fleet(hub, members, to_hub.kubeconfig, assessor=assessor, interval=600)
+        for placed in burst:
+            await settled(hub, placed, "only")
+        await fleet.program.drain()
+        # One more each if the member's first reading was slow.
+        assert len(to_hub.requests("GET", "/placementdecisions$")) <= 2 * len(burst)
+        assert assessor.plans <= 2 * len(burst)
 
 
 async def test_the_command_and_what_it_refuses(hub, cluster, tmp_path):

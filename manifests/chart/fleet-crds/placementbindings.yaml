@@ -47,6 +47,10 @@ spec:
                 policyHash:
                   description: Tells which policy it was selected under.
                   type: string
+                sequence:
+                  description: Of two promises on one cluster, the lower was made first.
+                  type: integer
+                  format: int64
             status:
               type: object
               properties:
