@@ -23,11 +23,12 @@ from tests.fleet.support import add_gpus, lone_pod, merged_kubeconfig, placement
 from tests.support.commands import EXAMPLES, dra, limited_user, write
 from tests.support.proxy import FaultProxy
 from tests.support.replica import Replica
+from tests.support.stored import SAMPLES, content
 
 # With the fixture, the tests that need only the hub run next to the others, and share it.
 pytestmark = [
     pytest.mark.kubernetes(since="1.34", once=True),
-    pytest.mark.usefixtures("dra_version"),
+    pytest.mark.usefixtures("control_plane"),
 ]
 
 INVENTORY = "multicluster.x-k8s.io"
@@ -412,6 +413,15 @@ async def test_the_work_for_a_burst_of_placements_grows_with_their_number(hub, t
         # One more each if the member's first reading was slow.
         assert len(to_hub.requests("GET", "/placementdecisions$")) <= 2 * len(burst)
         assert assessor.plans <= 2 * len(burst)
+
+
+async def test_the_crds_keep_all_that_a_release_has_stored(hub):
+    for name in ("class", "context", "placement", "fixed-placement", "binding"):
+        sample = SAMPLES[name]
+        stored = await hub.create(sample | {"metadata": {"name": name}})
+        if "status" in sample and "status" not in stored:
+            stored = await hub.patch(stored, {"status": sample["status"]}, "status")
+        assert content(stored) == content(sample)
 
 
 async def test_the_command_and_what_it_refuses(hub, cluster, tmp_path):

@@ -94,6 +94,7 @@ def test_a_cdi_spec_has_a_device_for_each_request_with_edits(tmp_path):
     names = CdiSpecs(tmp_path, "3d.example.com").write("u1", {"r": EDITS, "idle": ContainerEdits()})
     assert names == {"r": "k8s.3d.example.com/claim=u1-r"}
     [path] = tmp_path.iterdir()
+    assert path.name == "k8s.3d.example.com-claim_u1.json"  # A later release must remove it.
     options = ["rbind", "nosuid", "nodev", "ro"]
     edits = {
         "env": ["A=é=1"],
