@@ -53,6 +53,15 @@ def test_what_is_not_a_guest_is_refused_with_the_reason(tmp_path, content, probl
         load({"wasm": file})
 
 
+@pytest.mark.parametrize("result", ["anyref", "v128"])
+def test_a_hook_of_a_type_that_wasmtime_cannot_name_is_refused(tmp_path, result):
+    hook = f'(func (export "filter") (result {result}) unreachable)'
+    (file := tmp_path / "odd.wat").write_text(f"(module {MEMORY} {hook})")
+    # In a process of its own, since the failure is an abort.
+    ran = dra("scheduler", "--wasm", file, "--kubeconfig", tmp_path / "none")
+    assert (ran.returncode, "filter must be a function () -> (i32)" in ran.stderr) == (2, True)
+
+
 def test_a_guest_takes_part_only_where_it_exports(tmp_path):
     (file := tmp_path / "gate.wasm").write_bytes(wasmtime.wat2wasm(wat(prebind=status())))
     profile = load({"wasm": file}, {"wasm": file, "name": "twin", "weight": 7})

@@ -3,7 +3,8 @@
 from functools import lru_cache
 from pathlib import Path
 
-from wasmtime import FuncType, MemoryType, Module, WasmtimeError
+from wasmtime import FuncType, MemoryType, Module, ValType, WasmtimeError
+from wasmtime._bindings import wasmtime_wasm_valtype_equal
 
 from dra.api.errors import InputError
 from dra.api.text import printable
@@ -63,7 +64,7 @@ def _checked_exports(module: Module) -> set[str]:
         if (
             not isinstance(found, FuncType)
             or found.params
-            or [str(result) for result in found.results] != results
+            or [_type_name(result) for result in found.results] != results
         ):
             raise ValueError(f"its export {name} must be a function () -> ({', '.join(results)})")
     if not types.keys() & _EXTENSION_POINTS:
@@ -71,6 +72,14 @@ def _checked_exports(module: Module) -> set[str]:
     if not isinstance(types.get("memory"), MemoryType):
         raise ValueError("it does not export its memory as `memory`")
     return types.keys() & _EXPORTS
+
+
+def _type_name(found: ValType) -> str | None:
+    """ValType's own `str` and `==` abort the process on a vector, and on most references."""
+    for known in (ValType.i32(), ValType.i64()):
+        if wasmtime_wasm_valtype_equal(found.ptr(), known.ptr()):
+            return str(known)
+    return None
 
 
 def _check_imports(module: Module) -> None:
