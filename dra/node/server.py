@@ -26,6 +26,7 @@ from dra.node.sockets import Sockets
 from dra.node.telemetry import Observer
 from dra.runtime.health import listening
 from dra.runtime.lifecycle import Background, background, forever, run_until_signalled
+from dra.runtime.overrides import check_overrides
 from dra.telemetry.tracing import Tracing
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -56,7 +57,10 @@ class NodeServer:
     ) -> None:
         _check_name("node", node, 253)
         for driver in drivers:
+            if isinstance(driver, type):
+                raise InputError(f"{driver.__name__} is a class. Pass an instance of it.")
             _check_name(f"{type(driver).__name__}.name", getattr(driver, "name", None), 63)
+            check_overrides(driver, Driver, strictly_async=True)
         if not drivers or len({driver.name for driver in drivers}) < len(drivers):
             raise InputError("Give one or more drivers, each with a name of its own.")
         if not interval > 0:

@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Mapping
 from importlib.metadata import entry_points
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,26 +13,34 @@ from pydantic import ValidationError
 
 from dra.api.errors import InputError, describe_invalid
 from dra.api.extension import Extension
+from dra.runtime.overrides import check_overrides
 
 E = TypeVar("E", bound=Extension)
+
+_FORM = (
+    "Give module:Class, such as mine:Mine for a file mine.py in the working directory or on "
+    "PYTHONPATH."
+)
 
 
 def load_extension(reference: str, base: type[E], group: str) -> E:
     """An instance of the class that `reference` names. `group` is its entry-point group."""
     what = f"the {base.__name__} {reference}"
-    found = _import(_resolve(reference, group, what), what)
+    found = _import(_resolve(reference, group, what), base, what)
     if not (isinstance(found, type) and issubclass(found, base)):
         raise InputError(f"Cannot load {what}: it is not a subclass of {base.__name__}.")
     if inspect.isabstract(found):
         missing = ", ".join(sorted(getattr(found, "__abstractmethods__", ())))
         raise InputError(f"Cannot load {what}: it must define {missing}.")
     try:
-        return found()
+        extension = found()
     except Exception as error:
         raise InputError(
             f"Cannot create {what}: {describe_exception(error)}. "
             "Its constructor must work without arguments."
         ) from error
+    check_overrides(extension, base)
+    return extension
 
 
 def apply_settings(extension: Extension, values: Mapping[str, Any] | None, where: str) -> None:
@@ -67,18 +76,27 @@ def _resolve(reference: str, group: str, what: str) -> str:
     return installed[reference]
 
 
-def _import(reference: str, what: str) -> object:
-    module, _, attributes = reference.partition(":")
+def _import(reference: str, base: type, what: str) -> object:
+    name, _, attributes = reference.partition(":")
+    if not (name and attributes) or "/" in name:
+        raise InputError(f"Cannot import {what}. {_FORM}")
     # Last, so that a file beside the user is found but cannot shadow an installed package.
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     try:
-        found: object = importlib.import_module(module)
-        for attribute in attributes.split("."):
-            found = getattr(found, attribute)
+        module = importlib.import_module(name)
     except (Exception, SystemExit) as error:
+        absent = isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")
+        remedy = _FORM if absent else f"Check that `python -c 'import {name}'` works here."
+        raise InputError(f"Cannot import {what}: {describe_exception(error)}. {remedy}") from error
+    try:
+        return attrgetter(attributes)(module)
+    except (Exception, SystemExit) as error:
+        classes = inspect.getmembers(module, inspect.isclass)
+        fitting = [each for each, found in classes if base in found.__mro__[1:]]
+        # The file shows when an installed module has the name that the user gave to theirs.
         raise InputError(
-            f"Cannot import {what}: {describe_exception(error)}. "
-            f"Check the name, and that `python -c 'import {module}'` works here."
+            f"Cannot import {what}: {describe_exception(error)}. Name a subclass of "
+            f"{base.__name__}; {getattr(module, '__file__', None) or name} has "
+            f"{', '.join(fitting) or 'none'}."
         ) from error
-    return found
