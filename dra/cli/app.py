@@ -1,6 +1,7 @@
 """The `dra` command."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -19,24 +20,38 @@ from dra.cli.status import status
 
 app = typer.Typer(
     help="Programmable device allocation for Kubernetes.",
+    epilog="Exit 0: done. Exit 1: does not fit, or a finding. Exit 2: bad input, or no cluster.",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    rich_markup_mode=None,  # Its tables show a flag as if it took a value.
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(demo)
+app.command(short_help="Show the whole story on a real local control plane.")(demo)
 app.command()(scheduler)
 app.command()(controller)
 app.command(cls=TakesFiles)(plan)
 app.command(cls=TakesFiles)(explain)
 app.command(cls=TakesFiles)(status)
 app.command()(doctor)
-app.command(cls=TakesFiles)(place)
-app.command()(fleet)
+app.command(cls=TakesFiles, short_help="Say which clusters can run a workload.")(place)
+app.command(short_help="Keep workloads bound to clusters where they fit.")(fleet)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("dra", version("dra-controller"))
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", callback=_print_version, help="Show the version and exit.")
 
 
 @app.callback()
-def _commands() -> None:
-    """Exit 0: done. Exit 1: does not fit. Exit 2: bad input, or no cluster."""
+def _commands(version: Annotated[bool, _VERSION] = False) -> None:
+    pass
 
 
 def main() -> None:

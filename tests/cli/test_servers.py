@@ -2,11 +2,13 @@
 
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 from dra.testing import ControlPlane
+from tests.support.commands import dra
 
 DRA = str(Path(sys.executable).with_name("dra"))
 SERVERS = [["scheduler"], ["controller", "--allocator", "fabric"]]
@@ -28,6 +30,12 @@ def test_a_wrong_kubeconfig(server, tmp_path):
 def test_extensions_that_do_not_import():
     assert "No module named 'absent'" in complaint("controller", "--allocator", "absent:Class")
     assert "No module named 'absent'" in complaint("scheduler", "--policy", "absent:Class")
+
+
+def test_the_version_and_the_short_help():
+    assert dra("--version").out == f"dra {version('dra-controller')}\n"
+    assert "Exit 2: bad input" in dra("-h").out
+    assert "<bool>" not in dra("scheduler", "-h").out
 
 
 def test_an_unknown_version_for_the_demo():
