@@ -69,7 +69,8 @@ def check_negotiated_classes(survey: Survey) -> Results:
             yield f"Driver {driver} has answered before, but no Lease shows that it still runs."
         else:
             problem = (
-                f"Nobody answers for its class {listed(classes)}: the Lease {lease} is not held."
+                f"No sign of a controller for its class {listed(classes)}: the Lease {lease} is "
+                "not held."
             )
             yield Finding("negotiation", subject, problem, start)
 
