@@ -24,10 +24,10 @@ items:
       nodeName: n1
       pool: {name: n1, generation: 1, resourceSliceCount: 1}
       devices: &gpus
-        - {name: gpu-0, attributes: {numa: {int: 0}}}
-        - {name: gpu-1, attributes: {numa: {int: 0}}}
-        - {name: gpu-2, attributes: {numa: {int: 1}}}
-        - {name: gpu-3, attributes: {numa: {int: 1}}}
+        - {name: gpu-0, attributes: {index: {int: 0}, numa: {int: 0}}}
+        - {name: gpu-1, attributes: {index: {int: 1}, numa: {int: 0}}}
+        - {name: gpu-2, attributes: {index: {int: 2}, numa: {int: 1}}}
+        - {name: gpu-3, attributes: {index: {int: 3}, numa: {int: 1}}}
   - apiVersion: resource.k8s.io/v1
     kind: ResourceSlice
     metadata: {name: n2-gpus}

@@ -11,6 +11,7 @@ import pytest
 from dra.api.errors import InputError
 from dra.cli.demo.stage import run_demo
 from dra.cli.demo.story import Story
+from tests.controller.test_tutorial import ALLOCATOR, COMMAND, CONFIG, MANIFESTS
 
 DRA = str(Path(sys.executable).with_name("dra"))
 
@@ -33,6 +34,20 @@ def assert_told(output, version):
     assert re.search(".*".join(map(re.escape, story)), " ".join(output.split())), output
 
 
+def follow_the_tutorial(exports, folder):
+    files = {"licences.py": ALLOCATOR, "controller.yaml": CONFIG, "render.yaml": MANIFESTS}
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    script = [
+        *exports,
+        f"{COMMAND.strip()} &",
+        "trap 'kill $!; wait' EXIT",
+        "kubectl apply -f render.yaml",
+        "kubectl wait --for=condition=PodScheduled --timeout=120s pod/render",
+    ]
+    subprocess.run(["bash", "-ec", "\n".join(script)], check=True, cwd=folder)
+
+
 @pytest.mark.kubernetes(until="1.33")
 def test_the_demo_tells_its_story_and_exits(dra_version):
     done = subprocess.run(
@@ -43,7 +58,7 @@ def test_the_demo_tells_its_story_and_exits(dra_version):
 
 
 @pytest.mark.kubernetes("1.34")
-def test_on_a_terminal_it_stays_up_for_kubectl_until_interrupted(dra_version):
+def test_on_a_terminal_it_stays_up_for_kubectl_and_the_tutorial(dra_version, tmp_path):
     ours, theirs = pty.openpty()
     plain = os.environ | {"NO_COLOR": "1", "TERM": "dumb"}
     with subprocess.Popen([DRA, "demo"], stdin=theirs, stdout=theirs, env=plain) as demo:
@@ -57,6 +72,13 @@ def test_on_a_terminal_it_stays_up_for_kubectl_until_interrupted(dra_version):
             script = [*setup, "kubectl wait --for=jsonpath={.status.phase}=Running pod/finetune"]
             subprocess.run(
                 ["bash", "-ec", "\n".join([*script, "dra explain finetune"])], check=True
+            )
+            follow_the_tutorial(setup[:2], tmp_path)
+            remark = ""
+            while "licences.example.com" not in remark:
+                remark += os.read(ours, 4096).decode()
+            assert "stays Pending: the simulated nodes have no node driver" in " ".join(
+                remark.split()
             )
         finally:
             demo.send_signal(signal.SIGINT)

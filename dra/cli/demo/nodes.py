@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import NoReturn
 
 from dra.api import kinds
 from dra.api.pods import Pod
+from dra.cli.demo.narrator import Narrator
 from dra.kube import Client, Informer, NotFound
 from dra.runtime.lifecycle import background, forever
 from dra.runtime.workqueue import Retry, WorkQueue
@@ -16,19 +18,27 @@ from dra.testing.shapes import Object
 class Kubelets:
     """Prepares the claims of bound pods and calls them running; undoes that when they go."""
 
-    def __init__(self, client: Client, cluster: Cluster, kubelets: Mapping[str, Kubelet]) -> None:
+    def __init__(
+        self, client: Client, cluster: Cluster, kubelets: Mapping[str, Kubelet], narrator: Narrator
+    ) -> None:
         self.ready = asyncio.Event()
         # By pod key: the variables that its containers would get.
         self.environments: dict[str, dict[str, str]] = {}
         self._client = client
         self._cluster = cluster
         self._kubelets = kubelets
+        self._narrator = narrator
+        # By node.
+        self._drivers: dict[str, list[str]] = {}
+        # The keys of the pods that are known not to start.
+        self._stuck: set[str] = set()
         self._pods = Informer(client, kinds.POD)
         self._queue = WorkQueue(self._reconcile)
         # By pod key: (node, driver, claim UID) -> the claim.
         self._prepared: dict[str, dict[tuple[str, str, str], Object]] = {}
 
     async def run(self) -> None:
+        self._drivers = {node: await each.register() for node, each in self._kubelets.items()}
         self._pods.subscribe(self._changed)
         async with background() as tasks:
             tasks.start(self._pods.run())
@@ -62,14 +72,25 @@ class Kubelets:
                 raise Retry
             reference = {"metadata": {"namespace": pod.namespace, "name": name, "uid": claim.uid}}
             for driver in {result.driver for result in claim.status.allocation.devices.results}:
+                if driver not in self._drivers[node]:
+                    self._hold_back(pod, f"the simulated nodes have no node driver {driver}")
                 self._prepared.setdefault(pod.key, {})[node, driver, claim.uid] = reference
                 [answer] = await self._kubelets[node].prepare(driver, reference)
                 if answer.error:
-                    raise RuntimeError(f"{driver} cannot prepare claim {name}: {answer.error}")
+                    self._hold_back(pod, f"{driver} cannot prepare claim {name}: {answer.error}")
                 self.environments.setdefault(pod.key, {}).update(answer.env)
+
+    def _hold_back(self, pod: Pod, reason: str) -> NoReturn:
+        if pod.key not in self._stuck:
+            self._stuck.add(pod.key)
+            self._narrator.note(
+                f"{pod.key} is on {pod.spec.node_name}, but stays Pending: {reason}"
+            )
+        raise Retry
 
     async def _unprepare(self, key: str) -> None:
         self.environments.pop(key, None)
+        self._stuck.discard(key)
         for use, claim in self._prepared.pop(key, {}).items():
             node, driver, _ = use
             if not any(use in others for others in self._prepared.values()):

@@ -90,7 +90,8 @@ async def _play(
         await cluster.run_controller(fabric, tracing=tracing)
         await cluster.run_scheduler(tracing=tracing)
         kubelets = {name: await _add_node(stack, cluster, name, tracing) for name in _RACKS}
-        nodes = await cluster.run("nodes", lambda client: Kubelets(client, cluster, kubelets))
+        build = partial(Kubelets, cluster=cluster, kubelets=kubelets, narrator=narrator)
+        nodes = await cluster.run("nodes", build)
         stack.push_async_callback(nodes.stop)
 
         story = Story(cluster, narrator, nodes.program)
