@@ -1,6 +1,6 @@
 """Where a pod's published claims fit, which devices they get, and why not."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
@@ -85,6 +85,23 @@ class Placer:
             without = [uid for uid in without if uid in held and _draws_on(held[uid], pools)]
             plus = [claim for claim in plus if claim.uid in held or _draws_on(claim, pools)]
         return inventory.what_if(without, plus)
+
+    def situation(
+        self, node: str, without: Collection[str], plus: Mapping[str, Sequence[ResourceClaim]]
+    ) -> object:
+        """Equal for as long as `allocate` would choose alike there, after such a `what_if`.
+
+        `plus` is by the names of the pools that the claims draw on.
+        """
+        if self._policies:
+            return object()
+        inventory = self._inventory
+        sites = [site for channel in inventory.channels() if (site := channel.site(node))]
+        pools = [pool.key for site in sites for pool in site.pools]
+        holdings = (own for key in pools for own in inventory.ledger.holdings(key).values())
+        staying = [holding for own in holdings for holding in own if holding.uid not in without]
+        added = [claim for key in pools for claim in plus.get(key.name, ())]
+        return self, inventory.scarcity(), inventory.nodes.bit(node), sites, staying, added
 
     def demand(self, claims: Claims, pod: Pod | None) -> Demand:
         """For all the unallocated, published claims of one pod, each with its classes by name."""

@@ -11,6 +11,8 @@ from dra.scheduler import rehearsal
 from dra.scheduler.assembly import build_profiles
 from dra.scheduler.config import SchedulerConfig
 from dra.scheduler.framework.snapshot import Snapshot
+from dra.scheduler.framework.state import Slots
+from dra.scheduler.plugins.dynamic_resources.fit import Fit
 from dra.scheduler.plugins.preemption.costs import Costs
 from tests.scheduler.preemption.scenes import Counting, Scene, reserved, uid
 from tests.support.device_bench import (
@@ -109,6 +111,8 @@ class World:
         snapshot, info = self.snapshot, self.snapshot.pods[uid(name)]
         pod = info.pod
         decision = self.profile.decide(pod, NOW)
+        assert held(decision) == held(self._afresh(pod))
+        seen["holds"] += len(held(decision)) > 1
         if decision.node:
             self.profile.reserve(decision)
             rehearsal.bind(snapshot, pod, decision.node)
@@ -123,6 +127,16 @@ class World:
         for victim in room.victims if room else ():
             snapshot.mark_evicted(victim)
 
+    def _afresh(self, pod):
+        """The decision of a profile that remembers nothing of the nominees' devices."""
+        memories = {info: info.memory for info in self.snapshot.nominees.values()}
+        for info in memories:
+            info.memory = Slots()
+        decision = self.profile.decide(pod, NOW)
+        for info, memory in memories.items():
+            info.memory = memory
+        return decision
+
     def move_on(self):
         """Some victims go, and some are reprieved."""
         for info in [info for info in self.snapshot.pods.values() if info.leaving]:
@@ -130,6 +144,11 @@ class World:
                 rehearsal.delete(self.snapshot, info.pod)
             elif fate < 0.5:
                 self.snapshot.mark_evicted(info.pod, False)
+
+
+def held(decision):
+    fit = decision.state.get(Fit)
+    return fit.holds.claims if fit else []
 
 
 def check(seed, seen):
@@ -149,7 +168,7 @@ def test_the_victims_cost_what_trying_every_set_on_every_node_finds():
         except AssertionError as failure:
             pytest.fail(f"seed {seed}: {failure}")
     assert {
-        kind for kind in ("placed", "hopeless", "violation", 0, 1, 2, 3) if seen[kind] < 5
+        kind for kind in ("placed", "holds", "hopeless", "violation", 0, 1, 2, 3) if seen[kind] < 5
     } == set()
 
 

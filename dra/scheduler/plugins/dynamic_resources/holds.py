@@ -1,7 +1,7 @@
 """Keeping devices for nominated pods.
 
-Nothing is stored: each cycle works out anew what the nominees would be given, so a hold follows
-the cluster, and survives a restart in the pods' `nominatedNodeName`.
+Nothing is stored: each cycle checks what the nominees would be given, so a hold follows the
+cluster, and survives a restart in the pods' `nominatedNodeName`.
 """
 
 from collections.abc import Collection, Sequence
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from dra.api.claims import ResourceClaim
 from dra.api.pods import Pod
+from dra.devices.demand import Claims
 from dra.devices.placer import DemandError, Placer
 from dra.scheduler.framework.nodes import PodInfo
 from dra.scheduler.framework.snapshot import Snapshot
@@ -30,6 +31,14 @@ class Holds:
     to_release: set[str] = field(default_factory=set)
     # The UIDs of the nominees' allocated claims, which look idle until they are reserved.
     kept: set[str] = field(default_factory=set)
+
+
+@dataclass
+class _LastPlan:
+    """A nominee's claims as they would be allocated, and all that this depends on."""
+
+    given: object
+    claims: list[ResourceClaim]
 
 
 def holds_against(
@@ -76,21 +85,37 @@ def _plan(
 ) -> dict[str, ResourceClaim]:
     """By key. Leaves out the claims of a nominee that no longer fits on its node."""
     planned: dict[str, ResourceClaim] = {}
+    by_pool: dict[str, list[ResourceClaim]] = {}
     for nominee, needs in nominees:
         pending = [(c, route.classes) for c, route in needs.published if c.key not in planned]
         if not pending:
             continue
-        effort = memory_of(snapshot, nominee.pod).effort
-        node = snapshot.index.bit(nominee.nominated_node)
-        with placer.what_if(freed, list(planned.values()), node):
-            try:
-                demand = placer.demand(pending, nominee.pod)
-                allocations = placer.allocate(demand, nominee.nominated_node, now, effort)
-            except DemandError:
-                continue
-        if isinstance(allocations, list):
-            for (claim, _), allocation in zip(pending, allocations, strict=True):
-                planned[claim.key] = claim.replace(
-                    status=claim.status.replace(allocation=allocation)
-                )
+        node, effort = nominee.nominated_node, memory_of(snapshot, nominee.pod).effort
+        given = pending, node, effort, placer.situation(node, freed, by_pool)
+        last = nominee.memory.get(_LastPlan)
+        if last is None or last.given != given:
+            with placer.what_if(freed, list(planned.values()), snapshot.index.bit(node)):
+                claims = _allocated(placer, nominee, pending, now, effort)
+            last = nominee.memory.put(_LastPlan(given, claims))
+        for claim in last.claims:
+            planned[claim.key] = claim
+            allocation = claim.status.allocation
+            for pool in {r.pool for r in allocation.devices.results} if allocation else ():
+                by_pool.setdefault(pool, []).append(claim)
     return planned
+
+
+def _allocated(
+    placer: Placer, nominee: PodInfo, pending: Claims, now: float, effort: int
+) -> list[ResourceClaim]:
+    try:
+        demand = placer.demand(pending, nominee.pod)
+        allocations = placer.allocate(demand, nominee.nominated_node, now, effort)
+    except DemandError:
+        return []
+    if not isinstance(allocations, list):
+        return []
+    return [
+        claim.replace(status=claim.status.replace(allocation=allocation))
+        for (claim, _), allocation in zip(pending, allocations, strict=True)
+    ]

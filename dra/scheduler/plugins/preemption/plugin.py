@@ -62,6 +62,9 @@ class DefaultPreemption(Plugin):
         with self.handle.trial(state, pod) as trial:
             for info in leaving:
                 trial.remove(info.pod)
+            # First, since one node is far cheaper to try than all, and this one is usually open.
+            if nodes & nominated and not trial.rejections(nominated):
+                return self._room(pod, next(index.names(nominated)), ())
             later = trial.rejections(nodes)
             if opening := nodes & ~union(later):
                 return self._room(pod, next(index.names(opening & nominated or opening)), ())
