@@ -8,7 +8,6 @@ from dra.scheduler.framework import (
     Action,
     ClusterEvent,
     CycleState,
-    NodeInfo,
     Plugin,
     Pod,
     Status,
@@ -35,10 +34,10 @@ class _Stock:
         self._counted: dict[str, tuple[int, Amounts]] = {}
         snapshot.watch_nodes(self._note_change, by_pods=free)
 
-    def short_of(self, resource: str, amount: int, nodes: int) -> int:
+    def of(self, resource: str) -> Levels:
         while self._changed:
             self._recount(self._changed.pop())
-        return self._levels[resource].below(amount, nodes) if resource in self._levels else nodes
+        return self._levels.get(resource) or Levels()
 
     def _note_change(self, name: str) -> None:
         if name in self._snapshot.nodes or name in self._counted:
@@ -63,7 +62,6 @@ class NodeResourcesFit(Plugin):
     def setup(self) -> None:
         self._whole = _Stock(self.handle.snapshot, free=False)
         self._free = _Stock(self.handle.snapshot, free=True)
-        self._groups = self.handle.snapshot.group_nodes(_room, by_pods=True)
 
     def events(self) -> Iterable[ClusterEvent]:
         return [
@@ -83,7 +81,7 @@ class NodeResourcesFit(Plugin):
         refused: Rejections = []
         for stock in (self._whole, self._free):
             for resource, amount in requests.items():
-                if lacking := stock.short_of(resource, amount, nodes):
+                if lacking := stock.of(resource).below(amount, nodes):
                     refused.append((lacking, _status(resource, stock is self._whole)))
                     nodes ^= lacking
         return refused
@@ -93,13 +91,13 @@ class NodeResourcesFit(Plugin):
         return Status.skip() if pod.spec.resource_claims else None
 
     def score_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Scores:
+        """The mean share that would be left. Pod count makes pods spread that request nothing."""
         requests = self.handle.snapshot.pods[pod.uid].requests
-        return [(mask, _share_left(requests, node)) for mask, node in self._alike(nodes)]
-
-    def _alike(self, nodes: int) -> Iterable[tuple[int, NodeInfo]]:
-        snapshot = self.handle.snapshot
-        for _, mask in self._groups.among(nodes):
-            yield mask, snapshot.nodes[next(snapshot.index.names(mask))]
+        total = Levels()
+        for name in _SCORED:
+            left = self._free.of(name).minus(Levels.all_at(requests.get(name, 0), nodes))
+            total = total.plus(left.times(MAX_SCORE).over(self._whole.of(name), MAX_SCORE))
+        return total.over(Levels.all_at(len(_SCORED), nodes), MAX_SCORE).by_number(nodes)
 
     def _node_grew(self, pod: Pod, old: Node | None, new: Node) -> bool:
         resized = old is None or old.status.allocatable != new.status.allocatable
@@ -125,10 +123,6 @@ class NodeResourcesFit(Plugin):
         return not _short_of(snapshot.pods[pod.uid].requests, node.allocatable, staying)
 
 
-def _room(node: NodeInfo) -> object:
-    return frozenset(node.allocatable.items()), frozenset(node.requested.items())
-
-
 def _short_of(requests: Amounts, allocatable: Amounts, used: Amounts) -> str:
     for name, amount in requests.items():
         if amount > allocatable.get(name, 0) - used.get(name, 0):
@@ -139,13 +133,3 @@ def _short_of(requests: Amounts, allocatable: Amounts, used: Amounts) -> str:
 def _status(resource: str, even_when_empty: bool) -> Status:
     reason = "Too many pods" if resource == "pods" else f"Insufficient {resource}"
     return Status.unresolvable(reason) if even_when_empty else Status.unschedulable(reason)
-
-
-def _share_left(requests: Amounts, node: NodeInfo) -> int:
-    """Pod count is in it so that pods which request nothing spread too."""
-    total = 0
-    for name in _SCORED:
-        if size := node.allocatable.get(name, 0):
-            left = size - node.requested.get(name, 0) - requests.get(name, 0)
-            total += max(left, 0) * MAX_SCORE // size
-    return total // len(_SCORED)
