@@ -52,6 +52,7 @@ def fleet(
     """Keep each Placement on a hub bound to clusters where its workload fits."""
     import logging
 
+    from dra.controller.names import is_subdomain
     from dra.fleet.fit import Assessor
     from dra.fleet.server import Fleet
     from dra.kube.credentials import context_namespaces
@@ -65,6 +66,11 @@ def fleet(
     for note in assessor.notes:
         logging.getLogger(__name__).warning("Planning is not exact: %s", note)
     election = candidacy(leader_elect, lease, lease_duration, ["dra-fleet"])
+    if inventory and ("." in inventory or not is_subdomain(inventory, 63)):
+        raise InputError(
+            f"--inventory {inventory!r} names no namespace. Use lower-case letters, digits and "
+            "dashes."
+        )
     if members and not members.expanduser().is_file():
         raise InputError(f"{members} is not a file. Check --members.")
     if not context_namespaces(members or kubeconfig):

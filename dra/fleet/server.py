@@ -70,6 +70,7 @@ class Fleet:
         self.members = Members(members, interval, timeout, self._reconsider_all)
         self._assessor = assessor
         self._interval = interval
+        self._no_members = f"there is no ClusterProfile in the namespace {inventory}"
         self._hub = Hub(client, inventory)
         self._queue: WorkQueue[str] = WorkQueue(self._reconcile, longest_backoff=interval)
         # By placement and cluster: the last one.
@@ -168,7 +169,8 @@ class Fleet:
 
         bindings, failures = await self._write(latest, stored, choose(spec, admitted), assessments)
         candidates, cause = [*admitted, *excluded], str(failures[0]) if failures else ""
-        status = records.status_of(latest, bindings, candidates, workload.notes, time.time(), cause)
+        notes = workload.notes if hub.profiles.objects else (self._no_members, *workload.notes)
+        status = records.status_of(latest, bindings, candidates, notes, time.time(), cause)
         await hub.report(latest, status)
         await self._publish(placement, bindings)
         if failures:

@@ -415,6 +415,14 @@ async def test_the_work_for_a_burst_of_placements_grows_with_their_number(hub, t
         assert assessor.plans <= 2 * len(burst)
 
 
+async def test_an_empty_inventory_is_named(hub):
+    await run_fleet(hub, hub.kubeconfig)
+    placed = await hub.create(placement("p", lone_pod(1)))
+    await settled(hub, placed, reason="TooFewClusters")
+    [condition] = (await hub.get(placed))["status"]["conditions"]
+    assert f"no ClusterProfile in the namespace {hub.namespace}" in condition["message"]
+
+
 async def test_the_crds_keep_all_that_a_release_has_stored(hub):
     for name in ("class", "context", "placement", "fixed-placement", "binding"):
         sample = SAMPLES[name]

@@ -35,6 +35,12 @@ def test_a_context_without_a_cluster_is_unknown_and_its_name_stays_text(tmp_path
     assert result.out.startswith("[red]x[/red]\\x1b[2J\u00e9: not selected\n  unknown: Cannot use")
 
 
+@pytest.mark.parametrize("inventory", ["a/b", "a.b", "Clusters"])
+def test_an_inventory_that_is_no_namespace(tmp_path, inventory):
+    result = dra("fleet", "--inventory", inventory, "--kubeconfig", tmp_path / "absent")
+    assert (result.code, "names no namespace" in result.err) == (2, True)
+
+
 def test_the_chart_has_a_fleet_only_when_asked():
     assert not [each for each in render() if "fleet" in each["metadata"]["name"]]
     with pytest.raises(HelmError, match=r"fleet\.membersSecret must name a Secret"):
