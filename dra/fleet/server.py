@@ -103,7 +103,7 @@ class Fleet:
     def _placement_changed(self, old: Placement | None, new: Placement | None) -> None:
         if new:
             # Not for its status: an error that is worded anew each time would get no back-off.
-            if not (old and (old.spec, old.deleting) == (new.spec, new.deleting)):
+            if old is None or old.metadata.generation != new.metadata.generation:
                 self._queue.add(new.key)
         elif old:
             self._queue.add(old.key)
