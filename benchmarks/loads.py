@@ -124,8 +124,12 @@ def attribute(name: str) -> str:
     return f'device.attributes["{DRIVER}"].{name}'
 
 
-# From a pod's number and its scheduler's name: its claim, and the pod.
-Workload = Callable[[int, str], tuple[Object, Object]]
+# From a pod's number and its scheduler's name: its claim if it has one, and the pod.
+Workload = Callable[[int, str], tuple[Object | None, Object]]
+
+
+def no_claims(number: int, scheduler: str) -> tuple[None, Object]:
+    return None, pod(f"p{number}", scheduler, cpu=f"{100 + number}m", claims=())
 
 
 def one_device(number: int, scheduler: str) -> tuple[Object, Object]:
@@ -171,6 +175,8 @@ class Load:
     target: int | None = None
     devices: Callable[[int], Iterable[Object]] = whole_gpus
     pods: int = 1500
+    # The feature gates that kube-scheduler needs for it, beyond its defaults.
+    gates: tuple[str, ...] = ()
 
 
 LOADS = {
@@ -178,8 +184,15 @@ LOADS = {
     "two": Load("500 nodes, two matched devices", 500, two_devices, 4),
     "different": Load("500 nodes, 200 selectors", 500, all_different, 3),
     "large": Load("5,000 nodes, two matched devices", 5000, two_devices, 10),
-    "partitions": Load("500 nodes, partitionable GPUs", 500, partitions, None, partitionable_gpus),
+    "partitions": Load(
+        "500 nodes, partitionable GPUs",
+        500,
+        partitions,
+        devices=partitionable_gpus,
+        gates=("DRAPartitionableDevices",),
+    ),
     "apart": Load("500 nodes, anti-affinity and spread", 500, kept_apart),
+    "plain": Load("500 nodes, pods without claims", 500, no_claims),
 }
 
 

@@ -151,9 +151,10 @@ class Rig:
         variables["PYTHONPATH"] = str(Path(__file__).parent.parent)
         return self._start(link, [command, *common, *flags], f"http://{address}", variables)
 
-    def start_stock(self) -> Process:
+    def start_stock(self, *gates: str) -> Process:
+        """With no gate that the load can do without, since each may cost it time."""
         binaries = kubernetes_binaries(self.plane.version, None)
-        gates = features.feature_gates(program(binaries, "kube-apiserver"), dra=True)
+        opened = ",".join(f"{gate}=true" for gate in ("DynamicResourceAllocation", *gates))
         flags = [
             f"--kubeconfig={self.plane.kubeconfig}",
             "--leader-elect=false",
@@ -161,7 +162,7 @@ class Rig:
             "--secure-port=0",
             "--kube-api-qps=100000",
             "--kube-api-burst=100000",
-            f"--feature-gates={','.join(f'{gate}={on}' for gate, on in gates.items())}",
+            f"--feature-gates={opened}",
         ]
         return self._start(program(binaries, "kube-scheduler"), flags, "", {})
 

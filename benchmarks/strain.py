@@ -10,6 +10,7 @@ from benchmarks import loads
 from benchmarks.loads import DEVICES_PER_NODE, OURS
 from benchmarks.rig import PODS, Figures, Rig, each, fresh_rig
 from benchmarks.validity import require_valid
+from dra.runtime.lifecycle import background
 from dra.testing.shapes import Object, name_of
 
 _ATTEMPTS = "scheduler_schedule_attempts_total"
@@ -55,8 +56,8 @@ async def churn(nodes: int, pending: int, rounds: int) -> Figures:
         version = await rig.version()
         process = rig.start_ours("scheduler")
         writes = [0]
-        counting = asyncio.ensure_future(_count_writes(rig, version, writes))
-        async with rig.probing(process) as waits:
+        async with background() as tasks, rig.probing(process) as waits:
+            tasks.start(_count_writes(rig, version, writes))
             while writes[0] < pending:
                 await asyncio.sleep(0.1)
             told = time.monotonic() - process.started
@@ -69,7 +70,6 @@ async def churn(nodes: int, pending: int, rounds: int) -> Figures:
                 waiting.remove(name_of(json.loads(await anext(rig.bindings(version)))["object"]))
                 seconds.append(time.monotonic() - began)
             await asyncio.sleep(_SETTLING_SECONDS)
-        counting.cancel()
         cpu, freed = process.cpu_seconds() - cpu, 2 * rounds
         figures = {
             "s until every pod has its condition": told,

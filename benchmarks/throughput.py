@@ -11,7 +11,7 @@ from aiohttp import web
 
 from benchmarks import loads
 from benchmarks.loads import Load
-from benchmarks.rig import Figures, InvalidRun, Process, Rig, each, fresh_rig
+from benchmarks.rig import Figures, InvalidRun, Process, each, fresh_rig
 from benchmarks.validity import require_valid
 from dra.testing.processes import free_ports
 from dra.testing.shapes import Object
@@ -24,11 +24,13 @@ async def measure(load: Load, contender: str) -> Figures:
     """The clock runs from the contender's first write to the last binding."""
     scheduler = loads.STOCK if contender == STOCK else loads.OURS
     cluster = list(loads.cluster(load.nodes, load.devices))
-    claims, pods = zip(*(load.workload(n, scheduler) for n in range(load.pods)), strict=True)
+    owned, pods = zip(*(load.workload(n, scheduler) for n in range(load.pods)), strict=True)
+    claims = list(filter(None, owned))
     async with fresh_rig() as rig, _collector() as (endpoint, received):
         await rig.create_all(cluster)
         made = await rig.create_all(claims), await rig.create_all(pods)
-        plan = list(zip(*made, _first_fit(cluster, claims), strict=False))
+        allocations = _first_fit(cluster, claims) if contender == CEILING else ()
+        plan = list(zip(*made, allocations, strict=False))
         version = await rig.version()
         async with asyncio.TaskGroup() as tasks:
             finished = tasks.create_task(rig.bound(load.pods, version))
@@ -36,11 +38,13 @@ async def measure(load: Load, contender: str) -> Figures:
                 process = Process(os.getpid(), time.monotonic())
                 tasks.create_task(each(lambda writes: rig.place(*writes), plan))
             elif contender == STOCK:
-                process = rig.start_stock()
+                process = rig.start_stock(*load.gates)
             else:
                 tracing = {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint} if contender == TRACED else {}
                 process = rig.start_ours("scheduler", **tracing)
-            began = await _first_write(rig, version)
+            began = await _first(
+                rig.changes(rig.claims, version) if claims else rig.bindings(version)
+            )
             server = Process(rig.plane.pid("kube-apiserver"), 0)
             own_cpu, server_cpu = process.cpu_seconds(), server.cpu_seconds()
         figures = {
@@ -56,12 +60,14 @@ async def measure(load: Load, contender: str) -> Figures:
                 await asyncio.wait_for(received.wait(), _EXPORT_SECONDS)
             except TimeoutError:
                 raise InvalidRun("no span has arrived") from None
+            if dropped := await rig.metric(process, "dra_spans_dropped_total"):
+                raise InvalidRun(f"{dropped:.0f} spans were dropped, so not all was traced")
         await require_valid(rig, cluster)
     return figures
 
 
-async def _first_write(rig: Rig, version: str) -> float:
-    async for _ in rig.changes(rig.claims, version):
+async def _first(writes: AsyncIterator[bytes]) -> float:
+    async for _ in writes:
         break
     return time.monotonic()
 

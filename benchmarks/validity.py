@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from benchmarks.loads import HOSTNAME, RESOURCE_API, ZONE
 from benchmarks.rig import PODS, InvalidRun, Rig
 from dra.testing.shapes import Object, name_of
-from tests.support.allocation_checker import Checker, amount, results
+from tests.support.allocation_checker import Checker, amount
 
 _MOST_SHOWN = 5
 
@@ -35,22 +35,44 @@ def problems(
         node = pod["spec"].get("nodeName")
         if bool(node) == (name_of(pod) in pending):
             yield f"pod {name_of(pod)} is {'bound' if node else 'not bound'}"
-        if node:
+        if node in nodes:
             on_node[node].append(pod)
+        elif node:
+            yield f"node {node} does not exist"
 
     unused = {name_of(claim): claim for claim in claims}
     for name, own in on_node.items():
         held = []
         for pod in own:
-            for entry in pod["spec"]["resourceClaims"]:
-                held.append(claim := unused.pop(entry.get("source", entry)["resourceClaimName"]))
-                yield from _unreserved(pod, claim)
-        if classes:
-            checker = Checker({name: nodes[name]["metadata"]["labels"]}, slices[name], classes)
-            yield from checker.problems([claim for claim in held if results(claim)], node=name)
+            for entry in pod["spec"].get("resourceClaims", ()):
+                wanted = entry.get("source", entry)["resourceClaimName"]
+                if claim := unused.pop(wanted, None):
+                    held += [claim] if _allocation(claim) else []
+                    yield from _unreserved(pod, claim)
+                else:
+                    yield f"pod {name_of(pod)} has no claim {wanted} of its own"
+        # With a second node, an allocation that claims to be available there too is caught.
+        labels = {name: nodes[name]["metadata"]["labels"], "another node": {}}
+        checker = Checker(labels, slices[name], classes)
+        yield from checker.problems(held, node=name) if classes else _far(checker, held, name)
         yield from _overfull(nodes[name], own)
-    yield from (f"claim {name} has devices and no pod" for name in unused if results(unused[name]))
+    for name in unused:
+        if _allocation(unused[name]):
+            yield f"claim {name} has devices and no pod"
     yield from _too_close(nodes, on_node)
+
+
+def _allocation(claim: Object) -> Object:
+    return claim.get("status", {}).get("allocation") or {}
+
+
+def _far(checker: Checker, negotiated: Sequence[Object], node: str) -> Iterator[str]:
+    """The benchmark's allocators make each claim available on one node."""
+    for claim in negotiated:
+        allocation = _allocation(claim)
+        selector = allocation.get("nodeSelector") or allocation.get("availableOnNodes")
+        if not (selector and checker.reaches({"nodeSelector": selector}, node)):
+            yield f"claim {name_of(claim)} is not available on {node}"
 
 
 def _unreserved(pod: Object, claim: Object) -> Iterator[str]:
