@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import json
+import math
 import os
 import platform
 import sys
@@ -31,7 +32,9 @@ def measurements(scale: float) -> dict[str, dict[str, Run]]:
         return max(round(number * scale), least)
 
     def backlog(name: str, *contenders: str) -> dict[str, Run]:
-        load = replace(LOADS[name], nodes=sized(LOADS[name].nodes), pods=sized(LOADS[name].pods))
+        # In whole fours, since three nodes in four have just enough devices for `two`.
+        nodes = 4 * max(math.ceil(LOADS[name].nodes * scale / 4), 3)
+        load = replace(LOADS[name], nodes=nodes, pods=sized(LOADS[name].pods))
         return {each: partial(throughput.measure, load, each) for each in contenders}
 
     samples = sized(11, 1)
@@ -105,8 +108,9 @@ def write_up(arguments: argparse.Namespace, results: report.Results) -> None:
         f"Python {platform.python_version()}, scale {arguments.scale:g}"
     )
     print(f"\n{setting}", "", *report.details(results), sep="\n")
-    if (table := list(report.headline(results)))[2:]:
-        print("", *table, sep="\n")
+    for table in map(list, (report.headline(results), report.comparisons(results))):
+        if table[2:]:
+            print("", *table, sep="\n")
     record = json.dumps({"setting": setting, "results": results}, indent=1)
     (arguments.out / "results.json").write_text(record + "\n")
     if rates := report.rates(results):

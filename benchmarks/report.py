@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from benchmarks.loads import LOADS
 from benchmarks.rig import Figures
-from benchmarks.throughput import CEILING, OURS, STOCK
+from benchmarks.throughput import CEILING, OURS, STOCK, TRACED
 
 # By measurement, then by contender: each run's figures.
 Results = dict[str, dict[str, list[Figures]]]
 
-RATE = "pods/s"
+RATE, CPU, MEMORY = "pods/s", "CPU ms a pod", "peak MiB"
 LATENCY, ONE_CLAIM, LATENCY_TARGET = "latency-1.30", "one claim, ms", 10
 
 
@@ -44,6 +44,28 @@ def headline(results: Results) -> Iterator[str]:
         ratio = " | ".join(_against(stock / ours, LATENCY_TARGET))
         title = "One negotiated claim on 1.30"
         yield f"| {title} | {number(stock)} ms | {number(ours)} ms | {ratio} | | |"
+
+
+def comparisons(results: Results) -> Iterator[str]:
+    """The other targets that compare two medians."""
+
+    def ratio(figure: str, *both: tuple[str, str]) -> float:
+        """0 unless both have run."""
+        above, below = (results.get(name, {}).get(contender) for name, contender in both)
+        return median(above, figure) / median(below, figure) if above and below else 0
+
+    def row(title: str, value: str, target: str, met: bool) -> str:
+        return f"| {title} | {value} | {target}{'' if met else ', missed'} |"
+
+    yield f"| Of {OURS} | Measured | Target |"
+    yield "|---|--:|--:|"
+    if cpu := ratio(CPU, ("large", OURS), ("two", OURS)):
+        yield row("CPU a pod, 5,000 nodes over 500", f"{cpu:.2f}", "at most 2", cpu <= 2)
+    if memory := ratio(MEMORY, ("large", OURS), ("large", STOCK)):
+        title = f"Peak memory at 5,000 nodes, over {STOCK}'s"
+        yield row(title, f"{memory:.2f}", "under 1", memory < 1)
+    if kept := ratio(RATE, ("tracing", TRACED), ("tracing", OURS)):
+        yield row("Throughput lost to tracing", f"{1 - kept:.1%}", "under 15%", kept > 0.85)
 
 
 def details(results: Results) -> Iterator[str]:
