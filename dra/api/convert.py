@@ -3,12 +3,13 @@
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, Generic, TypeVar, cast
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from dra.api import kinds
-from dra.api.base import GROUP, GROUP_VERSION, Object
+from dra.api.base import GROUP, GROUP_VERSION, Model, Object
 from dra.api.claims import (
     DEFAULT_REQUEST,
     AllocatedDevices,
@@ -36,6 +37,16 @@ _CLEARED_WITH_ALLOCATION = {
 }
 
 
+class ListMeta(Model):
+    resource_version: str = ""
+    continue_: str = Field("", alias="continue")
+
+
+class Page(Model, Generic[T]):
+    metadata: ListMeta
+    items: list[T]
+
+
 def decode(kind: Kind[T], api_version: str, raw: bytes) -> T:
     """One object from the API server. Raises ValueError (pydantic's ValidationError is one)."""
     if (kind, api_version) not in _UPGRADES:
@@ -46,12 +57,25 @@ def decode(kind: Kind[T], api_version: str, raw: bytes) -> T:
     return decode_dict(kind, api_version, loads(raw))
 
 
-def decode_listed(kind: Kind[T], api_version: str, item: Mapping[str, Any]) -> T:
-    """The same for an item of a list, which has been parsed already."""
+def decode_page(
+    kind: Kind[T], api_version: str, raw: bytes, unreadable: Callable[[Json, ValidationError], None]
+) -> Page[T]:
+    """The same for one answer to a list. An item that cannot be read is reported and left out."""
     if (kind, api_version) not in _UPGRADES:
         with suppress(ValidationError):
-            return kind.model.model_validate(item)
-    return decode_dict(kind, api_version, item)
+            return _page_of(kind).model_validate_json(raw)
+    page, items = loads(raw), []
+    for item in page.get("items") or ():
+        try:
+            items.append(decode_dict(kind, api_version, item))
+        except ValidationError as error:
+            unreadable(item, error)
+    return Page.model_construct(metadata=ListMeta.model_validate(page["metadata"]), items=items)
+
+
+@cache
+def _page_of(kind: Kind[T]) -> type[Page[T]]:
+    return cast("type[Page[T]]", Page.__class_getitem__(kind.model))
 
 
 def decode_dict(kind: Kind[T], api_version: str, data: Mapping[str, Any]) -> T:

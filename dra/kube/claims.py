@@ -9,7 +9,7 @@ from dra.api import kinds
 from dra.api.base import FENCE_ANNOTATION, format_time
 from dra.api.claims import AllocationResult, Consumer, ResourceClaim
 from dra.api.convert import V1, allocation_status
-from dra.kube.client import JSON_PATCH, Client
+from dra.kube.client import JSON_PATCH, MERGE_PATCH, Client
 from dra.kube.informer import Informer
 
 
@@ -64,7 +64,9 @@ class ClaimWriter:
         return await self.clear(claim)
 
     async def _metadata(self, claim: ResourceClaim, fields: Mapping[str, Any]) -> ResourceClaim:
-        return self._claims.observe(await self._client.patch(claim, {"metadata": fields}))
+        body = {"metadata": {**fields, "resourceVersion": claim.metadata.resource_version}}
+        written = await self._client.send_patch(claim, body, "", MERGE_PATCH)
+        return self._claims.observe_answer(written)
 
     async def _status(self, claim: ResourceClaim, fields: Mapping[str, Any]) -> ResourceClaim:
         # Not a merge patch, which would drop the nulls inside opaque parameters.
@@ -72,7 +74,7 @@ class ClaimWriter:
         values["/metadata/resourceVersion"] = claim.metadata.resource_version
         steps = [{"op": "add", "path": path, "value": value} for path, value in values.items()]
         written = await self._client.send_patch(claim, steps, "status", JSON_PATCH)
-        return self._claims.observe(written)
+        return self._claims.observe_answer(written)
 
 
 def _reserved_for(consumers: Iterable[Consumer]) -> dict[str, Any]:

@@ -10,10 +10,9 @@ from urllib.parse import quote
 from pydantic import ValidationError
 
 from dra.api.base import Object, object_key
-from dra.api.convert import decode, decode_listed
+from dra.api.convert import decode, decode_page
 from dra.api.errors import describe_invalid
 from dra.api.kinds import Kind, kind_of
-from dra.api.nesting import loads
 from dra.kube.errors import ApiError, Gone, NotFound
 from dra.kube.served import Served
 from dra.kube.transport import Params, Transport
@@ -26,6 +25,7 @@ MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 PAGE_SIZE = 500
+_DOTS = frozenset({".", ".."})
 _quoted = lru_cache(maxsize=1024)(partial(quote, safe=""))
 
 
@@ -74,20 +74,17 @@ class Client:
         while True:
             query = {**(params or {}), **paging}
             try:
-                page = loads(await self.request("GET", self.path(kind, namespace), None, query))
+                raw = await self.request("GET", self.path(kind, namespace), None, query)
             except Gone:
                 if "continue" not in paging:
                     raise
                 items, paging = [], {}  # Paging outlasted etcd's history: take it in one piece.
                 continue
-            for item in page.get("items") or ():
-                try:
-                    items.append(decode_listed(kind, api_version, item))
-                except ValidationError as error:
-                    report_unreadable(kind, item, error)
-            if not page["metadata"].get("continue"):
-                return items, page["metadata"].get("resourceVersion", "")
-            paging = {"limit": PAGE_SIZE, "continue": page["metadata"]["continue"]}
+            page = decode_page(kind, api_version, raw, partial(report_unreadable, kind))
+            items += page.items
+            if not page.metadata.continue_:
+                return items, page.metadata.resource_version
+            paging = {"limit": PAGE_SIZE, "continue": page.metadata.continue_}
 
     async def create(self, kind: Kind[T], body: Mapping[str, Any]) -> T:
         typed = {"apiVersion": self.served.api_version(kind), "kind": kind.name, **body}
@@ -100,12 +97,11 @@ class Client:
         """Merge `changes` in. Raises Conflict unless the object is still as `obj` has it."""
         unchanged = {"resourceVersion": obj.metadata.resource_version}
         body = {**changes, "metadata": {**changes.get("metadata", {}), **unchanged}}
-        return await self.send_patch(obj, body, part, content_type)
+        return self.decode(kind_of(obj), await self.send_patch(obj, body, part, content_type))
 
-    async def send_patch(self, obj: T, body: object, part: str, content_type: str) -> T:
-        kind = kind_of(obj)
-        path = self.path(kind, obj.namespace, obj.name, part)
-        return self.decode(kind, await self.request("PATCH", path, body, None, content_type))
+    async def send_patch(self, obj: Object, body: object, part: str, content_type: str) -> bytes:
+        path = self.path(kind_of(obj), obj.namespace, obj.name, part)
+        return await self.request("PATCH", path, body, None, content_type)
 
     async def delete(self, obj: Object, *, if_unchanged: bool = False) -> None:
         """Delete this very object, never a successor of its name. One that is gone is fine."""
@@ -125,12 +121,12 @@ def resource_path(
     api_version: str, plural: str, namespace: str = "", name: str = "", part: str = ""
 ) -> str:
     """Names may come from users' objects, so each stays one segment of the path."""
-    segments = ("namespaces", namespace, plural, name) if namespace else (plural, name)
     # The server decodes %2F before it routes, so quoting would not keep a slash harmless.
-    if any(segment in (".", "..") or "/" in segment for segment in segments):
+    if "/" in namespace + plural + name or not _DOTS.isdisjoint((namespace, plural, name)):
         raise NotFound(404, f"no object can be called {object_key(namespace, name)}")
     root = f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
-    return "/".join((root, *(_quoted(segment) for segment in (*segments, part) if segment)))
+    segments = ("namespaces" if namespace else "", namespace, plural, name, part)
+    return "/".join((root, *map(_quoted, filter(None, segments))))
 
 
 def report_unreadable(kind: Kind[Any], data: Mapping[str, Any], error: ValidationError) -> None:

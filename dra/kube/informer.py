@@ -67,6 +67,13 @@ class Informer(Generic[T]):
                 self._observed_during_list.add(obj.key)
         return obj
 
+    def observe_answer(self, raw: bytes) -> T:
+        """The same, undecoded: the watch has often brought this very state already."""
+        known, version = self._known(raw)
+        if known and known.metadata.resource_version == version:
+            return known
+        return self.observe(self._client.decode(self.kind, raw))
+
     async def reread(self, obj: Object) -> T | None:
         """This object as it is now; None if it is gone, or if another has its name."""
         current = await self._client.get(self.kind, obj.namespace, obj.name)
@@ -156,9 +163,8 @@ class Informer(Generic[T]):
         if change == "BOOKMARK":
             self._version = loads(raw)["metadata"]["resourceVersion"]
             return
-        if change != "DELETED" and (head := _HEAD.match(raw)):
-            name, namespace, version = (part.decode() for part in head.groups(b""))
-            known = self.objects.get(object_key(namespace, name))
+        if change != "DELETED":
+            known, version = self._known(raw)
             if known and known.revision >= int(version):  # The echo of one of our own writes.
                 self._version = version
                 return
@@ -174,6 +180,13 @@ class Informer(Generic[T]):
                 self._notify(self.objects.pop(obj.key), None)
         elif isinstance(obj, self.kind.model):
             self._advance(obj)
+
+    def _known(self, raw: bytes) -> tuple[T | None, str]:
+        """Our copy of this object and the version of `raw`, if its beginning tells."""
+        if not (head := _HEAD.match(raw)):
+            return None, ""
+        name, namespace, version = map(bytes.decode, head.groups(b""))
+        return self.objects.get(object_key(namespace, name)), version
 
     def _advance(self, obj: T) -> None:
         known = self.objects.get(obj.key)

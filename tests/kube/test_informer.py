@@ -5,6 +5,7 @@ import pytest
 from dra.api import kinds
 from dra.api.errors import InputError
 from dra.kube import Informer, connect
+from dra.kube.client import MERGE_PATCH
 
 once = pytest.mark.kubernetes(once=True)
 
@@ -119,6 +120,20 @@ async def test_a_late_watch_never_undoes_an_observed_write(cluster, proxy, clien
     await cluster.wait_for(lambda: not watching.objects)
     watching.informer.observe(second)
     assert (steps, watching.objects) == (["2", None], {})
+
+
+@once
+async def test_an_answer_gives_the_state_that_was_written_whatever_the_watch_has_brought(
+    cluster, client, watch
+):
+    await cluster.add_node("n1")
+    watching = await watch(kinds.NODE)
+    node = watching.objects["n1"]
+    first, second = [await client.send_patch(node, label(n), "", MERGE_PATCH) for n in "12"]
+    await cluster.wait_for(lambda: watching.objects["n1"].labels.get("step") == "2")
+    assert watching.informer.observe_answer(second) is watching.objects["n1"]
+    assert watching.informer.observe_answer(first).labels["step"] == "1"
+    assert watching.objects["n1"].labels["step"] == "2"
 
 
 @once
