@@ -46,7 +46,7 @@ def serve(
     # The caches hold millions of objects and hardly a cycle. At the usual thresholds, the
     # collector would walk them again and again while they fill.
     gc.freeze()
-    gc.set_threshold(20_000, 10, 100)
+    gc.set_threshold(100_000, 20, 10)
 
     async def main() -> None:
         async with listening(listen) as health, connect(kubeconfig, context) as client:

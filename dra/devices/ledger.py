@@ -36,6 +36,10 @@ class Ledger:
 
     def record(self, uid: str, claim: ResourceClaim | None) -> Sequence[DeviceResult]:
         """Make `claim` the one with this UID. Returns the results that came or went."""
+        former = self.claims.get(uid)
+        if claim and former and claim.status.allocation is former.status.allocation:
+            self.claims[uid] = claim
+            return ()
         before, after = _held(self.claims.pop(uid, None)), _held(claim)
         if claim and after:
             self.claims[uid] = claim

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from dra.api import kinds
@@ -44,7 +45,7 @@ class Served:
         """Whether claims have `deallocationRequested`, and Kubernetes itself knows contexts."""
         return self.versions.get(kinds.CLAIM) in (V1ALPHA2, V1ALPHA3)
 
-    @property
+    @cached_property
     def most_consumers(self) -> int:
         """How many entries a claim's `reservedFor` holds."""
         numbers = tuple(map(int, re.findall(r"[0-9]+", self.release)[:3]))

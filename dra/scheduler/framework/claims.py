@@ -83,7 +83,9 @@ class ClaimLedger:
         if assumed and assumed.consumers.pop(pod.uid, None):
             if not assumed.consumers:
                 del self._assumed[claim.key]
-            self._refresh(claim.key, pod.uid)
+            # After a binding, all that was assumed is stored.
+            if assumed.consumers or self.current.get(claim.key) is not self.stored.get(claim.key):
+                self._refresh(claim.key, pod.uid)
 
     def reserved_for(self, pod_uid: str) -> list[ResourceClaim]:
         return [self.by_uid[uid] for uid in sorted(self._reserved.get(pod_uid, ()))]
@@ -126,7 +128,10 @@ class ClaimLedger:
         allocation = claim.status.allocation or assumed.allocation
         if allocation is None:
             return claim
-        consumers = {c.uid: c for c in claim.status.reserved_for} | assumed.consumers
+        consumers = {c.uid: c for c in claim.status.reserved_for}
+        if claim.status.allocation and assumed.consumers.keys() <= consumers.keys():
+            return claim
+        consumers |= assumed.consumers
         status = claim.status.replace(allocation=allocation, reserved_for=(*consumers.values(),))
         if assumed.allocation and PUBLISHED_FINALIZER not in claim.metadata.finalizers:
             finalizers = (*claim.metadata.finalizers, PUBLISHED_FINALIZER)
