@@ -25,6 +25,8 @@ K = TypeVar("K", bound=Hashable)
 
 
 def on_node(pod: Pod, node_name: str) -> Pod:
+    if pod.spec.node_name == node_name:
+        return pod
     return pod.replace(spec=pod.spec.replace(node_name=node_name))
 
 
