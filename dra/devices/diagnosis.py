@@ -14,7 +14,7 @@ from dra.devices.solver import solve
 
 _STEPS = 1_000
 # No release mends these, so one of them is the cause even if another request lacks free devices.
-_LASTING = (Check.SELECTORS, Check.UNUSABLE, Check.POOL, Check.TAINT)
+_LASTING = (Check.SELECTORS, Check.UNUSABLE, Check.POOL, Check.TAINT, Check.ATTRIBUTE)
 
 
 class Miss(NamedTuple):
@@ -114,6 +114,9 @@ def _unmet_option(scene: Scene, option: Option, budget: Budget) -> Miss | None:
     if funnel.tolerated.bit_count() < need.wanted:
         accepted = scene.accepted(option, scene.slots[lowest(funnel.usable & ~funnel.tolerated)])
         return short(Check.TAINT, funnel.tolerated, (accepted and accepted.taint) or "")
+    for rule in need.rules:
+        if (having := funnel.tolerated & union(rule.groups)).bit_count() < need.wanted:
+            return short(Check.ATTRIBUTE, having, _attribute(scene, rule))
     if funnel.free.bit_count() < need.wanted and _frozen(scene, blocked):
         return short(Check.VANISHED, funnel.free)
     if not _unmet(scene, [need], budget):
@@ -133,8 +136,12 @@ def _frozen(scene: Scene, devices: int) -> bool:
     return any(scene.parts[slot.part].state.frozen >> slot.position & 1 for slot in slots)
 
 
+def _attribute(scene: Scene, rule: Rule) -> str:
+    return scene.form.constraints[scene.rules.index(rule)].attribute
+
+
 def _unmet_rule(scene: Scene, rule: Rule, options: Sequence[Option]) -> Miss:
-    attribute = scene.form.constraints[scene.rules.index(rule)].attribute.rpartition("/")[2]
+    attribute = _attribute(scene, rule).rpartition("/")[2]
     needs = [(scene.needs[o.number].wanted, scene.funnels[o.number]) for o in options]
     needed = sum(wanted for wanted, _ in needs)
     free, blocked = union(funnel.free for _, funnel in needs), blocked_devices(scene, options)

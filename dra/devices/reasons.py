@@ -20,6 +20,7 @@ class Check(StrEnum):
     UNUSABLE = "unusable"
     POOL = "pool"
     TAINT = "taint"
+    ATTRIBUTE = "attribute"
     FREE = "free"
     VANISHED = "vanished"
     COUNTERS = "counters"
@@ -82,6 +83,12 @@ _WORDING = {
         "{subject} {needs} {devices}",
         "has {free} without the taint {detail}",
         "Tolerate the taint in the request, or have it removed.",
+    ),
+    Check.ATTRIBUTE: (
+        "too few devices for {subject} have the attribute {detail}",
+        "{subject} {needs} {devices}",
+        "has {free} with the attribute {detail}, which a constraint compares",
+        "Check the constraint's attribute against the driver's ResourceSlices, or drop it.",
     ),
     Check.FREE: (
         "too few free devices for {subject}",

@@ -85,7 +85,8 @@ def test_a_survey_says_where_releasing_claims_could_help(fragmented):
         ),
         (
             [claim(match="absent", r=1)],
-            "request r needs 1 with the same absent; the best node, n, has 0 free",
+            "request r needs 1 device; the best node, n, "
+            "has 0 with the attribute gpu.example.com/absent, which a constraint compares",
         ),
         (
             [claim(r=[exact(1, "index > 9"), 4])],
