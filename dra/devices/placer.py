@@ -19,6 +19,7 @@ from dra.devices.problem import OutOfBudgetError, union
 from dra.devices.published import PublishedDevice
 from dra.devices.quality import Grade, scores
 from dra.devices.reasons import Check, Reason
+from dra.devices.recall import Recall, reads_only_devices
 from dra.devices.results import Pick, allocations
 from dra.devices.scene import Scene
 from dra.devices.sites import Lens, Site
@@ -66,6 +67,7 @@ class Placer:
                 )
             self._policies[policy.driver] = policy
         self._choosing = {driver for driver, policy in self._policies.items() if chooses(policy)}
+        self._recall = Recall() if all(map(reads_only_devices, policies)) else None
 
     @property
     def consults(self) -> bool:
@@ -180,19 +182,33 @@ class Placer:
         self._verdicts.trim()
         for parts, mask in self._groups(demand.shape, nodes):
             outcome = self._solve(demand, parts, mask, purse)
-            if not (isinstance(outcome, Fit) and _involves(parts, self._choosing)):
+            if isinstance(outcome, Fit) and _involves(parts, self._choosing):
+                yield from self._consulted(demand, parts, mask, outcome, purse)
+            else:
                 yield mask, outcome
-                continue
-            scene = Scene(demand.shape.form, parts, self._verdicts.taste)
-            for node in self._inventory.nodes.names(mask):
-                placed = self._place(demand, scene, node, outcome, purse)
-                bit = self._inventory.nodes.bit(node)
-                if not isinstance(placed, Placement):
-                    yield bit, placed
-                elif placed.plan == outcome.plan:
-                    yield bit, outcome
-                else:
-                    yield bit, Fit.of(scene, placed.plan)
+
+    def _consulted(
+        self, demand: Demand, parts: Parts, nodes: int, fit: Fit, purse: Purse
+    ) -> Iterator[tuple[int, _Outcome]]:
+        """Node by node. `fit` is the outcome on all of them without policies."""
+        form, index, channels = demand.shape.form, self._inventory.nodes, self._inventory.channels()
+        scene: Scene | None = None
+
+        def ask(node: str) -> _Outcome:
+            nonlocal scene
+            scene = scene or Scene(form, parts, self._verdicts.taste)
+            placed = self._place(demand, scene, node, fit, purse)
+            if not isinstance(placed, Placement):
+                return placed
+            return fit if placed.plan == fit.plan else Fit.of(scene, placed.plan)
+
+        for node in index.names(nodes):
+            if self._recall is None:
+                yield index.bit(node), ask(node)
+            else:
+                sites = [channel.site(node) for channel in channels]
+                question = form, parts, node, purse.effort
+                yield index.bit(node), self._recall.answer(question, fit, sites, ask)
 
     def _groups(self, shape: Shape, nodes: int) -> list[tuple[Parts, int]]:
         """The nodes, divided by all that matters about their devices."""

@@ -53,6 +53,7 @@ class Purse:
     """What one survey may spend on hard nodes: a node's full budget twice, then short tries."""
 
     def __init__(self, effort: int) -> None:
+        self.effort = effort
         self.spent = 0
         self._full = node_steps(effort)
         self._on_hard_nodes = 0

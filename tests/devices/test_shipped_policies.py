@@ -152,3 +152,56 @@ def test_part_of_a_cpu_is_refused_and_other_modes_are_left_to_the_driver():
 
 def test_cpusets_are_read_as_written():
     assert format_cpuset(parse_cpuset("9,0,4-6,3")) == "0,3-6,9"
+
+
+def wired(node, rand):
+    """No claim reads `link`, so nodes look alike to the solver however they are wired."""
+    return node_slice(node, [device(f"{n}", link=rand.randrange(3), odd=n % 2) for n in range(6)])
+
+
+def test_remembered_answers_are_those_that_asking_again_gives():
+    # Under the same name, which refusals give.
+    asked_again = type("TightestSet", (TightestSet,), {})
+    rand = random.Random(0)
+    slices = [wired(node, rand) for node in "abcd"]
+    settings = {"driver": GPU, "attributes": ["link"], "within": "link"}
+    benches = [
+        Bench.of(*slices, policies=configured(policy(), **settings))
+        for policy in (TightestSet, asked_again)
+    ]
+    refused = 0
+    for _ in range(150):
+        node, name = rand.choice("abcd"), str(rand.randrange(6))
+        held, rewired, change = holding(node + name, node, name), wired(node, rand), rand.random()
+        wanted = claim(match=rand.choice([None, "odd"]), r=rand.randint(2, 3))
+        for bench in benches:
+            if change < 0.2:
+                bench.inventory.set_slice(model(rewired))
+            elif change < 0.4:
+                bench.hold(held)
+            else:
+                bench.inventory.release(model(held).uid)
+        ours, theirs = (bench.survey(wanted) for bench in benches)
+        assert (ours.scores, set(ours.refusals)) == (theirs.scores, set(theirs.refusals))
+        refused += any("policy" in reason.summary for _, reason in ours.refusals)
+    assert refused > 20
+
+
+@pytest.mark.parametrize(("subclass", "again"), [(False, ["b"]), (True, ["a", "b", "c"])])
+def test_each_node_is_asked_once_and_again_when_it_changes(monkeypatch, subclass, again):
+    asked, choose = [], TightestSet.choose
+
+    def noting(self, request, free):
+        asked.append(request.node.name)
+        return choose(self, request, free)
+
+    monkeypatch.setattr(TightestSet, "choose", noting)
+    policy = type("Own", (TightestSet,), {})() if subclass else TightestSet()
+    slices = [wired(node, random.Random(0)) for node in "abc"]
+    bench = Bench.of(*slices, policies=configured(policy, driver=GPU, attributes=["link"]))
+    bench.survey(claim("first", r=2))
+    assert sorted(asked) == ["a", "b", "c"]
+    asked.clear()
+    bench.hold(holding("h", "b", "0"))
+    bench.survey(claim("second", r=2))
+    assert sorted(asked) == again

@@ -29,6 +29,8 @@ class TightestSet(DevicePolicy):
 
     Settings = TopologySettings
     settings: TopologySettings
+    # So a node is asked again only once its devices, or what is held of them, have changed.
+    _reads_only_devices = True
 
     @property
     def driver(self) -> str:  # type: ignore[override]
