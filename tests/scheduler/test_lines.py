@@ -8,6 +8,7 @@ from dra import DevicePolicy
 from dra.api import kinds
 from dra.api.claims import Consumer
 from dra.api.convert import decode_object
+from dra.scheduler import rehearsal
 from dra.scheduler.assembly import build_profiles
 from dra.scheduler.config import QueueConfig, SchedulerConfig
 from dra.scheduler.framework import Code, Plugin, Status
@@ -65,6 +66,7 @@ class Stage:
                     assumed = self.snapshot.claims.current[key]
                     assert assumed.status.reserved_for == (Consumer.of(entry.pod),)
                     self.snapshot.put(assumed)
+                    self.snapshot.claims.forget(assumed, entry.pod)
                 self.snapshot.put(on_node(entry.pod, decision.node))
                 self.queue.remove(entry.pod.key)
                 self.bound.append(entry.pod.name)
@@ -177,6 +179,19 @@ def test_pods_with_a_volume_of_their_own_are_not_alike():
     stage.snapshot.put(decode_object(promised))
     stage.run()
     assert stage.bound == ["second"]
+
+
+@pytest.mark.parametrize(("priority", "attempts"), [(0, 1), (5, 0)])
+def test_a_shared_claim_that_is_left_to_a_lesser_pod_wakes_a_preemptor(priority, attempts):
+    stage = Stage(nodes=1, devices=1)
+    stage.add("high", priority=9)
+    stage.add("waiting", priority=5)
+    stage.snapshot.put(joiner := pod("joiner", claims=["high"], priority=priority))
+    stage.profile.reserve(stage.profile.decide(joiner, 0))
+    rehearsal.bind(stage.snapshot, joiner, "n0")
+    rehearsal.delete(stage.snapshot, stage.snapshot.pods["Pod-high"].pod)
+    assert stage.run() == attempts
+    assert ("Pod-joiner" in stage.snapshot.pods) == (not attempts)
 
 
 def lose_claim(stage):

@@ -28,6 +28,7 @@ class Hints:
         return [
             ClusterEvent(kinds.CLAIM, ANY, affects=self._users_of_changed_claim),
             ClusterEvent(kinds.CLAIM, Action.UPDATE | Action.DELETE, short, _all_if_deallocated),
+            ClusterEvent(kinds.CLAIM, Action.UPDATE, self._outranks_users, _all_if_a_user_left),
             ClusterEvent(kinds.CONTEXT, ANY, affects=_owner_if_answered),
             # A deleted ResourceClass uncovers the DeviceClass of its name.
             ClusterEvent(kinds.RESOURCE_CLASS, ANY, self._uses_class),
@@ -71,6 +72,13 @@ class Hints:
     def _short_of_devices(self, pod: Pod, old: object, new: object) -> bool:
         return memory_of(self._snapshot, pod).short_of_devices
 
+    def _outranks_users(self, pod: Pod, old: ResourceClaim, new: ResourceClaim) -> bool:
+        """Preemption does not listen for a pod that had nobody below it when it was tried."""
+        users = (self._snapshot.pods.get(each.uid) for each in new.status.reserved_for)
+        return self._short_of_devices(pod, old, new) and all(
+            user.pod.spec.priority < pod.spec.priority for user in users if user
+        )
+
     def _uses_class(self, pod: Pod, old: Object | None, new: Object | None) -> bool:
         changed = new or old
         claims = map(self._snapshot.claims.current.get, pod.claim_keys())
@@ -100,6 +108,11 @@ def _all_if_deallocated(old: ResourceClaim, new: ResourceClaim | None) -> Collec
     left_idle = before.reserved_for and not new.status.reserved_for
     after = new.status.allocation
     return _all_if(left_idle or after is None or after.devices != before.allocation.devices)
+
+
+def _all_if_a_user_left(old: ResourceClaim, new: ResourceClaim) -> Collection[str] | None:
+    staying = new.status.reserved_for
+    return _all_if(staying and any(each not in staying for each in old.status.reserved_for))
 
 
 def _all_if_spec_changed(
