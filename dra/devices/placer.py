@@ -132,6 +132,7 @@ class Placer:
 
     def rules_out(self, demand: Demand) -> bool:
         """Whether it is certain to fit on no node, whatever a policy would say."""
+        self._verdicts.trim()
         purse = Purse(0)
         return all(
             isinstance(self._verdicts.of(demand.shape.form, parts, purse), Miss)

@@ -2,11 +2,13 @@
 
 import pytest
 
+from dra.api.convert import decode_object
 from dra.scheduler.config import QueueConfig
 from dra.scheduler.framework import Code, Plugin, Status, kinds
 from dra.scheduler.framework.events import ANY, ClusterEvent
 from dra.scheduler.framework.snapshot import Snapshot, on_node
 from dra.scheduler.queue import Queue
+from tests.scheduler.rules import shapes
 from tests.scheduler.support import node, pod, profile_for
 
 
@@ -14,7 +16,7 @@ class Doorman(Plugin):
     answer = Status.unschedulable("no")
 
     def events(self):
-        return [ClusterEvent(kinds.POD, ANY)]
+        return [ClusterEvent(kinds.POD, ANY), ClusterEvent(kinds.VOLUME_CLAIM, ANY)]
 
     def reserve(self, state, pod, node_name):
         return self.answer
@@ -110,6 +112,14 @@ def test_a_pod_that_was_last_refused_by_a_filter_is_not_put_off(door):
     door.queue.failed(second, refusal.code, refusal.rejected_by, refusal.retry_after)
     door.snapshot.forget(first.pod)
     assert door.queue.pop() is second
+
+
+def test_a_pod_is_not_woken_by_the_volume_that_was_assumed_for_it(door):
+    door.snapshot.put(decode_object(shapes.storage_class("disk", shapes.DRIVER)))
+    door.snapshot.put(decode_object(shapes.claim("data", "disk", metadata={"namespace": "ns"})))
+    door.snapshot.put(mounting := pod("a", **shapes.mounting("data")))
+    door.queue.put(mounting)
+    assert door.knock() == "a"
 
 
 def test_nothing_is_kept_of_a_pod_that_has_gone(door):

@@ -84,8 +84,8 @@ class Snapshot:
     def put(self, obj: Object) -> None:
         self.store(kind_of(obj), obj.key, obj)
 
-    def store(self, kind: Kind[Any], key: str, obj: Any) -> None:
-        """The stored state of an object; None if it is gone."""
+    def store(self, kind: Kind[Any], key: str, obj: Any, cause: str = "") -> None:
+        """The stored state of an object; None if it is gone. `cause` is for assumed volumes."""
         if kind is kinds.CLAIM:
             self.claims.store(key, obj)
             return
@@ -100,7 +100,7 @@ class Snapshot:
             self._store_node(key, old, obj)
         else:
             self._store_in_inventory(kind, key, obj)
-            self._emit(Change(kind, old, obj))
+            self._emit(Change(kind, old, obj, cause))
 
     def assume(self, pod: Pod, node_name: str) -> None:
         info = self.pods[pod.uid]

@@ -111,8 +111,8 @@ class VolumeBinding(Plugin):
         for match in self._supply.match(volumes.waiting, snapshot.index.bit(node_name)):
             volume = match.volumes[0][0] if match.volumes else None
             volumes.bindings.append(Binding(match.claim, volume, node_name))
-            volumes.assumed.append(volumes.bindings[-1].assumed())
-            snapshot.put(volumes.assumed[-1])
+            volumes.assumed.append(assumed := volumes.bindings[-1].assumed())
+            snapshot.store(kinds.kind_of(assumed), assumed.key, assumed, pod.uid)
         return None
 
     async def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
@@ -160,7 +160,7 @@ class VolumeBinding(Plugin):
             kind = kinds.kind_of(assumed)
             if self._objects(kind).get(assumed.key) is assumed:
                 stored = self.handle.live.informer(kind).objects.get(assumed.key)
-                self.handle.snapshot.store(kind, assumed.key, stored)
+                self.handle.snapshot.store(kind, assumed.key, stored, pod.uid)
 
     def _unusable(self, pod: Pod, source: Volume, key: str) -> str:
         claim = self._objects(kinds.VOLUME_CLAIM).get(key)
