@@ -31,8 +31,8 @@ class Parking:
         self._parked: dict[_Owner, dict[str, Entry]] = {}
         # The same, without those that stand behind another.
         self._foremost: dict[_Owner, dict[str, Entry]] = {}
-        self._listeners: dict[Kind[Any], list[tuple[_Owner, ClusterEvent]]] = {}
-        # By pod key: how many changes had been logged when it set out.
+        self._listeners: dict[tuple[Kind[Any], Action], list[tuple[_Owner, ClusterEvent]]] = {}
+        # By pod key, earliest first: how many changes had been logged when it set out.
         self._in_flight: dict[str, int] = {}
         self._log: deque[Change] = deque(maxlen=_MOST_LOGGED_CHANGES)
         self._changes_logged = 0
@@ -41,7 +41,9 @@ class Parking:
             for plugin, awaited in {**by_plugin, **any_node}.items():
                 self._parked[profile, plugin], self._foremost[profile, plugin] = {}, {}
                 for event in awaited:
-                    self._listeners.setdefault(event.kind, []).append(((profile, plugin), event))
+                    for action in event.action:
+                        listeners = self._listeners.setdefault((event.kind, action), [])
+                        listeners.append(((profile, plugin), event))
 
     def set_out(self, entry: Entry) -> None:
         self._in_flight[entry.pod.key] = self._changes_logged
@@ -64,15 +66,15 @@ class Parking:
             del self._parked[entry.profile, plugin][entry.pod.key]
             self._foremost[entry.profile, plugin].pop(entry.pod.key, None)
         entry.rejected_by = ()
-        if self._in_flight.pop(entry.pod.key, None) is not None and not self._in_flight:
-            self._log.clear()
+        if self._in_flight.pop(entry.pod.key, None) is not None:
+            # Under load some pod is always in flight, and the log keeps outdated objects alive.
+            earliest = next(iter(self._in_flight.values()), self._changes_logged)
+            while len(self._log) > self._changes_logged - earliest:
+                self._log.popleft()
 
     def helped_by(self, change: Change) -> Iterator[Entry]:
         """A pod that is still parked after its turn may come again."""
-        action = change.action
-        listeners = [
-            each for each in self._listeners.get(change.kind, ()) if action in each[1].action
-        ]
+        listeners = self._listeners.get((change.kind, change.action), ())
         if listeners and self._in_flight:
             self._log.append(change)
             self._changes_logged += 1
@@ -89,9 +91,8 @@ class Parking:
         owners = {(entry.profile, plugin) for plugin in rejected_by}
         alone = {entry.pod.key: entry}
         for change in itertools.islice(reversed(self._log), self._missed(entry)):
-            for owner, event in self._listeners[change.kind]:
-                relevant = owner in owners and change.action in event.action
-                if relevant and _helped(event, change, alone, alone):
+            for owner, event in self._listeners[change.kind, change.action]:
+                if owner in owners and _helped(event, change, alone, alone):
                     yield change
 
     def _missed(self, entry: Entry) -> int:

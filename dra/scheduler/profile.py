@@ -10,6 +10,7 @@ from dra.api.pods import Pod
 from dra.scheduler.decision import Decision
 from dra.scheduler.filtering import Filters
 from dra.scheduler.framework import ClusterEvent, Code, CycleState, Plugin, PostFilterResult, Status
+from dra.scheduler.framework.events import Action
 from dra.scheduler.framework.snapshot import Snapshot
 from dra.scheduler.framework.status import union
 from dra.scheduler.hooks import HookFailed, ask, guarded, implementing, misbehaved, passed
@@ -168,4 +169,6 @@ def _events_of(plugin: Plugin) -> list[ClusterEvent]:
     events = list(plugin.events())
     if not all(isinstance(e, ClusterEvent) and isinstance(e.kind, Kind) for e in events):
         raise TypeError("each must be a ClusterEvent of one of `kinds`")
+    if not all(isinstance(e.action, Action) for e in events):
+        raise TypeError("the action of each must be an Action")
     return events

@@ -1,6 +1,7 @@
 """The queue, in virtual time."""
 
 import random
+import weakref
 
 import pytest
 
@@ -164,6 +165,23 @@ def test_events_from_before_the_attempt_or_from_the_pod_itself_do_not_wake_it(be
     bench.queue.notify(Change(kinds.NODE, None, node("n"), cause="Pod-p"))
     bench.reject("Nodes")
     assert bench.pop() is None
+
+
+def test_a_change_is_kept_only_while_a_pod_that_missed_it_is_in_flight(bench):
+    for name in ("early", "late"):
+        bench.queue.put(pod(name))
+    early = bench.queue.pop()
+    added = weakref.ref(outdated := node("outdated"))
+    bench.queue.notify(Change(kinds.NODE, None, outdated))
+    del outdated
+    assert bench.pop() == "late"
+    bench.queue.notify(CLASS_ADDED)
+    assert added()
+
+    bench.queue.remove(early.pod.key)
+    assert added() is None
+    bench.reject("Classes")
+    assert bench.pop() == "late"
 
 
 def test_a_pod_in_flight_for_longer_than_the_log_is_tried_again(bench):
