@@ -12,12 +12,18 @@ class InputError(Exception):
 def describe_invalid(error: ValidationError) -> str:
     """Name each bad field and what is wrong with it. Values are left out: they may be secret."""
     problems = [
-        f"{_field_path(problem['loc'])}: {problem['msg'].removeprefix('Value error, ')}"
+        f"{_field_path(problem['loc'])}: {_message(problem['type'], problem['msg'])}"
         for problem in error.errors()[:_MOST_PROBLEMS]
     ]
     if error.error_count() > _MOST_PROBLEMS:
         problems.append(f"and {error.error_count() - _MOST_PROBLEMS} more")
     return "; ".join(problems)
+
+
+def _message(kind: str, given: str) -> str:
+    if kind == "model_type":  # Pydantic names our class.
+        return "Input should be a valid dictionary"
+    return given.removeprefix("Value error, ")
 
 
 def _field_path(location: tuple[int | str, ...]) -> str:

@@ -28,7 +28,8 @@ def plan(
     snapshot = snapshot_of(reading.objects)
     source = str(config_file or "--config")
     planner = Planner(snapshot, config, policies=policies or (), source=source)
-    terminal.print_notes([*reading.notes, *left_out, *plan_view.input_notes(snapshot)])
+    lacking = plan_view.input_notes(snapshot, planner.policies)
+    terminal.print_notes([*reading.notes, *left_out, *lacking])
     outcomes = planner.plan(time.time())
     if output is Format.JSON:
         terminal.print_json({"pods": [plan_view.as_json(outcome) for outcome in outcomes]})

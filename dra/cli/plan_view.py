@@ -1,7 +1,7 @@
 """A plan, as text and as JSON."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -12,6 +12,7 @@ from dra.api.base import Object
 from dra.api.claims import DeviceResult
 from dra.api.pods import Pod
 from dra.cli.terminal import counted, say, some
+from dra.devices.policy import DevicePolicy
 from dra.scheduler.explanation import PRESET_REMEDY, stranded_claims
 from dra.scheduler.framework.snapshot import Snapshot
 from dra.scheduler.planner import Outcome, Verdict, pending_pods
@@ -24,7 +25,7 @@ REFUSALS = {
 }
 
 
-def input_notes(snapshot: Snapshot) -> Iterator[str]:
+def input_notes(snapshot: Snapshot, policies: Iterable[DevicePolicy]) -> Iterator[str]:
     """What the input lacks, or holds in vain. Call before planning."""
     pending = pending_pods(snapshot)
     pods = snapshot.objects(kinds.POD).values()
@@ -45,6 +46,12 @@ def input_notes(snapshot: Snapshot) -> Iterator[str]:
     for pool in snapshot.devices.pools() if pending else ():
         for problem in pool.problems[:1]:
             yield f"pool {pool.driver}/{pool.name}: {problem}"
+    for policy in policies:
+        if policy.driver not in snapshot.devices.counts():
+            yield (
+                f"the policy {type(policy).__name__} is unused: no ResourceSlice in the input is "
+                f"of its driver, {policy.driver}"
+            )
 
 
 def as_json(outcome: Outcome) -> dict[str, Any]:

@@ -216,7 +216,10 @@ def _absentees(found: Explanation, asked: bool) -> list[str]:
             f"create it with schedulerName: {DEFAULT_SCHEDULER_NAME}."
         )
     elif fits and not found.drivers:
-        hints.append(f"If it goes on waiting, check that the scheduler {name} still runs.")
+        hints.append(
+            f"If it goes on waiting, check that the scheduler {name} still runs, and that its "
+            "policies and owned drivers are those of this command's --config and --policy."
+        )
     for each in found.drivers:
         if fits and (asked or found.reported):
             state = "has not allocated yet" if each.answered else "has not answered"

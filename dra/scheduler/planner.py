@@ -99,6 +99,7 @@ class Planner:
             config or SchedulerConfig(), snapshot, policies=policies, source=source
         )
         self._first = next(iter(self._profiles.values()))
+        self.policies = self._first.plugins[0].handle.policies
         # Grows with whatever could change another pod's outcome.
         self._changes = 0
         # By UID.

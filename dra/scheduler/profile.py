@@ -37,7 +37,8 @@ class Profile:
         """Once the plugins have their handle. Raises InputError."""
         for plugin in self.plugins:
             try:
-                guarded(plugin, "setup", plugin.setup)
+                if refusal := guarded(plugin, "setup", _set_up, plugin):
+                    raise refusal
                 self.events[plugin.name] = guarded(plugin, "events", _events_of, plugin)
             except HookFailed as failure:
                 raise InputError(f"Profile {self.name}: {failure}. Fix or disable it.") from failure
@@ -163,6 +164,15 @@ class Profile:
 
 def _add_scores(totals: Totals, plugin: Plugin, state: CycleState, pod: Pod, nodes: int) -> None:
     totals.add(plugin.normalize(state, pod, plugin.score_nodes(state, pod, nodes)), plugin.weight)
+
+
+def _set_up(plugin: Plugin) -> InputError | None:
+    """Bad input is not the plugin's fault."""
+    try:
+        plugin.setup()
+    except InputError as error:
+        return error
+    return None
 
 
 def _events_of(plugin: Plugin) -> list[ClusterEvent]:

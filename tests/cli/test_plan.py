@@ -30,6 +30,14 @@ class Wasteful(DevicePolicy):
         return combinations(sorted(free, key=lambda d: -d.attributes["index"])[:13], request.count)
 
 
+class Misspelt(Last):
+    driver = "gpu.exmaple.com"
+
+
+class Driverless(DevicePolicy):
+    pass
+
+
 def one_gpu(name="p", **spec):
     entries = [{"name": "gpu", "resourceClaimName": "c"}]
     return claim("c", gpu=1), pod(name, resourceClaims=entries, **spec)
@@ -120,6 +128,26 @@ def test_policies_and_the_config_have_their_say(tmp_path):
     assert choice() == ("n1", "gpu-0")
     assert choice("--policy", f"{__name__}:Last") == ("n1", "gpu-3")
     assert choice("--config", config)[0] == "n2"
+
+
+@pytest.mark.parametrize(("policy", "noted"), [("Misspelt", True), ("Last", False)])
+def test_a_policy_whose_driver_has_no_devices_is_noted(policy, noted):
+    result = dra("plan", "-f", CLUSTER, TRAINING, "--policy", f"{__name__}:{policy}")
+    assert (f"the policy {policy} is unused" in result.err) == noted
+
+
+def test_a_policy_without_a_driver_is_not_blamed_on_a_plugin(caplog):
+    result = dra("plan", "-f", CLUSTER, "--policy", f"{__name__}:Driverless")
+    assert result.code == 2
+    assert "The policy Driverless names no driver" in result.err
+    assert "DynamicResources" not in result.err + caplog.text
+
+
+def test_an_empty_section_of_the_config_is_named_without_our_class(tmp_path):
+    (config := tmp_path / "config.yaml").write_text("queue:\n")
+    result = dra("plan", "-f", CLUSTER, "--config", config)
+    assert "queue: Input should be a valid dictionary" in result.err
+    assert "QueueConfig" not in result.err
 
 
 def test_a_policys_refusal_that_took_a_larger_budget_is_not_called_undecided(tmp_path):
