@@ -206,7 +206,7 @@ def test_among_equals_on_different_nodes_the_youngest_that_is_enough_goes():
     assert scene.outcome("urgent") == ("b", ["b2"])
 
 
-def test_a_claim_that_grows_after_an_attempt_is_seen_by_the_next():
+def test_a_claim_that_changes_hands_after_an_attempt_is_seen_by_the_next():
     scene = Scene()
     scene.node("n", gpus(2))
     scene.holder("low", 1, "n", 0)

@@ -10,7 +10,7 @@ from dra.scheduler.framework.contention import Contention, Opening, Shortage
 from dra.scheduler.framework.nodes import PodInfo
 from dra.scheduler.framework.snapshot import Snapshot
 from dra.scheduler.plugins.preemption.costs import Cost, Costs, Standing
-from dra.scheduler.plugins.preemption.floors import Floors
+from dra.scheduler.plugins.preemption.floors import Floors, Prospect
 from dra.scheduler.plugins.preemption.leads import Lack, Lead
 
 # Looked at closely: this many of the most promising, then as many at random.
@@ -41,7 +41,7 @@ class Candidates:
         # Such a node's filters are run with its nominees too, and may then lack more than devices.
         self._promised = {info.nominated_node for info in snapshot.nominees.values()}
         # Two heaps: the nodes with only a first estimate, and those that have had a close look.
-        self._unseen: list[tuple[tuple[tuple[int, ...], Standing], str, Shortage | None]] = []
+        self._unseen: list[Prospect] = []
         self._seen: list[tuple[tuple[Cost, Standing], str, Lead]] = []
         self._random = random.Random()
         self._sampling = False
@@ -56,22 +56,26 @@ class Candidates:
     def next(self, to_beat: Cost | None) -> Lead | None:
         """None once no node is left on which victims could cost less."""
         while self._unseen:
-            priorities, standing = self._unseen[0][0]
-            floor = Cost(0, priorities)
+            floor, (_, standing) = self._unseen[0].floor, self._unseen[0].estimate
             if to_beat and floor >= to_beat:
                 break
             if self._seen and self._seen[0][0] <= (floor, standing):
                 break
-            if self._nodes >= MOST_NODES or self._pods >= MOST_CANDIDATES:
+            if self._unseen[0].rough:
+                if prospect := self._floors.refined(heapq.heappop(self._unseen)):
+                    heapq.heappush(self._unseen, prospect)
+            elif self._nodes >= MOST_NODES or self._pods >= MOST_CANDIDATES:
                 self._leave_some_out(to_beat)
             else:
-                self._look_at(*heapq.heappop(self._unseen)[1:])
+                prospect = heapq.heappop(self._unseen)
+                self._look_at(prospect.node, prospect.shortage)
         lead = heapq.heappop(self._seen)[2] if self._seen else None
         return lead if lead and not (to_beat and lead.floor >= to_beat) else None
 
     def _leave_some_out(self, to_beat: Cost | None) -> None:
         """The estimates have misled. One sample after another covers the whole cluster."""
-        rest = [each for each in self._unseen if not to_beat or (0, each[0][0]) < to_beat]
+        refined = filter(None, (self._floors.refined(p) if p.rough else p for p in self._unseen))
+        rest = sorted(p for p in refined if not to_beat or p.floor < to_beat)
         size = 0 if self._sampling else min(MOST_NODES, len(rest))
         self.sampled |= size < len(rest)
         self._unseen = sorted(self._random.sample(rest, size))

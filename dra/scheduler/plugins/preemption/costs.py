@@ -31,17 +31,21 @@ class Costs:
     """Lives for one attempt."""
 
     def __init__(self, budgets: Iterable[PodDisruptionBudget], leaving: Iterable[PodInfo]) -> None:
-        self._by_namespace: dict[str, list[PodDisruptionBudget]] = {}
+        # By namespace, and one label that their pods must have, if there is one.
+        self._filed: dict[str, dict[tuple[str, str] | None, list[PodDisruptionBudget]]] = {}
         self._allowed: dict[str, int] = {}
         self._covering: dict[PodInfo, list[str]] = {}
         self._ranks: dict[PodInfo, tuple[int, Standing, str]] = {}
         for budget in budgets:
-            self._by_namespace.setdefault(budget.namespace, []).append(budget)
+            if selector := budget.spec.selector:
+                label = next(iter(selector.match_labels.items()), None)
+                self._filed.setdefault(budget.namespace, {}).setdefault(label, []).append(budget)
             self._allowed[budget.key] = max(budget.status.disruptions_allowed, 0)
         # No budget's status can show yet the evictions that are only decided.
         for info in leaving:
             for key in () if info.pod.deleting else self._budgets_of(info):
                 self._allowed[key] = max(self._allowed[key] - 1, 0)
+        self._spent = {key for key, allowed in self._allowed.items() if not allowed}
 
     def of(self, victims: Collection[PodInfo]) -> Cost:
         violations = 0
@@ -53,25 +57,26 @@ class Costs:
 
     def guarded(self, info: PodInfo) -> bool:
         """Whether evicting it breaks a budget, whoever else goes."""
-        return self.rank(info)[0] > 0
+        return bool(self._spent) and not self._spent.isdisjoint(self._budgets_of(info))
 
     def rank(self, info: PodInfo) -> tuple[int, Standing, str]:
         """Lowest for the pod that is missed least."""
         if info not in self._ranks:
-            violations = sum([not self._allowed[key] for key in self._budgets_of(info)])
+            violations = len(self._spent.intersection(self._budgets_of(info)))
             self._ranks[info] = violations, standing(info), info.pod.key
         return self._ranks[info]
 
     def _budgets_of(self, info: PodInfo) -> list[str]:
         if info not in self._covering:
             pod = info.pod
+            labels, filed = pod.labels, self._filed.get(pod.namespace, {})
             # A budget has counted those in `disruptedPods` already, and never counts unbound pods.
             self._covering[info] = [
                 budget.key
-                for budget in self._by_namespace.get(pod.namespace, ())
-                if budget.spec.selector is not None
-                and budget.spec.selector.matches(pod.labels)
+                for label in ((None, *labels.items()) if filed and not info.assumed else ())
+                for budget in filed.get(label, ())
+                if budget.spec.selector
+                and budget.spec.selector.matches(labels)
                 and pod.name not in budget.status.disrupted_pods
-                and not info.assumed
             ]
         return self._covering[info]

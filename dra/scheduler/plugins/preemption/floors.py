@@ -1,6 +1,7 @@
 """A first lower bound on the cost of making room, cheap enough to have for every node."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from dra.api.pods import Pod
 from dra.scheduler.framework import CycleState
@@ -9,18 +10,35 @@ from dra.scheduler.framework.nodes import NodeInfo
 from dra.scheduler.framework.resources import Amounts
 from dra.scheduler.framework.snapshot import Snapshot
 from dra.scheduler.plugins.preemption.census import Census
-from dra.scheduler.plugins.preemption.costs import LAST
+from dra.scheduler.plugins.preemption.costs import LAST, Cost, Costs
 from dra.scheduler.plugins.preemption.ladder import Estimate
+
+
+class Prospect(NamedTuple):
+    # 1 if a budget is certain to be broken.
+    violations: int
+    estimate: Estimate
+    node: str
+    shortage: Shortage | None
+    # Whether the estimate has yet to count budgets, and CPU, memory and the like.
+    rough: bool
+
+    @property
+    def floor(self) -> Cost:
+        return Cost(self.violations, self.estimate[0])
 
 
 class Floors:
     """Lives for one attempt, in the trial from which the leaving pods are gone."""
 
-    def __init__(self, snapshot: Snapshot, census: Census, state: CycleState, pod: Pod) -> None:
+    def __init__(
+        self, snapshot: Snapshot, census: Census, costs: Costs, state: CycleState, pod: Pod
+    ) -> None:
         counted = state.get(Counted) or Counted("", {})
         requests = counted.requests
         self._snapshot = snapshot
         self._census = census
+        self._costs = costs
         self._priority = pod.spec.priority
         self._requests = requests
         self._contention = state.get(Contention)
@@ -36,8 +54,8 @@ class Floors:
                 total = {key: n + info.requests.get(key, 0) for key, n in so_far.items()}
                 self._crowded[info.nominated_node] = total
 
-    def of(self, nodes: int) -> Iterator[tuple[Estimate, str, Shortage | None]]:
-        """Leaves out the nodes on which pods of lower priority hold too little."""
+    def of(self, nodes: int) -> Iterator[Prospect]:
+        """Rough ones. Leaves out the nodes on which pods of lower priority hold too little."""
         groups: list[tuple[int, Shortage | None]] = []
         if self._contention:
             for shortage in self._contention.shortages(nodes):
@@ -46,9 +64,24 @@ class Floors:
                 nodes &= ~shortage.nodes
         for mask, short in [*groups, (nodes, None)]:
             for name in self._snapshot.index.names(mask):
-                estimate = self._estimate(name, short)
+                estimate = self._for_devices(name, short) if short else self._for_any_pod(name)
                 if estimate and estimate[0][0] < self._priority:
-                    yield estimate, name, short
+                    yield Prospect(0, estimate, name, short, True)
+
+    def refined(self, prospect: Prospect) -> Prospect | None:
+        _, estimate, name, shortage, _ = prospect
+        census, node = self._census, self._snapshot.nodes[name]
+        lacks = [(census.users(name, node, key), n) for key, n in self.missing(name, node).items()]
+        for ladder, amount in lacks:
+            found = ladder.estimate(amount)
+            if not found or found[0][0] >= self._priority:
+                return None
+            estimate = max(estimate, found)
+        if shortage and len(pools := shortage.pools(name)) == 1:
+            lacks.insert(0, (census.holders(pools[0]), shortage.releases))
+        guarded = self._costs.guarded
+        spares = all(ladder.reaches_without(n, guarded, self._priority) for ladder, n in lacks)
+        return Prospect(int(not spares), estimate, name, shortage, False)
 
     def missing(self, name: str, node: NodeInfo) -> Amounts:
         has, used = node.allocatable, node.requested
@@ -59,17 +92,6 @@ class Floors:
                 self._refusers.add(self._counter)
         return missing
 
-    def _estimate(self, name: str, shortage: Shortage | None) -> Estimate | None:
-        node = self._snapshot.nodes[name]
-        highest = None
-        if shortage and not (highest := self._for_devices(name, shortage)):
-            return None
-        for resource, amount in self.missing(name, node).items():
-            if not (found := self._census.users(name, node, resource).estimate(amount)):
-                return None
-            highest = found if highest is None or found > highest else highest
-        return highest or self._for_any_pod(name, node)
-
     def _for_devices(self, name: str, shortage: Shortage) -> Estimate | None:
         pools = shortage.pools(name)
         if len(pools) == 1:
@@ -78,8 +100,8 @@ class Floors:
         each = (self._census.holders(pool).estimate(1) for pool in pools)
         return min(filter(None, each), default=None)
 
-    def _for_any_pod(self, name: str, node: NodeInfo) -> Estimate | None:
-        own = self._census.users(name, node, "pods").estimate(1)
+    def _for_any_pod(self, name: str) -> Estimate | None:
+        own = self._census.users(name, self._snapshot.nodes[name], "pods").estimate(1)
         if not self._contention or self._lowest_holder >= self._priority:
             return own
         # What stands in the way may be held from another node.

@@ -1,6 +1,6 @@
 """The cheapest pods that between them hold some amount of one thing. Budgets play no part."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import accumulate
 
 from dra.scheduler.framework.nodes import PodInfo
@@ -8,6 +8,8 @@ from dra.scheduler.plugins.preemption.costs import Standing, standing
 
 # The priorities of a set of pods, highest first, and the least standing that its first may have.
 Estimate = tuple[tuple[int, ...], Standing]
+
+_MOST_ESTIMATES = 8
 
 
 class Ladder:
@@ -20,7 +22,7 @@ class Ladder:
         self._rungs = [rungs[priority] for priority in sorted(rungs)]
         self._sums = [0, *accumulate(sum(map(holds.__getitem__, rung)) for rung in self._rungs)]
         self._least: dict[int, Standing] = {}
-        self._last: tuple[int, Estimate | None] = 0, None
+        self._estimates: dict[int, Estimate | None] = {}
 
     def cheapest(self, amount: int) -> list[PodInfo]:
         """Highest priority first. Empty if all of them hold too little."""
@@ -35,12 +37,22 @@ class Ladder:
         return chosen
 
     def estimate(self, amount: int) -> Estimate | None:
-        """Of `cheapest`. The last is remembered, since the pods of a workload ask alike."""
-        if self._last[0] != amount:
+        """Of `cheapest`. A few are remembered, since the pods of a workload ask alike."""
+        if amount not in self._estimates:
+            if len(self._estimates) >= _MOST_ESTIMATES:
+                self._estimates.clear()
             priorities = tuple([info.pod.spec.priority for info in self.cheapest(amount)])
             found = (priorities, self._least_standing(priorities[0])) if priorities else None
-            self._last = amount, found
-        return self._last[1]
+            self._estimates[amount] = found
+        return self._estimates[amount]
+
+    def reaches_without(self, amount: int, spared: Callable[[PodInfo], bool], below: int) -> bool:
+        """Whether the other pods whose priority is below the given one hold that much."""
+        for rung in self._rungs:
+            for info in rung if rung[0].pod.spec.priority < below else ():
+                if not spared(info) and (amount := amount - self._holds[info]) <= 0:
+                    return True
+        return False
 
     def _least_standing(self, priority: int) -> Standing:
         if priority not in self._least:

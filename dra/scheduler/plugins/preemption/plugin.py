@@ -95,7 +95,7 @@ class DefaultPreemption(Plugin):
             retry = 0.0 if contention and contention.try_harder() else None
             return self._room(pod, nominated, (), retry)
 
-        floors = Floors(self._snapshot, self._census, state, pod)
+        floors = Floors(self._snapshot, self._census, costs, state, pod)
         candidates = Candidates(self._snapshot, pod, contention, floors, costs)
         candidates.gather(union([e for e in later if e[1].code is Code.UNSCHEDULABLE]), state.now)
         search.run(candidates, monotone=_is_monotone(pod, contention))

@@ -24,6 +24,7 @@ from dra.scheduler.plugins.preemption.leads import Lead
 # to move a pod in a trial. Each of the two passes may spend this much.
 WORK_PER_PASS = 20_000
 _FILTER_WORK = 12
+_PODS_COUNTED_PER_WORK = 32
 _UNDECIDED_WORK = WORK_PER_PASS // 4
 _MOST_VIABLE_NODES = 100
 
@@ -120,6 +121,7 @@ class Search:
             victims = [*taken, pods[position]]
             if not self._would_improve(victims):
                 continue
+            self._work += len(lead.pods) // _PODS_COUNTED_PER_WORK
             if not lead.may_suffice(taken + pods[position:]):
                 return
             if more == 1:
