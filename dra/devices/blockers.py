@@ -14,7 +14,8 @@ from dra.devices.packing import Part
 from dra.devices.problem import union
 from dra.devices.sites import Structure
 
-_MOST_REMEMBERED = 8192
+# Summed over the remembered answers, each of which has a mask for each of its node's devices.
+_MOST_DEVICES = 65_536
 
 
 class Way(NamedTuple):
@@ -43,8 +44,21 @@ class Gap(NamedTuple):
     drivers: frozenset[str]
 
 
-@lru_cache(maxsize=_MOST_REMEMBERED)
-def gaps(form: Form, parts: tuple[Part, ...]) -> tuple[Gap, ...]:
+class Gaps:
+    def __init__(self) -> None:
+        self._known: dict[tuple[Form, tuple[Part, ...]], tuple[Gap, ...]] = {}
+        self._devices = 0
+
+    def of(self, form: Form, parts: tuple[Part, ...]) -> tuple[Gap, ...]:
+        if (found := self._known.get((form, parts))) is None:
+            if self._devices > _MOST_DEVICES:
+                self._known, self._devices = {}, 0
+            found = self._known[form, parts] = _gaps(form, parts)
+            self._devices += 1 + sum(len(part.match.structure.traits) for part in parts)
+        return found
+
+
+def _gaps(form: Form, parts: tuple[Part, ...]) -> tuple[Gap, ...]:
     blockers = list(_blockers(parts))
     drivers = [part.match.structure.driver for part in parts for _ in part.match.structure.traits]
     found = []

@@ -16,6 +16,7 @@ from dra.devices.ledger import Ledger
 from dra.devices.nodeset import NodeIndex
 from dra.devices.pools import Pool, TaintRule
 from dra.devices.published import PoolKey, PublishedSlice, read_slice
+from dra.devices.sites import Site
 from dra.devices.views import DeviceCounts, Overbooking, PoolView
 
 _MOST_SCARCITY = 3
@@ -129,6 +130,9 @@ class Inventory:
     def channels(self) -> Sequence[Channel]:
         self._settle()
         return self._channels
+
+    def sites(self, node: str) -> list[Site]:
+        return [site for channel in self.channels() if (site := channel.site(node))]
 
     def scarcity(self) -> Mapping[Hashable, int]:
         """For each scarce model, how many times over its driver's commonest model doubles it.

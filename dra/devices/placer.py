@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from dra.api.claims import AllocationResult, ResourceClaim
 from dra.api.errors import InputError
 from dra.api.pods import Pod
-from dra.devices.blockers import Gap, gaps
+from dra.devices.blockers import Gap, Gaps
 from dra.devices.consult import Consultation, Placement, chooses
 from dra.devices.demand import Claims, Demand, DemandError, Shape
 from dra.devices.diagnosis import Miss
@@ -55,6 +55,7 @@ class Placer:
         self._only = only
         self._inventory = inventory
         self._verdicts = Verdicts(spread)
+        self._gaps = Gaps()
         self._policies: dict[str, DevicePolicy] = {}
         for policy in policies:
             name = type(policy).__name__
@@ -80,8 +81,7 @@ class Placer:
         """The inventory's, for a question about these nodes. One node sees few of the changes."""
         inventory = self._inventory
         if (without or plus) and nodes.bit_count() == 1 and not self._policies:
-            node = next(inventory.nodes.names(nodes), "")
-            sites = filter(None, (channel.site(node) for channel in inventory.channels()))
+            sites = inventory.sites(next(inventory.nodes.names(nodes), ""))
             pools = {pool.key.name for site in sites for pool in site.pools}
             held = inventory.ledger.claims
             without = [uid for uid in without if uid in held and _draws_on(held[uid], pools)]
@@ -98,7 +98,7 @@ class Placer:
         if self._policies:
             return object()
         inventory = self._inventory
-        sites = [site for channel in inventory.channels() if (site := channel.site(node))]
+        sites = inventory.sites(node)
         pools = [pool.key for site in sites for pool in site.pools]
         holdings = (own for key in pools for own in inventory.ledger.holdings(key).values())
         staying = [holding for own in holdings for holding in own if holding.uid not in without]
@@ -141,8 +141,8 @@ class Placer:
 
     def gaps(self, demand: Demand, nodes: int) -> list[tuple[int, Sequence[Gap]]]:
         """The sets of alike nodes on which counting shows that devices are lacking."""
-        groups = self._groups(demand.shape, nodes)
-        return [(mask, own) for parts, mask in groups if (own := gaps(demand.shape.form, parts))]
+        form, groups = demand.shape.form, self._groups(demand.shape, nodes)
+        return [(mask, own) for parts, mask in groups if (own := self._gaps.of(form, parts))]
 
     def devices(self, demand: Demand, node: str) -> list[PublishedDevice]:
         """As the node's gaps number them."""

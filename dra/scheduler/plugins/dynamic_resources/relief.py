@@ -31,11 +31,10 @@ class Holders:
         """Their UIDs."""
         fit = self._fit
         uids = set(fit.answers.in_the_way(node) if fit.answers else ())
-        for channel in fit.snapshot.devices.channels():
-            if site := channel.site(node):
-                if site not in self._by_site:
-                    self._by_site[site] = self._at(site)
-                uids |= self._by_site[site]
+        for site in fit.snapshot.devices.sites(node):
+            if site not in self._by_site:
+                self._by_site[site] = self._at(site)
+            uids |= self._by_site[site]
         return sorted(uids - self._kept)
 
     def shortages(self, nodes: int) -> list[Shortage]:
