@@ -13,7 +13,7 @@ from dra.devices.demand import Claims
 from dra.devices.placer import DemandError, Placer
 from dra.scheduler.framework.nodes import PodInfo
 from dra.scheduler.framework.snapshot import Snapshot
-from dra.scheduler.plugins.dynamic_resources.memory import memory_of
+from dra.scheduler.plugins.dynamic_resources.memory import Plan, memory_of
 from dra.scheduler.plugins.dynamic_resources.needs import Needs, find_needs
 from dra.scheduler.plugins.dynamic_resources.negotiation import Answers
 
@@ -31,14 +31,6 @@ class Holds:
     to_release: set[str] = field(default_factory=set)
     # The UIDs of the nominees' allocated claims, which look idle until they are reserved.
     kept: set[str] = field(default_factory=set)
-
-
-@dataclass
-class _LastPlan:
-    """A nominee's claims as they would be allocated, and all that this depends on."""
-
-    given: object
-    claims: list[ResourceClaim]
 
 
 def holds_against(
@@ -90,14 +82,13 @@ def _plan(
         pending = [(c, route.classes) for c, route in needs.published if c.key not in planned]
         if not pending:
             continue
-        node, effort = nominee.nominated_node, memory_of(snapshot, nominee.pod).effort
-        given = pending, node, effort, placer.situation(node, freed, by_pool)
-        last = nominee.memory.get(_LastPlan)
-        if last is None or last.given != given:
+        node, memory = nominee.nominated_node, memory_of(snapshot, nominee.pod)
+        given = pending, node, memory.effort, placer.situation(node, freed, by_pool)
+        if memory.plan is None or memory.plan.given != given:
             with placer.what_if(freed, list(planned.values()), snapshot.index.bit(node)):
-                claims = _allocated(placer, nominee, pending, now, effort)
-            last = nominee.memory.put(_LastPlan(given, claims))
-        for claim in last.claims:
+                claims = _allocated(placer, nominee, pending, now, memory.effort)
+            memory.plan = Plan(given, claims)
+        for claim in memory.plan.claims:
             planned[claim.key] = claim
             allocation = claim.status.allocation
             for pool in {r.pool for r in allocation.devices.results} if allocation else ():

@@ -4,6 +4,7 @@ import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from dra.api.claims import ResourceClaim
 from dra.api.pods import Pod
 from dra.runtime.workqueue import backoff
 from dra.scheduler.framework.snapshot import Snapshot
@@ -19,12 +20,22 @@ class Refusal:
     labels: Mapping[str, str]
 
 
+@dataclass(frozen=True)
+class Plan:
+    """A nominee's claims as they would be allocated, and all that this depends on."""
+
+    given: object
+    claims: list[ResourceClaim]
+
+
 @dataclass
 class Memory:
     # It was last refused for lack of devices, so that more of them would help.
     short_of_devices: bool = False
     # How often the solver's budget has been raised for it.
     effort: int = 0
+    # Dropped when the pod is placed, or it would keep its pools' past alive while it runs.
+    plan: Plan | None = None
     rollbacks: int = 0
     not_before: float = 0.0
     # The refused nodes that no longer fit in the context's list; since when, and under which

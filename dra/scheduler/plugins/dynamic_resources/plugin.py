@@ -204,7 +204,7 @@ class DynamicResources(Plugin):
             return Status.unresolvable(str(error))
         if not isinstance(allocations, list):
             return Status.error(allocations.describe(pod.namespace))
-        fit.memory.short_of_devices = False
+        fit.memory.short_of_devices, fit.memory.plan = False, None
         for claim in fit.needs.allocated:
             self._snapshot.claims.assume(claim, pod)
         for (claim, _), allocation in zip(fit.needs.published, allocations, strict=True):
