@@ -86,7 +86,8 @@ class Likeness:
     def _ruled_out_where_it_may_go(self, decision: Decision, fit: Fit) -> bool:
         """Or the free devices of one cordoned node would set apart all pods that differ in size."""
         barred = union([each for each in decision.rejections if each[1].plugin in _READ_WHERE])
-        if not (barred and fit.demand) or fit.placer.consults:
+        # Below, idle claims count as released, which can make a request for all devices fit less.
+        if not (barred and fit.demand) or fit.placer.consults or fit.wants_all:
             return False
         claims, trial = self._snapshot.claims, fit.clone()
         idle = [uid for uid in claims.unheld if not claims.by_uid[uid].status.reserved_for]

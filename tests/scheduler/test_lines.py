@@ -11,13 +11,16 @@ from dra.api.convert import decode_object
 from dra.scheduler import rehearsal
 from dra.scheduler.assembly import build_profiles
 from dra.scheduler.config import QueueConfig, SchedulerConfig
-from dra.scheduler.framework import Code, Plugin, Status
+from dra.scheduler.framework import ClusterEvent, Code, Plugin, Status
+from dra.scheduler.framework.events import ANY
 from dra.scheduler.framework.levels import Levels
 from dra.scheduler.framework.snapshot import Snapshot, on_node
 from dra.scheduler.likeness import Likeness
 from dra.scheduler.queue import Queue
+from tests.scheduler.preemption.scenes import reserved
 from tests.scheduler.rules import shapes
 from tests.scheduler.support import GPU, claim, gpus, model, node, pod
+from tests.support import device_bench
 
 
 class Stage:
@@ -111,6 +114,58 @@ def test_a_pod_that_another_plugin_refuses_holds_up_nobody():
     stage.delete("running")
     stage.run()
     assert stage.bound == ["running", "welcome"]
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_pods_that_another_plugin_refuses_stand_in_no_line(count):
+    refused = {"first", "second"}
+
+    class Picky(Plugin):
+        def events(self):
+            return [ClusterEvent(kinds.NAMESPACE, ANY)]
+
+        def filter(self, state, pod, node):
+            return Status.unschedulable("not this one") if pod.name in refused else None
+
+    stage = Stage(Picky(), nodes=1)
+    for name in ("first", "second"):
+        stage.add(name, count)
+    refused.remove("second")
+    stage.snapshot.put(model("Namespace", "ns"))
+    stage.run()
+    assert stage.bound == ["second"]
+
+
+def test_a_pod_with_a_shared_claim_stands_in_no_line():
+    """The device is held for its partner's claim, so only the pod that shares that can have it."""
+    stage = Stage(nodes=1, devices=1)
+    stage.add("running")
+    stage.add("first")
+    stage.snapshot.put(pod("partner", claims=["sharing"], status={"nominatedNodeName": "n0"}))
+    stage.add("sharing")
+    stage.delete("running")
+    stage.run()
+    assert stage.bound == ["running", "sharing"]
+
+
+def test_all_devices_are_not_ruled_out_by_what_releasing_an_idle_claim_would_add():
+    stage, bench = Stage(nodes=1, devices=0), device_bench
+    links = [bench.shared(name, rate="1") for name in ("open", "full")]
+    links[1]["taints"] = [{"key": "broken", "effect": "NoSchedule"}]
+    share = {"shareID": "s", "consumedCapacity": {"rate": "1"}}
+    idle = reserved(bench.holding("idle", "n0", "full", **share), [])
+    wanted = [bench.claim(n, namespace="ns", r=bench.exact("all")) for n in ("huge", "small")]
+    for raw in (bench.node_slice("n0", links, name="n0"), idle, *wanted):
+        stage.snapshot.put(bench.model(raw))
+    stage.snapshot.put(node("off", unschedulable=True))
+    stage.add("running", 0, cpu=8)
+    for name, cpu in {"huge": 9, "small": 1}.items():
+        stage.snapshot.put(waiting := pod(name, cpu, [name]))
+        stage.queue.put(waiting)
+        stage.run()
+    stage.delete("running")
+    stage.run()
+    assert stage.bound == ["running", "small"]
 
 
 @pytest.mark.parametrize(
