@@ -23,7 +23,9 @@ from tests.support.device_bench import (
     gpus,
     holding,
     model,
+    node_slice,
     partition,
+    shared,
 )
 
 # A card of two halves, which is also offered whole.
@@ -243,3 +245,57 @@ def test_a_shortage_that_saves_a_trial_still_names_its_plugin_for_waking():
     decision = scene.decide("urgent")
     assert decision.room is None
     assert "NodeResourcesFit" in decision.state.refused_in_trials
+
+
+@pytest.mark.parametrize(("count", "cpu"), [(3, 0), (0, 3)])
+def test_a_spent_budget_over_all_pods_is_not_looked_up_for_all_again(monkeypatch, count, cpu):
+    scene = full_cluster(20)
+    scene.budget("all", {})
+    scene.wanting("urgent", 9, count) if count else scene.pod("urgent", 9, cpu=cpu)
+    snapshot, profile = scene.profile()
+    urgent = snapshot.pods[uid("urgent")].pod
+    profile.decide(urgent, NOW)
+    # Its controller writes it again whenever one of its pods comes or goes.
+    budget = snapshot.objects(kinds.DISRUPTION_BUDGET)["default/all"]
+    snapshot.put(budget.replace(metadata=budget.metadata.replace(resource_version="7")))
+    nodes, guarded = set(), Costs.guarded
+
+    def noting(self, info):
+        nodes.add(info.pod.spec.node_name)
+        return guarded(self, info)
+
+    monkeypatch.setattr(Costs, "guarded", noting)
+    assert len(profile.decide(urgent, NOW).room.victims) == 3
+    assert len(nodes) <= 2
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [{"labels": {"app": "c"}}, {"allowed": 1}, {"disruptedPods": {"a": "2026-01-01T00:00:00Z"}}],
+    ids=["selector", "allowed", "disrupted"],
+)
+def test_a_budget_that_changes_after_an_attempt_is_seen_by_the_next(changed):
+    scene = Scene()
+    for node, priority in {"a": 1, "b": 2}.items():
+        scene.node(node, gpus(1))
+        scene.holder(node, priority, node, 0, metadata={"labels": {"app": node}})
+    scene.budget("moving", {"app": "a"})
+    scene.wanting("urgent", 9, 1)
+    snapshot, profile = scene.profile()
+    urgent = snapshot.pods[uid("urgent")].pod
+    assert profile.decide(urgent, NOW).room.nominated_node == "b"
+    scene.budget("moving", **{"labels": {"app": "a"}} | changed)
+    snapshot.put(model(scene.objects[-1]))
+    assert profile.decide(urgent, NOW).room.nominated_node == "a"
+
+
+def test_a_pod_elsewhere_that_has_its_claim_through_an_extended_resource_can_be_a_victim():
+    scene = Scene()
+    scene.node("n")
+    scene.node("m", cpu=0)
+    scene.add(node_slice("fabric", [shared("link", rate="10")], nodeName=None, allNodes=True))
+    share = {"shareID": "s", "consumedCapacity": {"rate": "10"}}
+    scene.add(reserved(holding("implied", "fabric", "link", **share), ["low"]))
+    scene.pod("low", 1, "m")["spec"]["containers"][0]["resources"]["requests"] = {"a.io/link": 1}
+    scene.wanting("urgent", 9, 1, cpu=1)
+    assert scene.outcome("urgent") == ("n", ["low"])

@@ -58,7 +58,8 @@ class Census:
 
     def _count(self, info: PodInfo, sign: int) -> None:
         spec, uid = info.pod.spec, info.pod.uid
-        rank = spec.priority, bool(spec.resource_claims)
+        # Another scheduler may have made a claim for an extended resource.
+        rank = spec.priority, bool(spec.resource_claims) or "/" in "".join(info.requests)
         self._ranks[rank] += sign
         if not self._ranks[rank]:
             del self._ranks[rank]

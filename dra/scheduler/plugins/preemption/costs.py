@@ -27,10 +27,18 @@ class Cost(NamedTuple):
     priorities: tuple[int, ...]
 
 
+def _scope(budget: PodDisruptionBudget) -> str:
+    selector = budget.spec.selector
+    terms = selector and (selector.match_labels, selector.match_expressions)
+    return repr((budget.namespace, terms, budget.status.disrupted_pods))
+
+
 class Costs:
     """Lives for one attempt."""
 
-    def __init__(self, budgets: Iterable[PodDisruptionBudget], leaving: Iterable[PodInfo]) -> None:
+    def __init__(
+        self, budgets: Collection[PodDisruptionBudget], leaving: Iterable[PodInfo]
+    ) -> None:
         # By namespace, and one label that their pods must have, if there is one.
         self._filed: dict[str, dict[tuple[str, str] | None, list[PodDisruptionBudget]]] = {}
         self._allowed: dict[str, int] = {}
@@ -46,6 +54,8 @@ class Costs:
             for key in () if info.pod.deleting else self._budgets_of(info):
                 self._allowed[key] = max(self._allowed[key] - 1, 0)
         self._spent = {key for key, allowed in self._allowed.items() if not allowed}
+        # With the pod, all that `guarded` depends on. As text, which is quick to compare.
+        self.spent_budgets = "".join(_scope(each) for each in budgets if each.key in self._spent)
 
     def of(self, victims: Collection[PodInfo]) -> Cost:
         violations = 0

@@ -15,7 +15,7 @@ from dra.scheduler.plugins.preemption.ladder import Estimate
 
 
 class Prospect(NamedTuple):
-    # 1 if a budget is certain to be broken.
+    # At least so many evictions go beyond a budget.
     violations: int
     estimate: Estimate
     node: str
@@ -78,10 +78,9 @@ class Floors:
                 return None
             estimate = max(estimate, found)
         if shortage and len(pools := shortage.pools(name)) == 1:
-            lacks.insert(0, (census.holders(pools[0]), shortage.releases))
-        guarded = self._costs.guarded
-        spares = all(ladder.reaches_without(n, guarded, self._priority) for ladder, n in lacks)
-        return Prospect(int(not spares), estimate, name, shortage, False)
+            lacks.append((census.holders(pools[0]), shortage.releases))
+        violations = (ladder.violations(n, self._costs, self._priority) for ladder, n in lacks)
+        return Prospect(max(violations, default=0), estimate, name, shortage, False)
 
     def missing(self, name: str, node: NodeInfo) -> Amounts:
         has, used = node.allocatable, node.requested

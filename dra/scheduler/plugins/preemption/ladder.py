@@ -1,10 +1,11 @@
-"""The cheapest pods that between them hold some amount of one thing. Budgets play no part."""
+"""The cheapest pods that between them hold some amount of one thing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import accumulate
+from math import inf
 
 from dra.scheduler.framework.nodes import PodInfo
-from dra.scheduler.plugins.preemption.costs import Standing, standing
+from dra.scheduler.plugins.preemption.costs import Costs, Standing, standing
 
 # The priorities of a set of pods, highest first, and the least standing that its first may have.
 Estimate = tuple[tuple[int, ...], Standing]
@@ -23,9 +24,10 @@ class Ladder:
         self._sums = [0, *accumulate(sum(map(holds.__getitem__, rung)) for rung in self._rungs)]
         self._least: dict[int, Standing] = {}
         self._estimates: dict[int, Estimate | None] = {}
+        self._last_violations: tuple[object, int] = None, 0
 
     def cheapest(self, amount: int) -> list[PodInfo]:
-        """Highest priority first. Empty if all of them hold too little."""
+        """Budgets aside. Highest priority first. Empty if all of them hold too little."""
         chosen: list[PodInfo] = []
         if amount <= self._sums[-1]:
             for number in reversed(range(len(self._rungs))):
@@ -46,13 +48,23 @@ class Ladder:
             self._estimates[amount] = found
         return self._estimates[amount]
 
-    def reaches_without(self, amount: int, spared: Callable[[PodInfo], bool], below: int) -> bool:
-        """Whether the other pods whose priority is below the given one hold that much."""
+    def violations(self, amount: int, costs: Costs, below: float = inf) -> int:
+        """The fewest guarded pods that must go for that much, of those below some priority."""
+        question = amount, below, costs.spent_budgets
+        if self._last_violations[0] != question:
+            self._last_violations = question, self._count_violations(amount, costs, below)
+        return self._last_violations[1]
+
+    def _count_violations(self, amount: int, costs: Costs, below: float) -> int:
+        guarded = []
         for rung in self._rungs:
             for info in rung if rung[0].pod.spec.priority < below else ():
-                if not spared(info) and (amount := amount - self._holds[info]) <= 0:
-                    return True
-        return False
+                if costs.guarded(info):
+                    guarded.append(self._holds[info])
+                elif (amount := amount - self._holds[info]) <= 0:
+                    return 0
+        freed = accumulate(sorted(guarded, reverse=True), initial=0)
+        return sum(total < amount for total in freed)
 
     def _least_standing(self, priority: int) -> Standing:
         if priority not in self._least:

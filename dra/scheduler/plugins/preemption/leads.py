@@ -84,13 +84,11 @@ class Lead:
     def _cheapest_cover(
         self, shares: dict[PodInfo, int], missing: int
     ) -> tuple[Cost, list[PodInfo]]:
-        unguarded = {info: n for info, n in shares.items() if not self._costs.guarded(info)}
-        beyond = missing - sum(unguarded.values())
-        victims = Ladder(shares if beyond > 0 else unguarded).cheapest(missing)
-        violations = 0
-        for share in sorted((n for info, n in shares.items() if info not in unguarded))[::-1]:
-            violations += beyond > 0
-            beyond -= share
+        ladder = Ladder(shares)
+        violations = ladder.violations(missing, self._costs)
+        if self._costs.spent_budgets and not violations:
+            ladder = Ladder({i: n for i, n in shares.items() if not self._costs.guarded(i)})
+        victims = ladder.cheapest(missing)
         return Cost(violations, tuple([info.pod.spec.priority for info in victims])), victims
 
     def _cheapest_groups(self, lack: Lack) -> tuple[Cost, list[PodInfo]]:
