@@ -79,7 +79,8 @@ async def test_a_negotiated_claim_has_one_story_across_programs_and_a_restart(cl
     wanted = ("bind", "switch", "attach", "unprepare", "deallocate")
     spans = await trace_with(cluster, jaeger, claim, *wanted)
     check_whole(spans, claim)
-    (wait,) = having(spans, "wait", reason="fabric", ended_by="ResourceClassAdd")
+    class_added = "DeviceClassAdd" if cluster.minor == 31 else "ResourceClassAdd"
+    (wait,) = having(spans, "wait", reason="fabric", ended_by=class_added)
     rounds = having(spans, "negotiate", outcome="", round="1") + having(
         spans, "negotiate", round="2"
     )
@@ -105,7 +106,7 @@ async def test_a_negotiated_claim_has_one_story_across_programs_and_a_restart(cl
 
     counted = metrics_of(scheduler)
     assert counted[f"dra_negotiation_rounds_total{{driver={Fabric.driver},outcome=refused}}"] == 1
-    assert counted["dra_wakeups_total{event=ResourceClassAdd}"] == 1
+    assert counted[f"dra_wakeups_total{{event={class_added}}}"] == 1
 
 
 @pytest.mark.kubernetes(since="1.32", once=True)
