@@ -22,6 +22,10 @@ class ApiError(Exception):
         return self.status in (0, 429) or self.status >= 500
 
 
+class NeverSent(ApiError):
+    """No connection could be made, so the request has had no effect."""
+
+
 class NotFound(ApiError):
     pass
 

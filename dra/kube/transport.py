@@ -7,8 +7,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from dra.kube.credentials import Credentials
-from dra.kube.errors import ApiError, error_from
+from dra.kube.credentials import Access, Credentials
+from dra.kube.errors import ApiError, NeverSent, error_from
 
 if TYPE_CHECKING:  # Imported late: it is slow to load, and commands on files never need it.
     import aiohttp
@@ -17,17 +17,17 @@ Params = Mapping[str, str | int]
 
 _MOST_REQUESTS_AT_ONCE = 64
 _LONGEST_PAUSE = 10.0
+_JSON = "application/json"
 _compact_json = json.JSONEncoder(separators=(",", ":")).encode
-
-
-class _NeverSent(ApiError):
-    pass
 
 
 class Transport:
     def __init__(self, credentials: Credentials, *, timeout: float, attempts: int) -> None:
         import aiohttp
 
+        from dra.kube.express import Express
+
+        self._express = Express()
         self._credentials = credentials
         self.namespace = credentials.namespace
         # Called just before each attempt at a write. It returns only if that may be sent.
@@ -46,12 +46,13 @@ class Transport:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": "dra", "Accept": "application/json"},
+            headers={"User-Agent": "dra", "Accept": _JSON},
             read_bufsize=2**18,
             timeout=aiohttp.ClientTimeout(total=None),
         )
 
     async def close(self) -> None:
+        self._express.close()
         await self._session.close()
 
     async def request(
@@ -69,13 +70,9 @@ class Transport:
         while True:
             attempt += 1
             try:
-                async with (
-                    self._slot(),
-                    self._open(method, path, params, self._timeout, data, content_type) as response,
-                ):
-                    return await response.read()
+                return await self._attempt(method, path, params, data, content_type)
             except ApiError as error:
-                refused = error.status in range(400, 500) or isinstance(error, _NeverSent)
+                refused = error.status in range(400, 500) or isinstance(error, NeverSent)
                 maybe_applied |= method != "GET" and not refused
                 stale_token = error.status == 401 and attempt == 1
                 if attempt >= self._attempts or not (error.transient or stale_token):
@@ -109,21 +106,56 @@ class Transport:
             async for chunk in response.content.iter_any():
                 yield chunk
 
-    @asynccontextmanager
-    async def _slot(self) -> AsyncIterator[None]:
+    async def _attempt(
+        self,
+        method: str,
+        path: str,
+        params: Params | None,
+        data: bytes | None,
+        content_type: str | None,
+    ) -> bytes:
         self._requests += 1
         self.idle.clear()
         if self._requests >= _MOST_REQUESTS_AT_ONCE:
             self.uncongested.clear()
         try:
             async with self._slots:
-                yield
+                if data and not params and method != "GET":
+                    answer = await self._write(method, path, data, content_type)
+                    if answer is not None:
+                        return answer
+                opened = self._open(method, path, params, self._timeout, data, content_type)
+                async with opened as response:
+                    return await response.read()
         finally:
             self._requests -= 1
             if self._requests < _MOST_REQUESTS_AT_ONCE:
                 self.uncongested.set()
             if not self._requests:
                 self.idle.set()
+
+    async def _write(
+        self, method: str, path: str, data: bytes, content_type: str | None
+    ) -> bytes | None:
+        """None, with nothing sent, if it cannot go the express way."""
+        access = await self._credentials.current()
+        if not (lane := self._express.lane(access, path)):
+            return None
+        try:
+            async with asyncio.timeout(self._timeout):
+                answer = await lane.send(method, path, data, content_type or _JSON, self.guard)
+        except OSError as error:
+            raise _unanswered(access, method, path, error) from error
+        if answer.status >= 300:
+            raise self._refusal(access, *answer)
+        return answer.body
+
+    def _refusal(self, access: Access, status: int, body: bytes, retry_after: str) -> ApiError:
+        if status == 401:
+            self._credentials.refused(access)
+        error = error_from(status, body)
+        error.retry_after = int(retry_after) if retry_after.isdecimal() else 0
+        return error
 
     @asynccontextmanager
     async def _open(
@@ -140,7 +172,7 @@ class Transport:
         import aiohttp
 
         access = await self._credentials.current()
-        headers = {"Content-Type": content_type or "application/json"} if data else {}
+        headers = {"Content-Type": content_type or _JSON} if data else {}
         if accept:
             headers["Accept"] = accept
         if access.authorization:
@@ -164,21 +196,21 @@ class Transport:
             ):
                 if timeout > self._timeout and not deadline.expired():  # For a stream's body.
                     deadline.reschedule(asyncio.get_running_loop().time() + timeout)
-                if response.status == 401:
-                    self._credentials.refused(access)
                 if response.status >= 300:
-                    error = error_from(response.status, await response.read())
                     retry_after = response.headers.get("Retry-After", "")
-                    error.retry_after = int(retry_after) if retry_after.isdecimal() else 0
-                    raise error
+                    raise self._refusal(access, response.status, await response.read(), retry_after)
                 yield response
         except aiohttp.ClientConnectorError as error:
-            raise _NeverSent(0, f"cannot connect to {access.server}: {error.os_error}") from error
-        except TimeoutError as error:
-            raise ApiError(0, f"{access.server} did not answer {method} {path} in time") from error
+            raise NeverSent(0, f"cannot connect to {access.server}: {error.os_error}") from error
         except (aiohttp.ClientError, OSError) as error:
-            cause = str(error) or type(error).__name__
-            raise ApiError(0, f"{method} {access.server}{path} failed: {cause}") from error
+            raise _unanswered(access, method, path, error) from error
+
+
+def _unanswered(access: Access, method: str, path: str, error: Exception) -> ApiError:
+    if isinstance(error, TimeoutError):
+        return ApiError(0, f"{access.server} did not answer {method} {path} in time")
+    cause = str(error) or type(error).__name__
+    return ApiError(0, f"{method} {access.server}{path} failed: {cause}")
 
 
 def pause(failures: int) -> float:
