@@ -32,26 +32,38 @@ class Express:
     def __init__(self) -> None:
         self._access: Access | None = None
         self._lane: _Lane | None = None
+        self._closed = False
 
     def lane(self, access: Access, path: str) -> "_Lane | None":
         """None if the request has to take the general way."""
-        if access is not self._access:
-            self._access, url = access, URL(access.server)
-            plain = url.scheme in ("http", "https") and url.raw_host and url.raw_user is None
-            if access.proxy or not (plain and _PLAIN_HEADER.fullmatch(access.authorization or "")):
-                self.close()
-            elif self._lane and self._lane.leads_to(access):
+        if access is not self._access and not self._closed:
+            self._access, url = access, _plain_url(access)
+            if url and self._lane and self._lane.leads_to(access):
                 self._lane.access = access
             else:
-                self.close()
-                self._lane = _Lane(access, url)
+                self._replace(_Lane(access, url) if url else None)
         return self._lane if _PLAIN_PATH.fullmatch(path) else None
 
     def close(self) -> None:
         """Requests that are under way go on."""
+        self._closed = True
+        self._replace(None)
+
+    def _replace(self, lane: "_Lane | None") -> None:
         if self._lane:
             self._lane.close()
-        self._lane = None
+        self._lane = lane
+
+
+def _plain_url(access: Access) -> URL | None:
+    if access.proxy or not _PLAIN_HEADER.fullmatch(access.authorization or ""):
+        return None
+    try:
+        url = URL(access.server)
+        plain = url.scheme in ("http", "https") and url.raw_host and url.raw_user is None
+    except ValueError:
+        return None
+    return url if plain else None
 
 
 class _Lane:
@@ -165,6 +177,7 @@ class _Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._fail(str(error or "the server closed the connection"))
+        del self._parser  # It refers back to us, and the cycle would keep the TLS buffers.
 
     def on_message_begin(self) -> None:
         if self._awaited is None:  # It must not pass for the answer to the next request.

@@ -1,15 +1,19 @@
 """HTTP itself, against a loopback server that answers from a script."""
 
 import asyncio
+import contextlib
+import gc
 import re
 import ssl
+import weakref
 from dataclasses import replace
 
 import pytest
 
 from dra.kube import express
-from dra.kube.credentials import Access
-from dra.kube.errors import NeverSent
+from dra.kube.credentials import Access, Credentials
+from dra.kube.errors import ApiError, NeverSent
+from dra.kube.transport import Transport
 from dra.testing.processes import free_ports
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
@@ -157,3 +161,59 @@ async def test_a_refused_connection_is_known_to_have_had_no_effect(server):
 async def test_anything_unusual_is_left_to_the_general_client(server, path, access):
     await server.send()
     assert server.express.lane(replace(server.access, **access), path) is None
+
+
+async def test_a_lost_connection_is_freed_without_the_collector(server):
+    await server.send()
+    connection = weakref.ref(server.express.lane(server.access, "/x")._idle[0])
+    server.script = [[HANG_UP]]
+    gc.disable()
+    try:
+        with contextlib.suppress(OSError):
+            await server.send()
+        await server.send()
+        assert connection() is None
+    finally:
+        gc.enable()
+
+
+async def test_no_lane_opens_after_the_close(server):
+    server.express.close()
+    assert server.express.lane(server.access, "/x") is None
+
+
+async def test_a_server_that_is_no_url_is_left_to_the_general_client(server):
+    await server.send()
+    broken = replace(server.access, server="http://127.0.0.1:port")
+    assert [server.express.lane(broken, "/x") for _ in range(2)] == [None, None]
+
+
+@pytest.mark.parametrize(("first", "maybe_applied"), [([HANG_UP], True), (401, False)])
+async def test_a_repeated_write_asks_the_guard_and_remembers_what_may_have_landed(
+    server, tmp_path, first, maybe_applied
+):
+    def refusal(status):
+        return [b"HTTP/1.1 %d No\r\nContent-Length: 0\r\n\r\n" % status]
+
+    def write_token(token):
+        (tmp_path / "config").write_text(
+            "current-context: c\n"
+            "contexts: [{name: c, context: {cluster: c, user: c}}]\n"
+            f"clusters: [{{name: c, cluster: {{server: '{server.access.server}'}}}}]\n"
+            f"users: [{{name: c, user: {{token: {token}}}}}]\n"
+        )
+
+    server.script = [refusal(401) if first == 401 else first, refusal(409)]
+    write_token("old")
+    credentials = Credentials(tmp_path / "config", None)
+    await credentials.current()
+    write_token("new")
+    transport = Transport(credentials, timeout=60, attempts=2)
+    sent_before_guard = []
+    transport.guard = lambda: sent_before_guard.append(len(server.requests))
+    with pytest.raises(ApiError) as raised:
+        await transport.request("PUT", "/x", {})
+    await transport.close()
+    assert (raised.value.status, raised.value.maybe_applied) == (409, maybe_applied)
+    assert sent_before_guard == [0, 1]
+    assert (b"Bearer new" in server.requests[1]) == (first == 401)
