@@ -33,6 +33,7 @@ class Inventory:
         self._classes: dict[str, DeviceClass] = {}
         self._stale: set[PoolKey] = set()
         self._pools: dict[PoolKey, Pool] = {}
+        self._spanning: set[PoolKey] = set()
         self._counts: dict[PoolKey, DeviceCounts] = {}
         self._drivers: dict[str, tuple[LocalChannel, WideChannel]] = {}
         self._channels: list[Channel] = []
@@ -131,6 +132,11 @@ class Inventory:
         self._settle()
         return self._channels
 
+    def pools_span_nodes(self) -> bool:
+        """Whether an allocation on one node can take devices or counters from another."""
+        self._settle()
+        return bool(self._spanning)
+
     def sites(self, node: str) -> list[Site]:
         return [site for channel in self.channels() if (site := channel.site(node))]
 
@@ -189,6 +195,9 @@ class Inventory:
             rules = (rule for _, rule in sorted(self._rules.items()))
             pool = self._pools[key] = Pool(key, self._slices[key].values(), rules, self._classes)
             models.update(device.traits.model for device in pool.devices.values())
+        self._spanning.discard(key)
+        if pool and (len(pool.by_reach) > 1 or not pool.local):
+            self._spanning.add(key)
         local, wide = self._drivers[key.driver]
         local.set_pool(key, pool if pool and pool.local else None)
         wide.set_pool(key, pool if pool and not pool.local else None)

@@ -140,7 +140,7 @@ class Attempt:
         if self.decision.code in (Code.ERROR, Code.PENDING):
             return
         room = self.decision.room
-        self._nominate(self._pod.uid, room.nominated_node if room else "")
+        self._nominate(self._pod.uid, self.decision.nominated_node)
         for pod in room.displaced if room else ():
             self._nominate(pod.uid, "")
         for victim in room.victims if room else ():

@@ -37,6 +37,11 @@ class Decision:
         return next((r for r in results if r.status.code is Code.SUCCESS), None)
 
     @property
+    def nominated_node(self) -> str:
+        room = self.room
+        return room.nominated_node if room else ""
+
+    @property
     def rejected_by(self) -> set[str]:
         """The plugins whose events can wake the pod."""
         if not (self.failure or self.rejections):

@@ -37,8 +37,11 @@ class Entry:
     changed_in_flight: bool = False
     # What it shares with other pods that its last cycle's answer holds for, if anything.
     likeness: Hashable = None
+    # The node to which that cycle nominated it. No other pod of its line answers for that one.
+    own_node: str = ""
     # The line in which it is first.
     leads: "Line | None" = None
+    stands_back: bool = False
 
 
 _Item = tuple[Any, int, Entry]

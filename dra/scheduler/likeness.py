@@ -19,10 +19,12 @@ from dra.scheduler.plugins.node_unschedulable import NodeUnschedulable
 from dra.scheduler.plugins.pod_topology_spread import PodTopologySpread
 from dra.scheduler.plugins.preemption.plugin import DefaultPreemption
 from dra.scheduler.plugins.taint_toleration import TaintToleration
+from dra.scheduler.plugins.volume_restrictions import VolumeRestrictions
 from dra.scheduler.profile import Profile
 from dra.scheduler.registry import EARLY_PLUGINS, LATE_PLUGINS
 
 _READ_LABELS = {InterPodAffinity.__name__, PodTopologySpread.__name__}
+_SPAN_NODES = {*_READ_LABELS, VolumeRestrictions.__name__}
 # These rules come first, and read only these fields.
 _READ_WHERE = {NodeUnschedulable.__name__, TaintToleration.__name__, NodeAffinity.__name__}
 _WHERE: dict[str, Any] = {"tolerations": True, "node_selector": True, "affinity": {"node_affinity"}}
@@ -46,14 +48,15 @@ class Likeness:
     def of(self, decision: Decision) -> list[Hashable]:
         """The keys that the pod shares with those like it, the most widely shared first."""
         pod, fit = decision.pod, decision.state.get(Fit)
-        if not self._simply_waits(decision) or (fit and not self._only_published(fit)):
+        nominee = self._awaits_only_its_node(decision, fit)
+        if not (nominee or self._simply_waits(decision)) or (fit and not self._only_published(fit)):
             return []
         demand = fit.demand if fit else None
         wants = demand and (demand.shape, *(source.name for _, source in demand.sources))
         spec = pod.spec
         may_evict = any(preemption.may_evict_for(pod) for preemption in self._preemption)
         keys: list[Hashable] = []
-        if fit and not may_evict:
+        if fit and not (may_evict or nominee):
             short = spec.scheduler_name, spec.priority, spec.preemption_policy, wants
             if everywhere := fit.ruled_out_everywhere():
                 keys.append(short)
@@ -67,7 +70,7 @@ class Likeness:
             unread = decision.state.skipped_filters >= _READ_LABELS
             labels = None if unread else frozenset(pod.labels.items())
             rest = spec.model_dump_json(exclude=_UNREAD, exclude_defaults=True)
-            keys.append((pod.namespace, labels, rest, wants))
+            keys.append((nominee, pod.namespace, labels, rest, wants))
         return keys
 
     def _simply_waits(self, decision: Decision) -> bool:
@@ -81,6 +84,17 @@ class Likeness:
             or any(result.commit for _, result in decision.post_filters)
             or self._foreign_relief
             or self._foreign & decision.rejected_by
+        )
+
+    def _awaits_only_its_node(self, decision: Decision, fit: Fit | None) -> bool:
+        """Whether it is nominated, and nothing on one node can decide about it on another."""
+        return bool(decision.nominated_node) and not (
+            decision.failure
+            or decision.retry_after is not None
+            or self._foreign_filters
+            or self._foreign_relief
+            or not decision.state.skipped_filters >= _SPAN_NODES
+            or (fit and (fit.wants_all or self._snapshot.devices.pools_span_nodes()))
         )
 
     def _ruled_out_where_it_may_go(self, decision: Decision, fit: Fit) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from dra.api import kinds
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
+from dra.api.selectors import NAME_FIELD
 from dra.scheduler.entries import Entry
 from dra.scheduler.framework import Action, ClusterEvent
 from dra.scheduler.framework.events import Change
@@ -29,7 +30,7 @@ class Parking:
     def __init__(self, events: Mapping[str, Mapping[str, Iterable[ClusterEvent]]]) -> None:
         """`events` is by profile, then by plugin."""
         self._parked: dict[_Owner, dict[str, Entry]] = {}
-        # The same, without those that stand behind another.
+        # The same, without those that stand behind another and have no node of their own.
         self._foremost: dict[_Owner, dict[str, Entry]] = {}
         self._listeners: dict[tuple[Kind[Any], Action], list[tuple[_Owner, ClusterEvent]]] = {}
         # By pod key, earliest first: how many changes had been logged when it set out.
@@ -56,8 +57,9 @@ class Parking:
             self._foremost[profile, plugin][entry.pod.key] = entry
 
     def stand_back(self, entry: Entry) -> None:
-        """Only a change that names this parked pod helps it now."""
-        for plugin in entry.rejected_by:
+        """Only a change that names this parked pod, or concerns its own node, helps it now."""
+        entry.stands_back = True
+        for plugin in () if entry.own_node else entry.rejected_by:
             del self._foremost[entry.profile, plugin][entry.pod.key]
 
     def leave(self, entry: Entry) -> None:
@@ -65,7 +67,7 @@ class Parking:
         for plugin in entry.rejected_by:
             del self._parked[entry.profile, plugin][entry.pod.key]
             self._foremost[entry.profile, plugin].pop(entry.pod.key, None)
-        entry.rejected_by = ()
+        entry.rejected_by, entry.stands_back = (), False
         if self._in_flight.pop(entry.pod.key, None) is not None:
             # Under load some pod is always in flight, and the log keeps outdated objects alive.
             earliest = next(iter(self._in_flight.values()), self._changes_logged)
@@ -104,11 +106,33 @@ def _helped(
 ) -> list[Entry]:
     try:
         keys = event.affects(change.old, change.new) if event.affects else None
-        asked = foremost.values() if keys is None else [entries[k] for k in keys if k in entries]
+        if keys is None:
+            asked: Iterable[Entry] = [
+                e for e in foremost.values() if not e.stands_back or _concerns(change, e.own_node)
+            ]
+        else:
+            asked = [entries[key] for key in keys if key in entries]
     except Exception:
         log.exception("A plugin's `affects` for %s raised", change)
         asked = entries.values()
     return [e for e in asked if e.pod.uid != change.cause and _hint(event, change, e.pod)]
+
+
+def _concerns(change: Change, node_name: str) -> bool:
+    """False only if it is of a pod or an allocation that is certainly on other nodes."""
+    versions = [each for each in (change.old, change.new) if each]
+    if change.kind is kinds.POD:
+        return any(pod.spec.node_name == node_name for pod in versions)
+    if change.kind is not kinds.CLAIM:
+        return True
+    reaches = [each.status.allocation.node_selector for each in versions if each.status.allocation]
+    if not (reaches and all(reaches)):
+        return True
+    return any(
+        all(field.matches({NAME_FIELD: node_name}) for field in term.match_fields)
+        for reach in reaches
+        for term in reach.node_selector_terms
+    )
 
 
 def _hint(event: ClusterEvent, change: Change, pod: Pod) -> bool:

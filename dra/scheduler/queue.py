@@ -11,6 +11,7 @@ A pod is in exactly one place:
 
 Parked pods that are alike stand in one line. A change that concerns all pods wakes only its first.
 The next is woken as soon as the first has had any other answer than the line's, or has gone.
+Nominees form lines of their own, in which each is still woken by what concerns its own node.
 
 A pod is turned back if it is rejected when it already counts on a node. Its coming and going are
 changes too, so two such pods could wake each other without end. Between them, a wake-up is put off
@@ -81,8 +82,8 @@ class Queue:
             return
         old, entry.pod = entry.pod, pod
         # What is held for a nominee is out of reach for the rest of its line.
-        nominated = pod.status.nominated_node_name not in ("", old.status.nominated_node_name)
-        stands_out = nominated and entry.likeness is not None
+        known = ("", old.status.nominated_node_name, entry.own_node)
+        stands_out = pod.status.nominated_node_name not in known and entry.likeness is not None
         if stands_out or _placement_facts(old) != _placement_facts(pod):
             if entry.place is Place.IN_FLIGHT:
                 entry.changed_in_flight = True
@@ -117,9 +118,9 @@ class Queue:
             entry.changed_in_flight = False
         return entry
 
-    def decided(self, entry: Entry, likenesses: Sequence[Hashable]) -> None:
+    def decided(self, entry: Entry, likenesses: Sequence[Hashable], own_node: str = "") -> None:
         """Right after its cycle. A pod with one of these keys fits nowhere now, if this has any."""
-        line = entry.leads
+        line, entry.own_node = entry.leads, own_node
         if line and line.likeness in likenesses and line.behind.first():
             entry.likeness = line.likeness
         else:

@@ -186,7 +186,7 @@ class Scheduler:
         try:
             decision = profile.decide(pod, time.time())
             if likeness := self._likeness.get(entry.profile):
-                self.queue.decided(entry, likeness.of(decision))
+                self.queue.decided(entry, likeness.of(decision), decision.nominated_node)
             attempt = (
                 self._foreign.attempt(decision)
                 if entry.profile == FOREIGN

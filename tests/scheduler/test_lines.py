@@ -62,7 +62,7 @@ class Stage:
         while entry := self.queue.pop():
             attempts += 1
             decision = self.profile.decide(entry.pod, 0)
-            self.queue.decided(entry, self.likeness.of(decision))
+            self.queue.decided(entry, self.likeness.of(decision), decision.nominated_node)
             if decision.node:
                 self.profile.reserve(decision)
                 for key in entry.pod.claim_keys():
@@ -75,9 +75,12 @@ class Stage:
                 self.bound.append(entry.pod.name)
             else:
                 self.queue.failed(entry, decision.code, decision.rejected_by, decision.retry_after)
-                for victim in decision.room.victims if decision.room else ():
-                    self.delete(victim.name)
+                self.make_room(decision)
         return attempts
+
+    def make_room(self, decision):
+        for victim in decision.room.victims if decision.room else ():
+            self.delete(victim.name)
 
 
 @pytest.mark.parametrize("cpu", [lambda n: 2, lambda n: f"{1000 + n}m"], ids=["same", "different"])

@@ -148,7 +148,7 @@ class World:
         if not (entry := self.queue.pop()):
             return False
         snapshot, decision = self.snapshot, self.profile.decide(entry.pod, 0)
-        self.queue.decided(entry, self.likeness.of(decision))
+        self.queue.decided(entry, self.likeness.of(decision), decision.nominated_node)
         if decision.node:
             self.profile.reserve(decision)
         elif decision.code is not Code.ERROR:
@@ -158,9 +158,12 @@ class World:
                 self.nominate(displaced, "", entry.pod)
             for victim in room.victims if room else ():
                 snapshot.mark_evicted(victim)
-                self.later.append(partial(self.delete, victim))
+                self.evict(victim)
         self.later.append(partial(self.finish, entry, decision))
         return True
+
+    def evict(self, victim):
+        self.later.append(partial(self.delete, victim))
 
     def nominate(self, nominee, node_name, cause):
         info = self.snapshot.pods[nominee.uid]
@@ -216,9 +219,32 @@ class World:
                     yield entry.pod.name
 
 
+class Siege(World):
+    """Most pods are alike and urgent, and their victims stay until they are deleted by chance."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.rules = [{}, {}, {}, self.rules[1]]
+        self.kinds = [{"count": count, "priority": 0} for count in (0, 1, 1, 1)]
+        for _ in range(9):
+            self.create()
+        self.settle()
+        self.kinds += [{"count": self.chance.choice([0, 1, 1, 2]), "priority": 1}] * 8
+
+    def evict(self, victim):
+        pass
+
+    def some_pod(self, *, pending=False):
+        placed = [each.pod for each in self.snapshot.pods.values() if each.pod.spec.node_name]
+        if placed and not pending and self.chance.random() < 0.7:
+            return self.snapshot.objects(kinds.POD)[self.chance.choice(placed).key]
+        return super().some_pod(pending=pending)
+
+
 @pytest.mark.parametrize("seed", range(30))
-def test_no_pod_that_fits_or_could_preempt_is_left_waiting(seed):
-    world = World(seed)
+@pytest.mark.parametrize("kind", [World, Siege])
+def test_no_pod_that_fits_or_could_preempt_is_left_waiting(kind, seed):
+    world = kind(seed)
     for _ in range(40):
         for _ in range(world.chance.randint(1, 12)):
             world.step()
