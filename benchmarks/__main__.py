@@ -55,6 +55,7 @@ def measurements(scale: float) -> dict[str, dict[str, Run]]:
         },
         "churn": {OURS: partial(strain.churn, sized(500), sized(5000), sized(50, 2))},
         "preemption": {OURS: partial(strain.preemption, sized(500), sized(50, 2))},
+        "lingering": {OURS: partial(strain.preemption, sized(500), sized(100, 2), lingering=True)},
         "start-up": {OURS: partial(strain.start_up, sized(5000), sized(20_000))},
         "cycles": {OURS: partial(strain.cycles, sized(500), sized(20_000))},
     }

@@ -17,6 +17,7 @@ _ATTEMPTS = "scheduler_schedule_attempts_total"
 _BATCH = 500
 # After the last change, for the attempts and writes that it may still cause.
 _SETTLING_SECONDS = 1.0
+_SECONDS_BETWEEN_VICTIMS = 0.1
 
 
 async def start_up(nodes: int, running: int) -> Figures:
@@ -83,26 +84,32 @@ async def churn(nodes: int, pending: int, rounds: int) -> Figures:
         return figures
 
 
-async def preemption(nodes: int, urgent: int) -> Figures:
-    """Every device is taken. Urgent pods come all at once, and each wants two on one NUMA node."""
+async def preemption(nodes: int, urgent: int, lingering: bool = False) -> Figures:
+    """Every device is taken. Urgent pods come all at once, and each wants two on one NUMA node.
+
+    Lingering victims end one by one, once all have been evicted.
+    """
     cluster = list(loads.cluster(nodes))
     async with fresh_rig() as rig:
         await rig.create(loads.manifest("scheduling.k8s.io/v1", "PriorityClass", "high", value=9))
         await rig.create_all(cluster)
-        await _fill(rig, ((n, index) for n in range(nodes) for index in range(DEVICES_PER_NODE)))
+        devices = ((n, index) for n in range(nodes) for index in range(DEVICES_PER_NODE))
+        await _fill(rig, devices, grace=3600 * lingering)
         names = [f"p{number}" for number in range(urgent)]
         await rig.create_all(loads.claim(name, 2, match="numa") for name in names)
         process = rig.start_ours("scheduler")
         await rig.ready(process)
         version, began, cpu = await rig.version(), time.monotonic(), process.cpu_seconds()
         async with rig.probing(process) as waits:
-            ended, _ = await asyncio.gather(
+            ended, *_ = await asyncio.gather(
                 rig.bound(urgent, version),
+                _end_one_by_one(rig, version, 2 * urgent * lingering),
                 rig.create_all(loads.pod(name, OURS, priorityClassName="high") for name in names),
             )
         figures = {
             "pods/s": urgent / (ended - began),
             "CPU ms a pod": 1000 * (process.cpu_seconds() - cpu) / urgent,
+            "attempts a pod": await rig.metric(process, _ATTEMPTS) / urgent,
             "victims a pod": (nodes * DEVICES_PER_NODE + urgent - len(await rig.items(PODS)))
             / urgent,
             "longest stall, s": max(waits),
@@ -141,16 +148,30 @@ async def _cycle(rig: Rig, cluster: list[Object], numbers: range) -> None:
         await asyncio.sleep(0.05)
 
 
-async def _fill(rig: Rig, devices: Iterable[tuple[int, int]]) -> None:
+async def _fill(rig: Rig, devices: Iterable[tuple[int, int]], grace: int = 0) -> None:
     """A running pod on each of these devices, which are a node's number and an index."""
 
     async def add(device: tuple[int, int]) -> None:
         name = _holder(*device)
-        # With no kubelet, a pod that had time to stop would never go.
-        pod = loads.pod(name, OURS, terminationGracePeriodSeconds=0)
+        # With no kubelet, a pod that has time to stop does not go by itself.
+        pod = loads.pod(name, OURS, terminationGracePeriodSeconds=grace)
         await rig.add_running(loads.claim(name), pod, loads.allocation(device[0], device[1:]))
 
     await each(add, devices)
+
+
+async def _end_one_by_one(rig: Rig, version: str, victims: int) -> None:
+    if not victims:
+        return
+    leaving: dict[str, None] = {}
+    async for line in rig.changes(PODS, version):
+        if "deletionTimestamp" in (pod := json.loads(line)["object"])["metadata"]:
+            leaving[name_of(pod)] = None
+        if len(leaving) == victims:
+            break
+    for name in leaving:
+        await rig.call("DELETE", f"{PODS}/{name}", {"gracePeriodSeconds": 0})
+        await asyncio.sleep(_SECONDS_BETWEEN_VICTIMS)
 
 
 def _holder(node: int, index: int) -> str:
