@@ -42,6 +42,11 @@ class Decision:
         return room.nominated_node if room else ""
 
     @property
+    def commits(self) -> bool:
+        """Whether a PostFilter plugin has I/O to do before the attempt ends, such as evictions."""
+        return any(result.commit for _, result in self.post_filters)
+
+    @property
     def rejected_by(self) -> set[str]:
         """The plugins whose events can wake the pod."""
         if not (self.failure or self.rejections):

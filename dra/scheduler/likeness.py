@@ -81,7 +81,7 @@ class Likeness:
             or decision.room
             or decision.retry_after is not None
             or decision.state.preferred_node
-            or any(result.commit for _, result in decision.post_filters)
+            or decision.commits
             or self._foreign_relief
             or self._foreign & decision.rejected_by
         )

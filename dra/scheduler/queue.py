@@ -118,10 +118,15 @@ class Queue:
             entry.changed_in_flight = False
         return entry
 
-    def decided(self, entry: Entry, likenesses: Sequence[Hashable], own_node: str = "") -> None:
-        """Right after its cycle. A pod with one of these keys fits nowhere now, if this has any."""
+    def decided(
+        self, entry: Entry, likenesses: Sequence[Hashable], own_node: str = "", busy: bool = False
+    ) -> None:
+        """Right after its cycle. A pod with one of these keys fits nowhere now, if this has any.
+
+        A `busy` pod stays in flight for a while, where it cannot act on a change for its line.
+        """
         line, entry.own_node = entry.leads, own_node
-        if line and line.likeness in likenesses and line.behind.first():
+        if line and not busy and line.likeness in likenesses and line.behind.first():
             entry.likeness = line.likeness
         else:
             self._step_out(entry)

@@ -186,7 +186,8 @@ class Scheduler:
         try:
             decision = profile.decide(pod, time.time())
             if likeness := self._likeness.get(entry.profile):
-                self.queue.decided(entry, likeness.of(decision), decision.nominated_node)
+                keys = likeness.of(decision)
+                self.queue.decided(entry, keys, decision.nominated_node, decision.commits)
             attempt = (
                 self._foreign.attempt(decision)
                 if entry.profile == FOREIGN

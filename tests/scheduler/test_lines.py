@@ -62,7 +62,8 @@ class Stage:
         while entry := self.queue.pop():
             attempts += 1
             decision = self.profile.decide(entry.pod, 0)
-            self.queue.decided(entry, self.likeness.of(decision), decision.nominated_node)
+            keys = self.likeness.of(decision)
+            self.queue.decided(entry, keys, decision.nominated_node, decision.commits)
             if decision.node:
                 self.profile.reserve(decision)
                 for key in entry.pod.claim_keys():

@@ -148,7 +148,8 @@ class World:
         if not (entry := self.queue.pop()):
             return False
         snapshot, decision = self.snapshot, self.profile.decide(entry.pod, 0)
-        self.queue.decided(entry, self.likeness.of(decision), decision.nominated_node)
+        keys = self.likeness.of(decision)
+        self.queue.decided(entry, keys, decision.nominated_node, decision.commits)
         if decision.node:
             self.profile.reserve(decision)
         elif decision.code is not Code.ERROR:

@@ -5,6 +5,8 @@ import pytest
 from dra.api import kinds
 from dra.api.convert import decode_object
 from dra.scheduler import rehearsal
+from dra.scheduler.framework.snapshot import on_node
+from dra.scheduler.queue import Place
 from tests.scheduler.rules import shapes
 from tests.scheduler.support import GPU, gpus, model, node, pod
 from tests.scheduler.test_lines import Stage
@@ -63,6 +65,27 @@ def test_nominees_take_a_node_that_opens_before_a_lesser_pod_can():
     assert not stage.bound
     stage.end("peer")
     assert stage.bound == ["urgent0", "urgent1", "urgent2"]
+
+
+def test_a_first_that_is_busy_evicting_does_not_cost_its_line_an_opening(monkeypatch):
+    stage = besieged(3)
+    for name, occupant in (("spare", pod("peer", 8, priority=9)), ("next", pod("low", 8))):
+        stage.snapshot.put(gpus(name, 1))
+        stage.snapshot.put(node(name, cpu=8))
+        stage.snapshot.put(on_node(occupant, name))
+    stage.add("lesser", cpu=1)
+    first = stage.queue.entries["ns/urgent0"]
+    assert first.leads
+
+    # It loses its node, and its evictions on the next one take their time.
+    failed = stage.queue.failed
+    monkeypatch.setattr(stage.queue, "failed", lambda e, *how: e is first or failed(e, *how))
+    stage.snapshot.store(kinds.NODE, first.own_node, None)
+    stage.run()
+    assert (first.place, first.own_node) == (Place.IN_FLIGHT, "next")
+
+    stage.end("peer")
+    assert stage.bound == ["urgent1"]
 
 
 def test_the_write_of_its_own_nomination_does_not_wake_a_nominee():
