@@ -174,6 +174,9 @@ class Snapshot:
             self.nominate(info, "")
         elif not info.nomination_is_ours and nominated != (old and old.status.nominated_node_name):
             self.nominate(info, nominated)
+            if nominated:  # Its hold may take what other nominees are counting on.
+                held = on_node(new, nominated)
+                self._emit(Change(kinds.POD, held, held, new.uid))
 
     def _set_pod(self, info: PodInfo, new: Pod | None, cause: str = "") -> None:
         old, old_requests = info.pod, info.requests

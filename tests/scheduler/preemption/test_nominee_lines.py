@@ -8,7 +8,7 @@ from dra.scheduler import rehearsal
 from dra.scheduler.framework.snapshot import on_node
 from dra.scheduler.queue import Place
 from tests.scheduler.rules import shapes
-from tests.scheduler.support import GPU, gpus, model, node, pod
+from tests.scheduler.support import GPU, claim, gpus, model, node, pod
 from tests.scheduler.test_lines import Stage
 
 
@@ -94,6 +94,31 @@ def test_the_write_of_its_own_nomination_does_not_wake_a_nominee():
         status = info.pod.status.replace(nominated_node_name=info.nominated_node)
         stage.queue.put(info.pod.replace(status=status))
     assert stage.run() == 0
+
+
+def nominate_a_stranger(stage):
+    status = {"nominatedNodeName": "n1"}
+    stage.snapshot.put(pod("stranger", 8, priority=9, status=status, schedulerName="other"))
+
+
+def let_a_neighbour_ask_for_more(stage):
+    stage.snapshot.store(kinds.CLAIM, "ns/neighbour", None)
+    stage.snapshot.put(claim("neighbour", 2, {"uid": "again"}))
+
+
+@pytest.mark.parametrize("spoil", [nominate_a_stranger, let_a_neighbour_ask_for_more])
+def test_a_nominee_whose_room_another_nominee_comes_to_hold_preempts_elsewhere(spoil):
+    stage = SlowStage(2)
+    stage.snapshot.put(gpus("n1", 2))
+    stage.snapshot.put(claim("neighbour"))
+    status = {"nominatedNodeName": "n1"}
+    stage.snapshot.put(pod("neighbour", 1, ["neighbour"], status=status, priority=9))
+    stage.snapshot.mark_evicted(stage.snapshot.pods["Pod-low1"].pod)
+    stage.add("urgent", cpu=1, priority=9)
+    assert stage.snapshot.pods["Pod-urgent"].nominated_node == "n1"
+    spoil(stage)
+    stage.run()
+    assert stage.nominee_of("n0") == "urgent"
 
 
 def network_attached(stage):

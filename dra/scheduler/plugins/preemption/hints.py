@@ -16,9 +16,17 @@ from dra.scheduler.framework.snapshot import Snapshot
 
 
 def events(snapshot: Snapshot) -> list[ClusterEvent]:
-    def nominees_if_reprieved(old: Pod, new: Pod) -> Collection[str]:
-        """A pod that was to be evicted, and stays after all, is reported as unchanged."""
-        return [info.pod.key for info in snapshot.nominees.values()] if old is new else ()
+    def all_nominees() -> list[str]:
+        return [info.pod.key for info in snapshot.nominees.values()]
+
+    def nominees_if_room_is_claimed(old: Pod, new: Pod) -> Collection[str]:
+        """A victim that stays after all, or someone else's nominee, is reported as unchanged."""
+        return all_nominees() if old is new else ()
+
+    def nominees_if_holds_grow(old: None, new: ResourceClaim) -> Collection[str]:
+        """A nominee's claim that is made anew may ask for more."""
+        users = snapshot.claim_users.get(new.key, ())
+        return all_nominees() if any(key in users for key in all_nominees()) else ()
 
     def nominees_crowded(old: Pod | None, new: Pod) -> Collection[str]:
         return [info.pod.key for info in snapshot.nominees.values() if _may_spoil(new, info)]
@@ -31,11 +39,12 @@ def events(snapshot: Snapshot) -> list[ClusterEvent]:
     return [
         ClusterEvent(kinds.POD, Action.DELETE, _could_not_be_evicted),
         ClusterEvent(kinds.POD, Action.DELETE, affects=_displaced_nominee),
-        ClusterEvent(kinds.POD, Action.UPDATE, affects=nominees_if_reprieved),
+        ClusterEvent(kinds.POD, Action.UPDATE, affects=nominees_if_room_is_claimed),
         ClusterEvent(kinds.POD, WRITTEN, affects=nominees_crowded),
         ClusterEvent(kinds.POD, Action.UPDATE, _could_not_be_evicted, _all_if_leaving),
         ClusterEvent(kinds.NODE, Action.DELETE, affects=nominees_of),
         ClusterEvent(kinds.NODE, WRITTEN),
+        ClusterEvent(kinds.CLAIM, Action.ADD, affects=nominees_if_holds_grow),
         ClusterEvent(kinds.CLAIM, changed, _has_claims, _all_if_given_up),
         ClusterEvent(kinds.SLICE, WRITTEN, _has_claims, _all_if_devices_changed),
     ]
