@@ -6,6 +6,7 @@ import urllib.request
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 from urllib.error import HTTPError
 
@@ -42,6 +43,10 @@ class StoredSpan:
     warnings: list[str]
 
 
+def jaeger_program() -> Path:
+    return program(install("jaeger", ["jaeger 1.31.*"]), _PROGRAM)
+
+
 class Jaeger:
     """Runs for the length of a `with` block, and leaves nothing behind. Its methods block.
 
@@ -52,7 +57,7 @@ class Jaeger:
     environment: dict[str, str]
 
     def __enter__(self) -> Self:
-        executable = program(install("jaeger", ["jaeger 1.31.*"]), _PROGRAM)
+        executable = jaeger_program()
         ports = free_ports(len(_LISTENERS))
         at = {name: f"127.0.0.1:{port}" for name, port in zip(_LISTENERS, ports, strict=True)}
         self.url = f"http://{at[_QUERY]}"

@@ -11,6 +11,8 @@ import pytest
 from dra.api.errors import InputError
 from dra.cli.demo.stage import run_demo
 from dra.cli.demo.story import Story
+from dra.testing.binaries import kubernetes_binaries
+from dra.testing.jaeger import jaeger_program
 from tests.controller.test_tutorial import ALLOCATOR, COMMAND, CONFIG, MANIFESTS
 
 DRA = str(Path(sys.executable).with_name("dra"))
@@ -50,6 +52,9 @@ def follow_the_tutorial(exports, folder):
 
 @pytest.mark.kubernetes(until="1.33")
 def test_the_demo_tells_its_story_and_exits(dra_version):
+    # A first use reports its downloads on stderr.
+    kubernetes_binaries(dra_version)
+    jaeger_program()
     done = subprocess.run(
         [DRA, "demo", "--kubernetes", dra_version], capture_output=True, text=True
     )
