@@ -8,7 +8,7 @@ import asyncio
 import re
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import httptools
 from yarl import URL
@@ -119,14 +119,17 @@ class _Lane:
     async def _connect(self) -> "_Connection":
         access, host = self.access, str(self._url.raw_host)
         secure = self._url.scheme == "https"
+        loop = asyncio.get_running_loop()
+        # Other loops, such as uvloop, try a host's addresses in turn and refuse this argument.
+        racing = {"happy_eyeballs_delay": 0.25} if isinstance(loop, asyncio.BaseEventLoop) else {}
         try:
-            _, connection = await asyncio.get_running_loop().create_connection(
+            _, connection = await loop.create_connection(
                 _Connection,
                 host,
                 int(self._url.port or 0),
                 ssl=access.tls if secure else None,
                 server_hostname=(access.server_name or host).rstrip(".") if secure else None,
-                happy_eyeballs_delay=0.25,
+                **cast(dict[str, Any], racing),
             )
         except OSError as error:
             raise NeverSent(0, f"cannot connect to {access.server}: {error}") from error

@@ -2,6 +2,7 @@ import asyncio
 from itertools import pairwise
 
 import pytest
+import uvloop
 
 from dra.api import kinds
 from dra.kube import ApiError, Conflict, connect
@@ -24,6 +25,15 @@ async def test_passing_faults_are_retried_after_growing_pauses(proxy, client, no
     times = [request.time for request in proxy.requests("GET", "/nodes/")]
     pauses = [later - earlier for earlier, later in pairwise(times)]
     assert all(pause >= least for pause, least in zip(pauses, (0.07, 0.14, 0.29), strict=True))
+
+
+async def test_a_program_may_run_on_uvloop(cluster, node):
+    async def label():
+        async with connect(cluster.kubeconfig) as client:
+            return await client.patch(node, LABEL)
+
+    labelled = await asyncio.to_thread(uvloop.run, label())
+    assert labelled.labels["ours"] == "yes"
 
 
 async def test_retry_after_is_obeyed(proxy, client, node):
