@@ -5,7 +5,7 @@ PARALLEL ?= -n 2 --dist worksteal
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: bench manifests demo test test-all test-alerts test-faults test-node lint protos
+.PHONY: bench manifests demo test test-all test-alerts test-faults test-node test-slow lint protos
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -16,7 +16,10 @@ demo: $(INSTALLED)
 	$(BIN)/dra demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest $(PARALLEL) --kubernetes 1.30,1.34
+	$(BIN)/pytest $(PARALLEL) --kubernetes 1.30,1.34 -m "not slow"
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest $(PARALLEL) --kubernetes 1.30,1.34 -m slow
 
 test-all: $(INSTALLED)
 	DRA_DIFFERENTIAL_CASES=1000 $(BIN)/pytest $(PARALLEL) --kubernetes all

@@ -9,6 +9,7 @@ from tests.faults.storm import storm
 
 
 @pytest.mark.kubernetes(once=True)
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 async def test_one_fault_of_each_kind_breaks_nothing_and_planted_harm_is_caught(
     dra_version, tmp_path
