@@ -46,6 +46,7 @@ def explain(
     else:
         reading = read_cluster(kubeconfig, context, namespace=namespace, pod_name=name)
     pods = [obj for obj in reading.objects if isinstance(obj, Pod)]
+    terminal.print_notes(f"not planned: {line}" for line in reading.unplanned)
     pod = _find(pods, namespace or reading.namespace, name)
     source = str(config_file or "--config")
     planner = Planner(snapshot_of(reading.objects), config, policies=policies or (), source=source)
@@ -53,13 +54,17 @@ def explain(
     # One that was never in a cluster has no trace.
     claims = [c for c in claims_of(planner.snapshot, pod) if c.metadata.creation_timestamp]
     found = explanation.explain(planner, pod, time.time(), live=not files, hidden=reading.hidden)
+    # What was not planned could take the room that the pod is given.
+    unplanned = reading.unplanned if found.outcome.node and not pod.spec.node_name else []
+    found.remarks += (f"This may not hold, since the plan leaves out {line}." for line in unplanned)
     traces = [explain_view.trace_of(claim) for claim in claims]
     if output is Format.JSON:
         hidden = [kind.plural for kind in reading.hidden]
-        terminal.print_json(explain_view.as_json(found) | {"hidden": hidden, "traces": traces})
+        added = {"hidden": hidden, "traces": traces, "unplanned": reading.unplanned}
+        terminal.print_json(explain_view.as_json(found) | added)
     else:
         explain_view.print_explanation(terminal.console_on(sys.stdout), found, traces)
-    raise typer.Exit(int(found.blocked))
+    raise typer.Exit(int(found.blocked or bool(unplanned)))
 
 
 def _parse(reference: str, namespace: str) -> tuple[str, str]:

@@ -30,9 +30,12 @@ def plan(
     planner = Planner(snapshot, config, policies=policies or (), source=source)
     lacking = plan_view.input_notes(snapshot, planner.policies)
     terminal.print_notes([*reading.notes, *left_out, *lacking])
+    unplanned = [*reading.unplanned, *plan_view.doomed_presets(snapshot)]
+    terminal.print_notes(f"not planned: {line}" for line in unplanned if output is Format.JSON)
     outcomes = planner.plan(time.time())
     if output is Format.JSON:
-        terminal.print_json({"pods": [plan_view.as_json(outcome) for outcome in outcomes]})
+        pods = [plan_view.as_json(outcome) for outcome in outcomes]
+        terminal.print_json({"pods": pods} | ({"unplanned": unplanned} if unplanned else {}))
     else:
-        plan_view.print_plan(terminal.console_on(sys.stdout), outcomes)
-    raise typer.Exit(0 if all(outcome.node for outcome in outcomes) else 1)
+        plan_view.print_plan(terminal.console_on(sys.stdout), outcomes, unplanned)
+    raise typer.Exit(0 if all(outcome.node for outcome in outcomes) and not unplanned else 1)

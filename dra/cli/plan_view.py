@@ -28,9 +28,6 @@ REFUSALS = {
 def input_notes(snapshot: Snapshot, policies: Iterable[DevicePolicy]) -> Iterator[str]:
     """What the input lacks, or holds in vain. Call before planning."""
     pending = pending_pods(snapshot)
-    pods = snapshot.objects(kinds.POD).values()
-    if preset := [pod.key for pod in pods if stranded_claims(snapshot, pod)]:
-        yield f"not planned, and would never start: {some(preset)}. {PRESET_REMEDY}"
     if not pending:
         yield "there is no pending pod in the input; claims and templates are planned with a pod"
     elif not snapshot.nodes:
@@ -54,6 +51,25 @@ def input_notes(snapshot: Snapshot, policies: Iterable[DevicePolicy]) -> Iterato
             )
 
 
+def doomed_presets(snapshot: Snapshot) -> Iterator[str]:
+    """The pods that name their node, and so are not planned, but cannot start there."""
+    pods = snapshot.objects(kinds.POD).values()
+    if stranded := [pod.key for pod in pods if stranded_claims(snapshot, pod)]:
+        yield f"pods that would never start: {some(stranded)}. {PRESET_REMEDY.rstrip('.')}"
+    overfull = [
+        info.pod.key
+        for node in snapshot.nodes.values()
+        for info in node.pods.values()
+        if info.pod.status.phase == "Pending" and not info.pod.metadata.creation_timestamp
+        if any(
+            amount and node.requested.get(name, 0) > node.allocatable.get(name, 0)
+            for name, amount in info.requests.items()
+        )
+    ]
+    if overfull:
+        yield f"pods whose nodeName is that of a node with too little room: {some(overfull)}"
+
+
 def as_json(outcome: Outcome) -> dict[str, Any]:
     """The fields after `claims` are there only where they have something to say."""
     added = {
@@ -72,7 +88,7 @@ def as_json(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def print_plan(console: Console, outcomes: Sequence[Outcome]) -> None:
+def print_plan(console: Console, outcomes: Sequence[Outcome], unplanned: Sequence[str]) -> None:
     with console:
         for _, alike in groupby(outcomes, lambda o: id(o) if o.node else (o.verdict, o.reason)):
             first, *others = alike
@@ -85,7 +101,10 @@ def print_plan(console: Console, outcomes: Sequence[Outcome]) -> None:
             print_placement(console, first)
             if others:
                 say(console, "The same for ", some([o.pod.key for o in others], 10), indent=2)
-        say(console, (_summary(outcomes), "bold"))
+        for line in unplanned:
+            say(console, ("Not planned: ", "red"), f"{line}.")
+        incomplete = " Part of the input was not planned." if unplanned else ""
+        say(console, (_summary(outcomes) + incomplete, "bold"))
 
 
 def print_placement(console: Console, outcome: Outcome) -> None:

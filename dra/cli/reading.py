@@ -22,6 +22,8 @@ class Reading:
     hidden: dict[Kind[Any], str] = field(default_factory=dict)
     # The one that was asked for, or the context's. Files have none.
     namespace: str = ""
+    # As in loaded files.
+    unplanned: list[str] = field(default_factory=list)
 
 
 def read_files(
@@ -30,7 +32,7 @@ def read_files(
     if kubeconfig or context:
         raise InputError("-f reads files instead of a cluster. Drop --kubeconfig and --context.")
     loaded = load_files(files)
-    return Reading(loaded.objects, loaded.notes)
+    return Reading(loaded.objects, loaded.notes, unplanned=loaded.unplanned)
 
 
 def read_cluster(

@@ -77,7 +77,7 @@ def test_other_kinds_and_versions_are_skipped_with_one_note_each():
         document("ResourceClaim", "c", apiVersion="resource.k8s.io/v9"),
     )
     assert result.objects == []
-    maps, job, newer = result.notes
+    [maps], [job, newer] = result.notes, result.unplanned
     assert re.fullmatch(r"f.yaml: skipped ConfigMap \(v1\).*: m0, m1, m2 and 2 more", maps)
     assert job.isprintable()
     assert "a version that dra does not read" in newer

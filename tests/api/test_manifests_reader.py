@@ -58,7 +58,6 @@ def test_scalars(text, value):
         (codecs.BOM_UTF8, "utf-8"),
         (codecs.BOM_UTF16_LE, "utf-16-le"),
         (codecs.BOM_UTF16_BE, "utf-16-be"),
-        (b"", "utf-16-le"),
     ],
 )
 def test_encodings_and_line_ends(text, newline, mark, encoding):
@@ -126,3 +125,14 @@ def test_refusals_name_the_cause(text, message):
 def test_another_encoding_is_refused():
     with pytest.raises(InputError, match="f, line 2: not UTF-8"):
         documents("a: 1\nb: é".encode("latin-1"), "f")
+
+
+def test_utf_16_without_a_byte_order_mark_is_json_only():
+    assert documents('{"a": "é"}'.encode("utf-16-le"), "f") == [{"a": "é"}]
+    with pytest.raises(InputError, match=r"f, line 1: .*Save it as UTF-8"):
+        documents("a: 1".encode("utf-16-le"), "f")
+
+
+def test_half_of_a_character_is_refused_in_yaml_too():
+    with pytest.raises(InputError, match=r"line 1: .*(half of a character|Unicode character)"):
+        read('a: "\\ud800"')

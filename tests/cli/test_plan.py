@@ -81,11 +81,11 @@ def test_notes_go_to_standard_error(tmp_path):
         assert note in result.err
 
 
-def test_a_preset_pod_with_an_unallocated_claim_gets_a_warning(tmp_path):
+def test_a_preset_pod_with_an_unallocated_claim_is_not_a_success(tmp_path):
     result = dra("plan", "-f", CLUSTER, write(tmp_path, *one_gpu(nodeName="n2")))
-    assert (result.code, result.out) == (0, "No pending pods.\n")
-    assert "would never start: default/p." in result.err
-    assert "never start" not in dra("plan", "-f", CLUSTER).err
+    assert result.code == 1
+    assert "would never start: default/p." in result.out
+    assert dra("plan", "-f", CLUSTER).code == 0
 
 
 def test_a_negotiated_claim_is_reported_as_depending_on_its_driver(tmp_path):

@@ -1,5 +1,6 @@
 """Find the objects in documents, and settle their kinds, names and namespaces."""
 
+import difflib
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -8,16 +9,18 @@ from unicodedata import normalize
 
 from dra.api import kinds
 from dra.api.base import GROUP, object_key
-from dra.api.convert import kind_for
+from dra.api.convert import V1ALPHA2, kind_for
 from dra.api.errors import InputError
 from dra.api.kinds import RESOURCE_GROUP, Kind
 from dra.api.manifests.report import Report
 from dra.api.manifests.sources import SOURCE_KINDS
+from dra.api.manifests.unread_kinds import why_needed
 from dra.api.text import printable
 
 Json = dict[str, Any]
 
 _KNOWN = {name.lower(): kind for name, kind in (kinds.BY_NAME | SOURCE_KINDS).items()}
+_LIST_FIELDS = {"apiVersion", "kind", "metadata", "items"}
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,252}")
 
 
@@ -56,6 +59,7 @@ def each(parent: Json, key: str) -> Iterator[tuple[int, Json]]:
 def collect(files: Iterable[tuple[str, list[Any]]], report: Report) -> list[Entry]:
     """In file order. An object that comes again keeps its first place."""
     found: dict[tuple[str, str], Entry] = {}
+    unread: list[tuple[str, Json]] = []
     generated = 0
     for source, documents in files:
         empty = True
@@ -63,8 +67,9 @@ def collect(files: Iterable[tuple[str, list[Any]]], report: Report) -> list[Entr
             for where, data in _unpack(f"{source}: document {number}", document, {}):
                 empty = False
                 report.count(where)
-                kind = _kind(source, where, data, report)
+                kind = _kind(where, data)
                 if kind is None:
+                    unread.append((source, data))
                     continue
                 metadata = at(data, "metadata")
                 if not metadata.get("name") and isinstance(metadata.get("generateName"), str):
@@ -76,6 +81,8 @@ def collect(files: Iterable[tuple[str, list[Any]]], report: Report) -> list[Entr
                 found[kind.name, entry.key] = entry
         if empty:
             report.note("no objects in", source)
+            report.empty_files.append(source)
+    _report_unread(unread, found.values(), report)
     return list(found.values())
 
 
@@ -88,10 +95,14 @@ def _unpack(where: str, value: Any, implied: Json) -> Iterator[tuple[str, Json]]
         if isinstance(kind, str) and (
             kind == "List" or (kind.endswith("List") and "items" in value)
         ):
+            for field in value.keys() - _LIST_FIELDS if items is None else ():
+                raise malformed(where, f"{field}: no such field. A list has its objects in items")
             if not isinstance(items, list | None):
                 raise malformed(where, "items: must be a list")
             typed = {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List")}
             yield from _unpack(where, items, {} if kind == "List" else typed)
+        elif isinstance(items, list) and not at(value, "metadata").get("name"):
+            raise malformed(where, f"kind: a document with items is a List, not {kind!r}")
         elif value:
             yield where, implied | value
     elif value is not None:
@@ -100,30 +111,65 @@ def _unpack(where: str, value: Any, implied: Json) -> Iterator[tuple[str, Json]]
         )
 
 
-def _kind(source: str, where: str, data: Json, report: Report) -> Kind[Any] | None:
+def _title(data: Json) -> str:
     title = at(data, "metadata").get("name")
-    title = title if isinstance(title, str) else ""
-    where += f" ({title})" if title else ""
+    return title if isinstance(title, str) else ""
+
+
+def _kind(where: str, data: Json) -> Kind[Any] | None:
+    """None for a kind, or a version of one, that we do not read."""
+    where += f" ({title})" if (title := _title(data)) else ""
     for field in ("kind", "apiVersion"):
         if not data.get(field) or not isinstance(data[field], str):
             raise malformed(where, f"{field}: missing. Each object needs its apiVersion and kind")
     name, version = data["kind"], data["apiVersion"]
-    known = _KNOWN.get(re.sub(r"\W", "", normalize("NFKC", name)).lower())
-    if known and known.name == name and (known.api_version == version or kind_for(version, name)):
-        return known
-
-    why = "a kind that planning does not use"
     group = version.rpartition("/")[0]
-    # Other projects have their own kinds called Node or Job, in groups of their own.
-    if known and ("." not in group or group.endswith(".k8s.io") or group == GROUP):
-        expected = known.api_version or f"{RESOURCE_GROUP}/v1"
-        if known.name != name:
-            raise malformed(where, f"kind: write {known.name}, not {name!r}")
-        if not group or group not in (GROUP, expected.rpartition("/")[0]):
-            raise malformed(where, f"apiVersion: {version} has no {name}. Try {expected}")
-        why = "a version that dra does not read"
-    report.note(f"{source}: skipped {name} ({version}), {why}", title)
+    known = _meant_kind(group, name)
+    if known is None:
+        return None
+    expected = known.api_version or f"{RESOURCE_GROUP}/v1"
+    if known.name != name:
+        raise malformed(where, f"kind: write {known.name}, not {name!r}")
+    if known.api_version == version or kind_for(version, name):
+        return known
+    if not group or group not in (GROUP, expected.rpartition("/")[0]):
+        raise malformed(where, f"apiVersion: {version} has no {name}. Try {expected}")
     return None
+
+
+def _meant_kind(group: str, name: str) -> Kind[Any] | None:
+    """Other projects have their own kinds called Node or Job, in groups of their own."""
+    ours = (
+        "." not in group
+        or group.endswith(".k8s.io")
+        or group == GROUP
+        or difflib.get_close_matches(group[:100], [RESOURCE_GROUP], cutoff=0.8)
+    )
+    return _KNOWN.get(re.sub(r"\W", "", normalize("NFKC", name)).lower()) if ours else None
+
+
+def _report_unread(unread: list[tuple[str, Json]], read: Iterable[Entry], report: Report) -> None:
+    owners = {
+        str(owner.get("uid"))
+        for data in (*(entry.data for entry in read), *(data for _, data in unread))
+        for _, owner in each(at(data, "metadata"), "ownerReferences")
+    }
+    for source, data in unread:
+        name, version, uid = data["kind"], data["apiVersion"], at(data, "metadata").get("uid")
+        group = version.rpartition("/")[0]
+        if (name, version) == (kinds.SLICE.name, V1ALPHA2):
+            why = ""  # The slices of 1.30 serve a kind of allocation that dra does not do.
+        elif _meant_kind(group, name):
+            why = "it is of a version that dra does not read. Convert it"
+        elif uid and str(uid) in owners:
+            why = ""  # It comes from a cluster, and so does what it has made.
+        else:
+            why = why_needed(group, name, data)
+        if why:
+            report.leave_unplanned(f"{source}: {name} ({version}), as {why}", _title(data))
+        else:
+            text = f"{source}: skipped {name} ({version}), a kind that planning does not use"
+            report.note(text, _title(data))
 
 
 def _key(where: str, kind: Kind[Any], metadata: Json) -> str:

@@ -24,6 +24,8 @@ class Loaded:
     objects: list[Object]
     notes: list[str]
     assumed_nodes: list[str]
+    # A line for each part of the input that a plan needs, and that `objects` lack.
+    unplanned: list[str]
 
 
 def load(files: Iterable[tuple[str, list[Any]]]) -> Loaded:
@@ -46,4 +48,7 @@ def load(files: Iterable[tuple[str, list[Any]]]) -> Loaded:
     objects += [*nodes, *surroundings.missing_namespaces(objects)]
     objects = with_claims(with_uids(objects, report), report)
     objects = [surroundings.completed(admission.storage(obj), report) for obj in objects]
-    return Loaded(objects, report.notes(), [node.name for node in nodes])
+    if report.empty_files and not any(isinstance(o, Pod) and not o.spec.node_name for o in objects):
+        for source in report.empty_files:  # Most likely, the command that wrote it has failed.
+            report.leave_unplanned("there is no pod to plan, and there are no objects in", source)
+    return Loaded(objects, report.notes(), [node.name for node in nodes], report.unplanned())

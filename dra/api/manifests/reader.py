@@ -26,12 +26,6 @@ MOST_DEPTH = 100
 MOST_REPEATED = 500_000
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 # To kubectl, y and n are booleans too. Python's writers leave such names unquoted, so here they
 # stay text, which a boolean field still accepts.
 _WORDS: dict[str, Any] = {"": None, "~": None} | {
@@ -45,11 +39,14 @@ _FLOAT = re.compile(r"[+-]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][+-]?[0-9]+)?")
 _LONGEST_NUMBER = 100
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _BLANK = re.compile(r"[\s\ufeff]*")
+# Half of a character, which nothing after us could encode.
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _TOO_DEEP = f"values are nested beyond the limit of {MOST_DEPTH} levels"
+_HALF_CHARACTER = "a \\u escape gives half of a character"
 _HINTS = {
-    "\t": "Indent with spaces, not tabs",
-    "\u00a0": "Replace the no-break spaces with plain ones",
-    "```": "Remove the ``` lines",
+    b"\t": "Indent with spaces, not tabs",
+    "\u00a0".encode(): "Replace the no-break spaces with plain ones",
+    b"```": "Remove the ``` lines",
 }
 _MERGE = object()
 _NO_KEY = object()
@@ -60,30 +57,22 @@ def documents(data: bytes, source: str) -> list[Any]:
     source = printable(source)
     if len(data) > MOST_BYTES:
         raise too_large(source)
-    text = _decode(data, source)
-    if sum(map(text.count, (",", "[", "{", "- "))) > MOST_VALUES:
+    if sum(map(data.count, (b",", b"[", b"{", b"- "))) > MOST_VALUES:
         raise _too_many(source)
-    found = _parse(text, source)
-    # Only an escape can make half of a character, which nothing after us could encode.
-    if re.search(r"\\(u|U0000)[dD][89a-fA-F]", text):
-        try:
-            json.dumps(found, ensure_ascii=False).encode()
-        except UnicodeEncodeError:
-            raise InputError(f"{source}: a \\u escape gives half of a character.") from None
-    return found
-
-
-def _parse(text: str, source: str) -> list[Any]:
     json_problem = None
-    if text.lstrip()[:1] in ("{", "["):
-        try:
-            return _json_documents(text, source)
-        except json.JSONDecodeError as error:
-            json_problem = f"line {error.lineno}: not valid JSON: {error.msg}"
     try:
-        found = list(islice(_Builder(source).documents(text), MOST_DOCUMENTS + 1))
+        found: list[Any] = json.loads(data, cls=_JsonStream, source=source)
+        return found
+    except json.JSONDecodeError as error:
+        json_problem = f"line {error.lineno}: not valid JSON: {error.msg}"
+    except (_NotJson, UnicodeDecodeError):
+        pass
+    # Joining files with `cat` leaves each one's byte order mark at the start of a line.
+    data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    try:
+        found = list(islice(_Builder(source).documents(data), MOST_DOCUMENTS + 1))
     except yaml.YAMLError as error:
-        raise InputError(f"{source}, {json_problem or _yaml_problem(error, text)}.") from None
+        raise InputError(f"{source}, {json_problem or _yaml_problem(error, data)}.") from None
     if len(found) > MOST_DOCUMENTS:
         raise _too_many(source, MOST_DOCUMENTS, "documents")
     return found
@@ -96,30 +85,14 @@ def too_large(source: str) -> InputError:
     )
 
 
-def _decode(data: bytes, source: str) -> str:
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and data[:2].count(0) == 1:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{source}, line {line}: not {encoding.upper()} text. Save the file as UTF-8."
-        ) from None
-    # Joining files with `cat` leaves each one's byte order mark at the start of a line.
-    return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
-
-
-def _yaml_problem(error: yaml.YAMLError, text: str) -> str:
+def _yaml_problem(error: yaml.YAMLError, data: bytes) -> str:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
-        control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", text)
-        line = text.count("\n", 0, control.start() if control else 0) + 1
-        return f"line {line}: not valid YAML: it has a control character"
+        line = data.count(b"\n", 0, getattr(error, "position", 0)) + 1
+        return f"line {line}: not UTF-8 text, or it has a control character. Save it as UTF-8"
     line = error.problem_mark.line + 1
     if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has a limit of its own
         return f"line {line}: {_TOO_DEEP}"
-    nearby = "".join(text.split("\n", line)[max(line - 2, 0) : line])
+    nearby = b"".join(data.split(b"\n", line)[max(line - 2, 0) : line])
     hints = "".join(f". {hint}" for sign, hint in _HINTS.items() if sign in nearby)
     return f"line {line}: not valid YAML: {printable(str(error.problem), 200)}{hints}"
 
@@ -134,9 +107,27 @@ def _too_many(where: str, limit: int = MOST_VALUES, things: str = "values") -> I
     )
 
 
-def _json_documents(text: str, source: str) -> list[Any]:
-    """One value or several in a row, as `jq` prints them."""
+class _NotJson(Exception):
+    """The text does not start as a JSON object or list does."""
 
+
+class _JsonStream(json.JSONDecoder):
+    """Makes `json.loads` return a list: of one value, or of several in a row as `jq` prints."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+
+    def decode(self, s: str, *_: Any) -> list[Any]:  # type: ignore[override]
+        if s.lstrip()[:1] not in ("{", "["):
+            raise _NotJson
+        found = _json_documents(s, self._source)
+        if re.search(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]", s):
+            if _SURROGATE.search(json.dumps(found, ensure_ascii=False)):
+                raise InputError(f"{self._source}: {_HALF_CHARACTER}.")
+        return found
+
+
+def _json_documents(text: str, source: str) -> list[Any]:
     def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         result: dict[str, Any] = {}
         for key, value in pairs:
@@ -200,6 +191,8 @@ class _Open:
 
 
 class _Builder:
+    """Builds plain values from the YAML parser's events."""
+
     def __init__(self, source: str) -> None:
         self._source = source
         self._event: Any = None
@@ -208,9 +201,9 @@ class _Builder:
         self._weight = 0
         self._repeated = 0
 
-    def documents(self, text: str) -> Iterator[Any]:
+    def documents(self, data: bytes) -> Iterator[Any]:
         event: Any
-        for event in yaml.parse(text, _Parser):
+        for event in yaml.parse(data, _Parser):
             self._event = event
             kind, height, anchor = type(event), 0, None
             if kind is yaml.ScalarEvent:
@@ -248,6 +241,8 @@ class _Builder:
 
     def _scalar(self, event: Any) -> Any:
         text: str = event.value
+        if not text.isascii() and _SURROGATE.search(text):
+            self._refuse(_HALF_CHARACTER)
         if event.tag is None:
             if event.style:
                 return text

@@ -12,24 +12,27 @@ _NAMES_SHOWN = 3
 
 
 class Report:
+    """Collects the notes of one load and what it leaves unplanned, and counts its objects."""
+
     def __init__(self) -> None:
         self._notes: dict[str, dict[str, None]] = {}
+        self._unplanned: dict[str, dict[str, None]] = {}
         self._objects = 0
+        self.empty_files: list[str] = []
 
     def note(self, text: str, name: str = "") -> None:
         """Notes with one text become one note, which ends with their names."""
-        names = self._notes.setdefault(text, {})
-        if name:
-            names[name] = None
+        self._notes.setdefault(text, {})[name] = None
+
+    def leave_unplanned(self, text: str, name: str = "") -> None:
+        """As `note`, for a part of the input without which no plan may say that all fits."""
+        self._unplanned.setdefault(text, {})[name] = None
 
     def notes(self) -> list[str]:
-        lines = [
-            printable(f"{text}: {_some(list(names))}" if names else text, 1000)
-            for text, names in self._notes.items()
-        ]
-        if len(lines) > _MOST_NOTES:
-            lines[_MOST_NOTES:] = [f"and {len(lines) - _MOST_NOTES} more notes"]
-        return lines
+        return _lines(self._notes)
+
+    def unplanned(self) -> list[str]:
+        return _lines(self._unplanned)
 
     def count(self, where: str, objects: int = 1, fields: int = 0) -> None:
         """Call before making objects. Large ones, by their copied `fields`, count as several."""
@@ -39,6 +42,16 @@ class Report:
                 f"{printable(where, 500)}: the input makes more than the limit of "
                 f"{MOST_OBJECTS:,} objects. Use fewer replicas, or export less."
             )
+
+
+def _lines(names_by_text: dict[str, dict[str, None]]) -> list[str]:
+    lines = [
+        printable(f"{text}: {some}" if (some := _some([*filter(None, names)])) else text, 1000)
+        for text, names in names_by_text.items()
+    ]
+    if len(lines) > _MOST_NOTES:
+        lines[_MOST_NOTES:] = [f"and {len(lines) - _MOST_NOTES} more notes"]
+    return lines
 
 
 def _some(names: Sequence[str]) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from dra.api.base import Condition, Object, ObjectMeta
-from dra.api.claims import DeviceClass
 from dra.api.cluster import Namespace, Node, NodeStatus
 from dra.api.manifests.report import Report
 from dra.api.pods import Pod
@@ -13,7 +12,6 @@ from dra.api.slices import Device, ResourceSlice, SliceSpec
 
 _AMPLE = Quantity.parse("1Pi")
 _ROOM = {"cpu": Quantity.parse("1M"), "memory": _AMPLE, "pods": Quantity.parse("1M")}
-_CLASS_RESOURCE_PREFIX = "deviceclass.resource.kubernetes.io/"
 
 
 def assumed_nodes(objects: Sequence[Object], report: Report) -> list[Node]:
@@ -29,8 +27,8 @@ def assumed_nodes(objects: Sequence[Object], report: Report) -> list[Node]:
         if name and name not in known:
             report.count(f"Node {name}", 1, len(room))
             report.note(
-                "nodes known only from a slice are assumed to have room for any pod, no taints, "
-                "and no label but their hostname",
+                "nodes known only from a slice are assumed to have ample CPU, memory and disk, no "
+                "extended resources, no taints, and no label but their hostname",
                 name,
             )
             metadata = ObjectMeta(name=name, labels={"kubernetes.io/hostname": name})
@@ -69,10 +67,9 @@ def _reach(resource_slice: ResourceSlice) -> Iterator[str]:
 
 
 def _other_resources(objects: Sequence[Object]) -> list[str]:
-    """Whatever pods ask of a node, but for what stands for published devices."""
-    devices = {o.spec.extended_resource_name for o in objects if isinstance(o, DeviceClass)}
-    names = {"ephemeral-storage"}
+    """Disk, and the huge pages that pods ask for. Only a Node can state an extended resource."""
+    names: set[str] = set()
     for spec in (obj.spec for obj in objects if isinstance(obj, Pod)):
         names.update(spec.overhead, spec.resources.requests if spec.resources else ())
         names.update(*(c.resources.requests for c in spec.containers + spec.init_containers))
-    return sorted(name for name in names - devices if not name.startswith(_CLASS_RESOURCE_PREFIX))
+    return ["ephemeral-storage", *sorted(name for name in names if name.startswith("hugepages-"))]

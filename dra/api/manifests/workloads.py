@@ -78,7 +78,11 @@ class Workloads:
                 and (workload.kind != "Deployment" or "pod-template-hash" in pod.labels)
             ]
         if spec.suspend or (spec.paused and not pods):
-            self._report.note("suspended or paused, so no pods are planned", title)
+            if workload.metadata.creation_timestamp or workload.metadata.resource_version:
+                self._report.note("suspended or paused, so no pods are planned", title)
+            else:
+                text = "what is suspended or paused. To plan it, leave that field out"
+                self._report.leave_unplanned(text, title)
             return 0
         wanted = _job_pods(workload, pods) if workload.kind == "Job" else spec.replicas
         return max(wanted - sum(not (pod.finished or pod.deleting) for pod in pods), 0)
