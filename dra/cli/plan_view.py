@@ -31,14 +31,14 @@ def input_notes(snapshot: Snapshot, policies: Iterable[DevicePolicy]) -> Iterato
     if not pending:
         yield "there is no pending pod in the input; claims and templates are planned with a pod"
     elif not snapshot.nodes:
-        yield "there is no node in the input (add kubectl get nodes,resourceslices -o yaml)"
+        yield "there is no node in the input (docs/plan-input.md shows how to export a cluster)"
     claims = (claim for pod in pending for claim in claims_of(snapshot, pod))
     wanted = {name for c in claims if not c.status.allocation for name in c.spec.class_names()}
     known = {*snapshot.objects(kinds.DEVICE_CLASS), *snapshot.objects(kinds.RESOURCE_CLASS)}
     if missing := sorted(wanted - known):
         yield (
-            "these classes are not in the input (add kubectl get deviceclasses -o yaml, or "
-            f"resourceclasses for a negotiated one): {some(missing)}"
+            "these classes are not in the input (docs/plan-input.md shows how to export a "
+            f"cluster): {some(missing)}"
         )
     for pool in snapshot.devices.pools() if pending else ():
         for problem in pool.problems[:1]:

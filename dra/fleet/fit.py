@@ -133,7 +133,7 @@ class _Plan:
             lacking = ", ".join(arrival.lacking)
             return Fit(Status.unresolvable(f"{DOES_NOT_FIT}: the cluster has no {lacking}"))
         await self._place(arrival.pending)
-        return await self._step(partial(self._verdict, arrival, namespace))
+        return await self._step(partial(self._verdict, arrival, workload.unplanned, namespace))
 
     async def _place(self, pods: list[Pod]) -> None:
         """Again while any finds a node, since affinity may need another to go first."""
@@ -152,7 +152,7 @@ class _Plan:
         if not outcome.node:  # The room that its own scheduler is making for it stays its own.
             self._snapshot.nominate(self._snapshot.pods[pod.uid], pod.status.nominated_node_name)
 
-    def _verdict(self, arrival: Arrival, namespace: str | None) -> Fit:
+    def _verdict(self, arrival: Arrival, unplanned: Sequence[str], namespace: str | None) -> Fit:
         outcomes = [self._outcomes[pod.uid] for pod in arrival.pending]
         if failed := [outcome for outcome in outcomes if not outcome.node]:
             first, total = failed[0], len(arrival.running) + len(outcomes)
@@ -161,6 +161,8 @@ class _Plan:
             why = _why_not(first, namespace)
             room = f"there is room for {total - len(failed)} of {total} pods. " * (total > 1)
             return Fit(Status.unschedulable(f"{DOES_NOT_FIT}: {room}{first.pod.key}: {why}"))
+        if unplanned:
+            return Fit.unknown(f"not planned: {unplanned[0]}")
         doubt = next((f"not sure: {each.reason}" for each in outcomes if each.negotiated), "")
         if outcomes and arrival.replaced and not doubt:
             doubt = f"not sure: it counts on replacing {len(arrival.replaced)} of its earlier pods"

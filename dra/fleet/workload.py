@@ -28,6 +28,8 @@ class Workload:
     # Each with where it was written.
     written: tuple[tuple[str, Object], ...]
     notes: tuple[str, ...] = ()
+    # The parts that ask something of a cluster, and that `written` lacks.
+    unplanned: tuple[str, ...] = ()
 
     def created(self, admission: Admission, report: Report) -> list[Object]:
         """Every replica, and the claims and templates, as a cluster would admit them."""
@@ -61,9 +63,10 @@ def parse_workload(files: Iterable[tuple[str, list[Any]]], namespace: str) -> Wo
     if not any(isinstance(obj, Pod) for obj in made):
         raise InputError(
             f"The workload makes no pods. Give it one of {', '.join(_POD_MAKERS)}, "
-            "with replicas and not suspended." + "".join(f" Note: {n}." for n in report.notes()[:3])
+            "with replicas and not suspended."
+            + "".join(f" Note: {n}." for n in [*report.unplanned(), *report.notes()][:3])
         )
-    return Workload(tuple(written), tuple(report.notes()))
+    return Workload(tuple(written), tuple(report.notes()), tuple(report.unplanned()))
 
 
 @lru_cache(maxsize=256)

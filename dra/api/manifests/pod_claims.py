@@ -114,7 +114,7 @@ class _Claims:
             elif name != "":
                 self._report.note(
                     "the allocated claims of these running pods are not in the input, so their "
-                    "devices count as free (add kubectl get resourceclaims -A -o yaml)",
+                    "devices count as free (docs/plan-input.md shows how to export a cluster)",
                     pod.key,
                 )
 

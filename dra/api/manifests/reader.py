@@ -121,9 +121,9 @@ class _JsonStream(json.JSONDecoder):
         if s.lstrip()[:1] not in ("{", "["):
             raise _NotJson
         found = _json_documents(s, self._source)
-        if re.search(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]", s):
-            if _SURROGATE.search(json.dumps(found, ensure_ascii=False)):
-                raise InputError(f"{self._source}: {_HALF_CHARACTER}.")
+        suspect = re.search(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]", s)
+        if suspect and _SURROGATE.search(json.dumps(found, ensure_ascii=False)):
+            raise InputError(f"{self._source}: {_HALF_CHARACTER}.")
         return found
 
 
