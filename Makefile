@@ -32,7 +32,7 @@ test-faults: $(INSTALLED)
 	$(BIN)/python -m tests.faults
 
 test-node: $(INSTALLED)
-	$(BIN)/python -m tests_node
+	$(BIN)/python -m tests.kubelet
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(BENCH)

@@ -34,10 +34,10 @@ def explain(
     from dra.cli import explain_view, terminal
     from dra.cli.reading import read_cluster, read_files
     from dra.runtime.config import load_config
-    from dra.scheduler import explanation
     from dra.scheduler.config import SchedulerConfig
-    from dra.scheduler.planner import Planner
-    from dra.scheduler.rehearsal import claims_of, snapshot_of
+    from dra.scheduler.offline import explanation
+    from dra.scheduler.offline.planner import Planner
+    from dra.scheduler.offline.simulation import claims_of, snapshot_of
 
     namespace, name = _parse(reference, namespace or "")
     config, left_out = load_config(config_file, SchedulerConfig).without_wasm()

@@ -8,8 +8,8 @@ from rich.console import Console
 from dra.api.claims import ResourceClaim
 from dra.cli import plan_view
 from dra.cli.terminal import Piece, counted, say, some, text
-from dra.scheduler.explanation import Explanation, Standing
-from dra.scheduler.planner import Verdict
+from dra.scheduler.offline.explanation import Explanation, Standing
+from dra.scheduler.offline.planner import Verdict
 from dra.telemetry.ids import trace_id, trace_link
 
 _MOST_BLOCKERS = 12

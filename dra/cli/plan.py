@@ -20,8 +20,8 @@ def plan(
     from dra.cli.reading import read_files
     from dra.runtime.config import load_config
     from dra.scheduler.config import SchedulerConfig
-    from dra.scheduler.planner import Planner
-    from dra.scheduler.rehearsal import snapshot_of
+    from dra.scheduler.offline.planner import Planner
+    from dra.scheduler.offline.simulation import snapshot_of
 
     config, left_out = load_config(config_file, SchedulerConfig).without_wasm()
     reading = read_files(files)

@@ -40,10 +40,10 @@ def scheduler(
 ) -> None:
     """Schedule the pods whose schedulerName is dra-scheduler."""
     from dra.runtime.config import load_config
-    from dra.scheduler.assembly import build_profiles
     from dra.scheduler.config import SchedulerConfig
-    from dra.scheduler.framework.snapshot import Snapshot
-    from dra.scheduler.server import Scheduler
+    from dra.scheduler.live.scheduler import Scheduler
+    from dra.scheduler.profiles import build_profiles
+    from dra.scheduler.snapshot.snapshot import Snapshot
     from dra.telemetry.logs import configure_logging
 
     configure_logging(log_format, log_level)

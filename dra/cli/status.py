@@ -30,8 +30,8 @@ def status(
     from dra.api import kinds
     from dra.cli import status_json, status_map, terminal
     from dra.cli.reading import read_cluster, read_files
-    from dra.scheduler.framework.snapshot import Snapshot
-    from dra.scheduler.occupancy import occupancy
+    from dra.scheduler.offline.occupancy import occupancy
+    from dra.scheduler.snapshot.snapshot import Snapshot
 
     if files:
         reading = read_files(files, kubeconfig, context)

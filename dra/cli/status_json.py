@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from dra.devices.reasons import Holder
-from dra.scheduler.occupancy import Cell, DriverUse, Occupancy, Use
+from dra.devices.inventory.ledger import Holder
+from dra.scheduler.offline.occupancy import Cell, DriverUse, Occupancy, Use
 
 
 def as_json(found: Occupancy) -> dict[str, Any]:

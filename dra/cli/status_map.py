@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.text import Text
 
 from dra.cli.terminal import Piece, counted, say, some, text
-from dra.devices.reasons import Holder
-from dra.scheduler.occupancy import DriverUse, NegotiatedUse, Occupancy, Row, Use
+from dra.devices.inventory.ledger import Holder
+from dra.scheduler.offline.occupancy import DriverUse, NegotiatedUse, Occupancy, Row, Use
 
 # With more nodes than this, each is one character.
 _MOST_ROWS = 40

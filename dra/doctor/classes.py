@@ -8,7 +8,7 @@ from dra.api.claims import DeviceClass
 from dra.api.convert import V1ALPHA3
 from dra.api.routing import Negotiated, route
 from dra.devices.cel.selector import DeviceFacts, SelectorError, compile_selector
-from dra.devices.published import read_slice
+from dra.devices.inventory.slices import read_slice
 from dra.doctor.findings import Finding, Results, listed
 from dra.doctor.permissions import controller_lease
 from dra.doctor.survey import PATIENCE_SECONDS, Survey

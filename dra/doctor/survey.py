@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from dra.api import kinds
 from dra.api.base import Object, parse_time
 from dra.api.kinds import Kind, kind_of
-from dra.devices.inventory import Inventory
-from dra.devices.nodeset import NodeIndex
+from dra.devices.inventory.inventory import Inventory
+from dra.devices.inventory.node_index import NodeIndex
 from dra.doctor import permissions
 from dra.kube import ApiError, Client, installation
 from dra.kube.fence import fenced_drivers

@@ -24,7 +24,7 @@ from dra.api.manifests.sources import LimitRange, RuntimeClass
 from dra.api.pods import Pod
 from dra.api.storage import PersistentVolumeClaim
 from dra.fleet.workload import Workload
-from dra.scheduler import rehearsal
+from dra.scheduler.offline import simulation
 
 T = TypeVar("T", bound=Object)
 _Family = tuple[str, str, str]  # kind, namespace, name
@@ -50,7 +50,7 @@ class Destination:
         self._runtimes = {obj.name for obj in objects if isinstance(obj, RuntimeClass)}
         modelled = [obj for obj in objects if not isinstance(obj, LimitRange | RuntimeClass)]
         stored = with_claims(modelled, Report())
-        self.snapshot = rehearsal.snapshot_of(stored)
+        self.snapshot = simulation.snapshot_of(stored)
         self._claims = _by_key(stored, ResourceClaim)
         self._families: dict[_Family, list[Pod]] = defaultdict(list)
         for pod in _by_key(stored, Pod).values():
@@ -82,7 +82,7 @@ class Destination:
                 arrival.replaced += (pod for pod in there if pod.uid not in alike)
         for pod in arrival.replaced:
             self._taken.add(pod.uid)
-            rehearsal.delete(self.snapshot, pod)
+            simulation.delete(self.snapshot, pod)
         names_here = {key: self._add_claim(claim) for key, claim in claims.items()}
         if not only_existing:
             for key, volume_claim in _by_key(made, PersistentVolumeClaim).items():

@@ -21,8 +21,8 @@ from dra.fleet.arrival import Arrival, Destination
 from dra.fleet.workload import Workload
 from dra.scheduler.config import PluginEntry, SchedulerConfig
 from dra.scheduler.framework import Code, Status
-from dra.scheduler.framework.snapshot import Snapshot
-from dra.scheduler.planner import Outcome, Planner, Verdict, pending_pods
+from dra.scheduler.offline.planner import Outcome, Planner, Verdict, pending_pods
+from dra.scheduler.snapshot.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 

@@ -269,7 +269,7 @@ class Cluster(Objects):
     async def run_scheduler(
         self, config: Any = None, *, kubeconfig: Path | None = None, **options: Any
     ) -> Running:
-        scheduler = importlib.import_module("dra.scheduler.server").Scheduler
+        scheduler = importlib.import_module("dra.scheduler.live.scheduler").Scheduler
         return await self.run(
             "scheduler", lambda client: scheduler(client, config, **options), kubeconfig=kubeconfig
         )

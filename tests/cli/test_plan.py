@@ -7,7 +7,7 @@ from itertools import combinations
 import pytest
 
 from dra import DevicePolicy
-from tests.scheduler.preemption.scenes import Scene
+from tests.scheduler.plugins.preemption.scenes import Scene
 from tests.support.commands import CLUSTER, EXAMPLES, ODD_TEXT, TRAINING, URGENT, dra, write
 from tests.support.device_bench import claim, exact, gpus
 from tests.support.documents import document, pod
@@ -189,7 +189,7 @@ def test_users_text_stays_text_on_an_ascii_terminal_and_no_client_is_loaded(tmp_
     )
     assert result.returncode == 1
     assert rb"[red]x[/red]\x1b[2J\xe9" in result.stdout
-    assert b" dra.scheduler.planner" in result.stderr
+    assert b" dra.scheduler.offline.planner" in result.stderr
     assert not any(
         name in result.stderr for name in (b" aiohttp", b" kubernetes_asyncio", b" grpc")
     )

@@ -7,10 +7,10 @@ from rich.text import Text
 
 from dra.api.claims import negotiation_envelope
 from dra.cli.status_map import print_map
-from dra.scheduler.framework.snapshot import Snapshot
-from dra.scheduler.occupancy import occupancy
+from dra.scheduler.offline.occupancy import occupancy
+from dra.scheduler.snapshot.snapshot import Snapshot
 from dra_example.fabric import RACK, Fabric
-from tests.scheduler.preemption.scenes import Scene
+from tests.scheduler.plugins.preemption.scenes import Scene
 from tests.support.commands import CLUSTER, ODD_TEXT, dra, limited_user, write
 from tests.support.device_bench import (
     counter_set,

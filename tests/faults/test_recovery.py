@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from dra.kube import connect
-from dra.scheduler.server import Scheduler
+from dra.scheduler.live.scheduler import Scheduler
 from tests.controller.support import DRIVER, Seats
-from tests.scheduler.test_binding import Gang
-from tests.scheduler.test_published import STATUS, add_gpus, devices_of, gpu_pod
+from tests.scheduler.live.test_binding import Gang
+from tests.scheduler.live.test_published import STATUS, add_gpus, devices_of, gpu_pod
 from tests.support.proxy import FaultProxy
 
 pytestmark = pytest.mark.kubernetes(since="1.31", once=True)

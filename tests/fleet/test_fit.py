@@ -12,7 +12,7 @@ from dra.fleet.workload import parse_workload, stored_workload
 from dra.scheduler.config import SchedulerConfig
 from dra.scheduler.framework import Code
 from tests.fleet.support import lone_pod, pod_spec, replicated, template
-from tests.scheduler.preemption.scenes import Scene, reserved
+from tests.scheduler.plugins.preemption.scenes import Scene, reserved
 from tests.support.device_bench import claim, gpus, holding, model, node_slice
 from tests.support.documents import document, owned_by
 

@@ -4,11 +4,11 @@ from collections import Counter
 
 from dra.api import kinds
 from dra.api.convert import decode_object
-from dra.scheduler.assembly import build_profiles
 from dra.scheduler.config import SchedulerConfig
 from dra.scheduler.framework import Plugin
-from dra.scheduler.framework.snapshot import Snapshot
-from dra.scheduler.queue import Place
+from dra.scheduler.profiles import build_profiles
+from dra.scheduler.queue.queue import Place
+from dra.scheduler.snapshot.snapshot import Snapshot
 from tests.support.documents import document
 
 GPU = "gpu.example.com"

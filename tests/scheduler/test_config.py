@@ -3,10 +3,10 @@ import yaml
 
 from dra.api.errors import InputError
 from dra.runtime.config import load_config
-from dra.scheduler.assembly import build_profiles
 from dra.scheduler.config import SchedulerConfig
 from dra.scheduler.framework import kinds
-from dra.scheduler.framework.snapshot import Snapshot
+from dra.scheduler.profiles import build_profiles
+from dra.scheduler.snapshot.snapshot import Snapshot
 
 THIRD_PARTY = """
 from pydantic import BaseModel

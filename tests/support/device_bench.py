@@ -1,10 +1,10 @@
 """An inventory and a placer, driven with v1 dicts, and short ways to write those dicts."""
 
 from dra.api.convert import decode_object
-from dra.devices.inventory import Inventory
-from dra.devices.nodeset import NodeIndex
-from dra.devices.placer import Placer
-from dra.devices.reasons import Reason
+from dra.devices.explain.reasons import Reason
+from dra.devices.inventory.inventory import Inventory
+from dra.devices.inventory.node_index import NodeIndex
+from dra.devices.placement.placer import Placer
 from tests.support.random_devices import API_VERSION, GPU, World, api_object, cel
 
 NOW = 1_700_000_000

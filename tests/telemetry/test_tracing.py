@@ -77,7 +77,8 @@ def test_a_bad_variable_is_named(name, value):
 
 def test_with_tracing_off_opentelemetry_is_not_imported():
     program = """if True:
-        import asyncio, sys, dra.cli.app, dra.controller.server, dra.node, dra.scheduler.server
+        import asyncio, sys, dra.cli.app, dra.controller.server, dra.node
+        import dra.scheduler.live.scheduler
         from dra.api.claims import ResourceClaim
         from dra.telemetry.tracing import Tracing
         tracer = Tracing().tracer("dra-node")

@@ -8,8 +8,8 @@ from typing import Any
 
 from dra.devices.cel import strings
 from dra.devices.cel.quantities import Amount
+from dra.devices.cel.semver import Semver
 from dra.devices.cel.values import equal, from_library, to_library, type_name
-from dra.devices.semver import Semver
 
 _Overloads = dict[tuple[type, ...], Callable[..., Any]]
 

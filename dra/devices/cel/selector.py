@@ -19,9 +19,9 @@ from dra.devices.cel.errors import SelectorError
 from dra.devices.cel.lookups import Reads
 from dra.devices.cel.messages import POOL
 from dra.devices.cel.quantities import Amount
+from dra.devices.cel.semver import Semver
 from dra.devices.cel.tree import encode
 from dra.devices.cel.values import to_library
-from dra.devices.semver import Semver
 
 __all__ = [
     "AttributeValue",

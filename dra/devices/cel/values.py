@@ -5,7 +5,7 @@ from typing import Any
 
 from dra.devices.cel.messages import HIDDEN_FIELD, QuantityMessage, SemverMessage
 from dra.devices.cel.quantities import Amount
-from dra.devices.semver import Semver
+from dra.devices.cel.semver import Semver
 
 
 def to_library(value: Any) -> Any:

@@ -2,12 +2,13 @@
 
 from dra.api import kinds
 from dra.api.pods import Pod
-from dra.scheduler.framework.events import Action, ClusterEvent
+from dra.scheduler.framework.events import ClusterEvent
 from dra.scheduler.framework.handle import Handle
-from dra.scheduler.framework.nodes import NodeInfo
 from dra.scheduler.framework.plugin import Plugin, PostFilterResult
 from dra.scheduler.framework.state import CycleState
 from dra.scheduler.framework.status import Code, Status
+from dra.scheduler.snapshot.changes import Action
+from dra.scheduler.snapshot.nodes import NodeInfo
 
 __all__ = [
     "Action",

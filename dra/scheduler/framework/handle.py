@@ -9,11 +9,11 @@ from dra.api.pods import Pod
 
 if TYPE_CHECKING:  # Importing the framework stays cheap for commands that need no cluster.
     from dra.devices.policy import DevicePolicy
-    from dra.scheduler.framework.live import Live
-    from dra.scheduler.framework.snapshot import Snapshot
+    from dra.scheduler.cluster.connection import ClusterConnection
     from dra.scheduler.framework.state import CycleState
     from dra.scheduler.framework.status import Rejections, Status
     from dra.scheduler.framework.waiting import WaitingPod
+    from dra.scheduler.snapshot.snapshot import Snapshot
 
 
 class Trial(Protocol):
@@ -39,13 +39,13 @@ class Handle:
     # By UID: the pods held in Permit, of every profile.
     waiting: "dict[str, WaitingPod]" = field(default_factory=dict)
     # None under `dra plan` and `dra explain`, which call no async hook.
-    connection: "Live | None" = None
+    connection: "ClusterConnection | None" = None
     # By UID: the pods in Permit or PreBind, of every profile. Calling one ends its attempt with
     # that status, and says whether it was still in time.
     preparing: "dict[str, Callable[[Status], bool]]" = field(default_factory=dict)
 
     @property
-    def live(self) -> "Live":
+    def live(self) -> "ClusterConnection":
         if self.connection is None:
             raise RuntimeError("only async hooks may talk to the cluster")
         return self.connection

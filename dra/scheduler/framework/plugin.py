@@ -15,9 +15,9 @@ from dra.api.kinds import Kind
 from dra.api.pods import Pod
 from dra.scheduler.framework.events import ClusterEvent
 from dra.scheduler.framework.handle import Handle
-from dra.scheduler.framework.nodes import NodeInfo
 from dra.scheduler.framework.state import CycleState
 from dra.scheduler.framework.status import Rejections, Scores, Status
+from dra.scheduler.snapshot.nodes import NodeInfo
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from typing import NamedTuple
 from dra.api.cluster import Namespace, Node
 from dra.api.pods import PodAffinityTerm
 from dra.scheduler.framework import ClusterEvent, CycleState, Plugin, Pod, Status, kinds
-from dra.scheduler.framework.census import Census, MatcherIndex, PodMatcher, requirements
-from dra.scheduler.framework.events import ANY
-from dra.scheduler.framework.nodes import PodInfo
-from dra.scheduler.framework.snapshot import Snapshot
 from dra.scheduler.framework.status import Rejections, Scores, scale
-from dra.scheduler.framework.tallies import Tally, add_up, covered
-from dra.scheduler.framework.topology import Topology
+from dra.scheduler.snapshot.changes import ANY
+from dra.scheduler.snapshot.nodes import PodInfo
+from dra.scheduler.snapshot.pod_counts import MatcherIndex, PodCounts, PodMatcher, requirements
+from dra.scheduler.snapshot.snapshot import Snapshot
+from dra.scheduler.snapshot.tallies import Tally, add_up, covered
+from dra.scheduler.snapshot.topology import Topology
 
 _NOT_NEAR = Status.unresolvable("node(s) didn't meet the pod's affinity to other pods")
 _TOO_NEAR = Status.unschedulable("node(s) didn't meet the pod's anti-affinity to other pods")
@@ -73,7 +73,7 @@ class InterPodAffinity(Plugin):
 
     def setup(self) -> None:
         snapshot = self.handle.snapshot
-        self._census = Census(snapshot, count_terminating=True)
+        self._census = PodCounts(snapshot, count_terminating=True)
         self._topology = Topology(snapshot.index)
         self._bans, self._wishes = _PlacedTerms(snapshot), _PlacedTerms(snapshot)
         snapshot.watch_placements(self._count)

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from dra.api.cluster import Node
 from dra.scheduler.framework import ClusterEvent, CycleState, Plugin, Pod, Status, kinds
-from dra.scheduler.framework.events import WRITTEN
 from dra.scheduler.framework.status import Rejections, Scores, scale
-from dra.scheduler.framework.tallies import add_up
-from dra.scheduler.framework.topology import selected_nodes, selects
+from dra.scheduler.snapshot.changes import WRITTEN
+from dra.scheduler.snapshot.tallies import add_up
+from dra.scheduler.snapshot.topology import selected_nodes, selects
 
 _MISMATCH = Status.unresolvable("node(s) didn't match Pod's node affinity/selector")
 

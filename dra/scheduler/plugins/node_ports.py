@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from dra.scheduler.framework import Action, ClusterEvent, CycleState, Plugin, Pod, Status, kinds
 from dra.scheduler.framework.status import Rejections
-from dra.scheduler.framework.tallies import held_by_pods
+from dra.scheduler.snapshot.tallies import held_by_pods
 
 _ALL_ADDRESSES = "0.0.0.0"
 # Held beside each real address, for a pod that needs the port on all of them to look up.

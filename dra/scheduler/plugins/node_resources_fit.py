@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from dra.api.cluster import Node
+from dra.scheduler.claims.contention import Counted
 from dra.scheduler.framework import (
     Action,
     ClusterEvent,
@@ -13,12 +14,11 @@ from dra.scheduler.framework import (
     Status,
     kinds,
 )
-from dra.scheduler.framework.contention import Counted
-from dra.scheduler.framework.events import WRITTEN
-from dra.scheduler.framework.levels import Levels
-from dra.scheduler.framework.resources import Amounts, pod_requests
-from dra.scheduler.framework.snapshot import Snapshot
 from dra.scheduler.framework.status import MAX_SCORE, Rejections, Scores
+from dra.scheduler.snapshot.changes import WRITTEN
+from dra.scheduler.snapshot.node_numbers import NodeNumbers
+from dra.scheduler.snapshot.requests import Amounts, pod_requests
+from dra.scheduler.snapshot.snapshot import Snapshot
 
 _SCORED = ("cpu", "memory", "pods")
 
@@ -30,14 +30,14 @@ class _Stock:
         self._snapshot = snapshot
         self._free = free
         self._changed = set(snapshot.nodes)
-        self._levels: dict[str, Levels] = defaultdict(Levels)
+        self._levels: dict[str, NodeNumbers] = defaultdict(NodeNumbers)
         self._counted: dict[str, tuple[int, Amounts]] = {}
         snapshot.watch_nodes(self._note_change, by_pods=free)
 
-    def of(self, resource: str) -> Levels:
+    def of(self, resource: str) -> NodeNumbers:
         while self._changed:
             self._recount(self._changed.pop())
-        return self._levels.get(resource) or Levels()
+        return self._levels.get(resource) or NodeNumbers()
 
     def _note_change(self, name: str) -> None:
         if name in self._snapshot.nodes or name in self._counted:
@@ -93,11 +93,11 @@ class NodeResourcesFit(Plugin):
     def score_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Scores:
         """The mean share that would be left. Pod count makes pods spread that request nothing."""
         requests = self.handle.snapshot.pods[pod.uid].requests
-        total = Levels()
+        total = NodeNumbers()
         for name in _SCORED:
-            left = self._free.of(name).minus(Levels.all_at(requests.get(name, 0), nodes))
+            left = self._free.of(name).minus(NodeNumbers.all_at(requests.get(name, 0), nodes))
             total = total.plus(left.times(MAX_SCORE).over(self._whole.of(name), MAX_SCORE))
-        return total.over(Levels.all_at(len(_SCORED), nodes), MAX_SCORE).by_number(nodes)
+        return total.over(NodeNumbers.all_at(len(_SCORED), nodes), MAX_SCORE).by_number(nodes)
 
     def _node_grew(self, pod: Pod, old: Node | None, new: Node) -> bool:
         resized = old is None or old.status.allocatable != new.status.allocatable

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dra.api.cluster import Node
 from dra.api.selectors import Taint
 from dra.scheduler.framework import ClusterEvent, CycleState, Plugin, Pod, Status, kinds
-from dra.scheduler.framework.events import WRITTEN
 from dra.scheduler.framework.status import Rejections
+from dra.scheduler.snapshot.changes import WRITTEN
 
 _CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 _CORDONED = Status.unresolvable("node(s) were unschedulable")

@@ -9,11 +9,11 @@ from dra.api.cluster import Node
 from dra.api.pods import SpreadConstraint
 from dra.api.selectors import Requirement
 from dra.scheduler.framework import ClusterEvent, CycleState, Plugin, Pod, Status, kinds
-from dra.scheduler.framework.census import Census, PodMatcher, requirements
-from dra.scheduler.framework.events import ANY
 from dra.scheduler.framework.status import MAX_SCORE, Rejections, Scores
-from dra.scheduler.framework.tallies import Levels, add_up, covered
-from dra.scheduler.framework.topology import (
+from dra.scheduler.snapshot.changes import ANY
+from dra.scheduler.snapshot.pod_counts import PodCounts, PodMatcher, requirements
+from dra.scheduler.snapshot.tallies import Levels, add_up, covered
+from dra.scheduler.snapshot.topology import (
     Topology,
     barring_taint,
     selected_nodes,
@@ -46,7 +46,7 @@ class PodTopologySpread(Plugin):
 
     def setup(self) -> None:
         snapshot = self.handle.snapshot
-        self._census = Census(snapshot, count_terminating=False)
+        self._census = PodCounts(snapshot, count_terminating=False)
         self._topology = Topology(snapshot.index)
         self._tainted = snapshot.group_nodes(taints_of)
 

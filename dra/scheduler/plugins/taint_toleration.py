@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from dra.api.cluster import Node
 from dra.scheduler.framework import ClusterEvent, CycleState, Plugin, Pod, Status, kinds
-from dra.scheduler.framework.events import WRITTEN
 from dra.scheduler.framework.status import Rejections, Scores, scale
-from dra.scheduler.framework.topology import SOFT_TAINT, barring_taint, taints_of, untolerated
+from dra.scheduler.snapshot.changes import WRITTEN
+from dra.scheduler.snapshot.topology import SOFT_TAINT, barring_taint, taints_of, untolerated
 
 
 class TaintToleration(Plugin):

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dra.api.cluster import Node
 from dra.api.storage import volume_claim_keys
 from dra.scheduler.framework import Action, ClusterEvent, CycleState, Plugin, Pod, Status, kinds
-from dra.scheduler.framework.hints import is_its_volume_claim
 from dra.scheduler.framework.status import Rejections
-from dra.scheduler.framework.tallies import held_by_pods
+from dra.scheduler.plugins.volume_hints import is_its_volume_claim
+from dra.scheduler.snapshot.tallies import held_by_pods
 
 _DISK_TAKEN = Status.unschedulable("node(s) had a disk of the pod in use")
 _CLAIM_TAKEN = Status.unschedulable("node(s) ruled out by a ReadWriteOncePod claim that is in use")

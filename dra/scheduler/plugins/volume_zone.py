@@ -12,10 +12,10 @@ from dra.api.storage import (
     volume_claim_keys,
 )
 from dra.scheduler.framework import Action, ClusterEvent, CycleState, Plugin, Pod, Status, kinds
-from dra.scheduler.framework.events import WRITTEN
-from dra.scheduler.framework.hints import is_its_volume_claim
 from dra.scheduler.framework.status import Rejections
-from dra.scheduler.framework.topology import Topology
+from dra.scheduler.plugins.volume_hints import is_its_volume_claim
+from dra.scheduler.snapshot.changes import WRITTEN
+from dra.scheduler.snapshot.topology import Topology
 
 # A volume's label -> the one that stands in for it on a node that lacks it.
 _LABELS = {ZONE: ZONE, REGION: REGION, OLD_ZONE: ZONE, OLD_REGION: REGION}

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from dra.scheduler.cycle.plugin_calls import REJECTING, HookFailed, misbehaved
 from dra.scheduler.framework import (
     ClusterEvent,
     Code,
@@ -16,9 +17,8 @@ from dra.scheduler.framework import (
     Status,
     kinds,
 )
-from dra.scheduler.framework.events import Change
 from dra.scheduler.framework.status import Rejections, Scores
-from dra.scheduler.hooks import REJECTING, HookFailed, misbehaved
+from dra.scheduler.snapshot.changes import Change
 from dra.scheduler.wasm.call import Call, Fault
 from dra.scheduler.wasm.guest import Guest
 from dra.scheduler.wasm.pool import Pool

@@ -12,13 +12,13 @@ from dra.api.cluster import Node
 from dra.api.pods import Pod
 from dra.kube.protobuf import Mirror, delimited, fields, nested, repeated
 from dra.runtime.lifecycle import background, forever
-from dra.scheduler.framework.events import Change
-from dra.scheduler.framework.live import UNFINISHED, Live
+from dra.scheduler.cluster.connection import UNFINISHED, ClusterConnection
+from dra.scheduler.snapshot.changes import Change
 from dra.scheduler.wasm.waking import ARRIVAL, NODE_CONDITION
 
 
 class Sources:
-    def __init__(self, live: Live) -> None:
+    def __init__(self, live: ClusterConnection) -> None:
         self._live = live
         self.pods = Mirror(live.client, kinds.POD, self._wake_for)
         self._nodes = Mirror(live.client, kinds.NODE, self._node_changed)
@@ -38,7 +38,7 @@ class Sources:
         live.informer(kinds.NODE).subscribe(self._node_informed)
 
     @staticmethod
-    def of(live: Live) -> "Sources":
+    def of(live: ClusterConnection) -> "Sources":
         if Sources not in live.services:
             live.services[Sources] = Sources(live)
         return cast(Sources, live.services[Sources])

@@ -6,26 +6,26 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from dra.api.claims import AllocationResult
-from dra.devices.placer import MOST_EFFORT, Demand, DemandError, Placer, Survey
-from dra.devices.reasons import Check, Reason
+from dra.devices.explain.reasons import Check, Reason
+from dra.devices.placement.placer import MOST_EFFORT, Demand, DemandError, Placer, Survey
+from dra.scheduler.claims.contention import UNASKED, UNDECIDED
+from dra.scheduler.claims.memory import ClaimMemory
+from dra.scheduler.claims.needs import ClaimNeeds
+from dra.scheduler.claims.negotiation import Answers
+from dra.scheduler.claims.ownership import Unowned
 from dra.scheduler.framework import Code, Status
-from dra.scheduler.framework.contention import UNASKED, UNDECIDED
-from dra.scheduler.framework.snapshot import Snapshot
 from dra.scheduler.framework.status import Rejections, union
-from dra.scheduler.plugins.dynamic_resources.holds import Holds
-from dra.scheduler.plugins.dynamic_resources.memory import Memory
-from dra.scheduler.plugins.dynamic_resources.needs import Needs
-from dra.scheduler.plugins.dynamic_resources.negotiation import Answers
-from dra.scheduler.plugins.dynamic_resources.ownership import Unowned
+from dra.scheduler.plugins.dynamic_resources.nominee_holds import NomineeHolds
+from dra.scheduler.snapshot.snapshot import Snapshot
 
 
 @dataclass
-class Fit:
+class ClaimFit:
     snapshot: Snapshot
     placer: Placer
-    memory: Memory
-    needs: Needs
-    holds: Holds
+    memory: ClaimMemory
+    needs: ClaimNeeds
+    holds: NomineeHolds
     answers: Answers | None
     demand: Demand | None
     # Claim key -> why its allocation will never be ready.
@@ -38,7 +38,7 @@ class Fit:
     asked: int = 0
     survey: Survey | None = None
 
-    def clone(self) -> "Fit":
+    def clone(self) -> "ClaimFit":
         twin = copy.copy(self)
         twin.removed_pods = set(self.removed_pods)
         return twin

@@ -9,11 +9,11 @@ from dra.api.cluster import Node
 from dra.api.contexts import PodSchedulingContext
 from dra.api.pods import Pod
 from dra.api.slices import DeviceTaintRule, ResourceSlice
+from dra.scheduler.claims.memory import memory_of
+from dra.scheduler.claims.needs import ClaimNeeds, find_needs
 from dra.scheduler.framework import Action, ClusterEvent
-from dra.scheduler.framework.events import ANY, WRITTEN
-from dra.scheduler.framework.snapshot import Snapshot
-from dra.scheduler.plugins.dynamic_resources.memory import memory_of
-from dra.scheduler.plugins.dynamic_resources.needs import Needs, find_needs
+from dra.scheduler.snapshot.changes import ANY, WRITTEN
+from dra.scheduler.snapshot.snapshot import Snapshot
 
 _NOBODY: Collection[str] = ()
 
@@ -89,7 +89,7 @@ class Hints:
     def _node_could_help(self, pod: Pod, old: Node | None, new: Node) -> bool:
         needs = find_needs(self._snapshot, pod, self._most_consumers)
         # An allocated claim is no objection: another node is a reason to release it.
-        return isinstance(needs, Needs) and all(
+        return isinstance(needs, ClaimNeeds) and all(
             selector.matches(new.name, new.labels)
             for each in needs.negotiated
             for _, selector in each.route.node_filters

@@ -9,8 +9,25 @@ from typing import Literal
 from pydantic import Field
 
 from dra.api.claims import ResourceClaim
-from dra.devices.placer import DemandError, Placer
+from dra.devices.placement.placer import DemandError, Placer
 from dra.runtime.config import Section
+from dra.scheduler.claims.contention import Contention
+from dra.scheduler.claims.driver_questions import DriverQuestions, foreign_context
+from dra.scheduler.claims.memory import memory_of
+from dra.scheduler.claims.needs import (
+    NegotiatedElsewhere,
+    find_claims,
+    find_needs,
+)
+from dra.scheduler.claims.negotiation import Answers, Question, own_context
+from dra.scheduler.claims.ownership import Unowned, extended_limit
+from dra.scheduler.claims.progress import Progress
+from dra.scheduler.claims.readiness import (
+    binding_failure,
+    seconds_left,
+    unmet_condition,
+)
+from dra.scheduler.claims.writes import ClaimWrites
 from dra.scheduler.framework import (
     ClusterEvent,
     Code,
@@ -21,32 +38,15 @@ from dra.scheduler.framework import (
     Status,
     kinds,
 )
-from dra.scheduler.framework.contention import Contention
 from dra.scheduler.framework.status import Rejections, Scores, union
-from dra.scheduler.plugins.dynamic_resources.asking import Asking, foreign_context
-from dra.scheduler.plugins.dynamic_resources.fit import Fit
-from dra.scheduler.plugins.dynamic_resources.hints import Hints
-from dra.scheduler.plugins.dynamic_resources.holds import holds_against
-from dra.scheduler.plugins.dynamic_resources.memory import memory_of
-from dra.scheduler.plugins.dynamic_resources.needs import (
-    NegotiatedElsewhere,
-    find_claims,
-    find_needs,
-)
-from dra.scheduler.plugins.dynamic_resources.negotiation import Answers, Question, own_context
-from dra.scheduler.plugins.dynamic_resources.ownership import Unowned, extended_limit
-from dra.scheduler.plugins.dynamic_resources.progress import Progress
-from dra.scheduler.plugins.dynamic_resources.readiness import (
-    binding_failure,
-    seconds_left,
-    unmet_condition,
-)
-from dra.scheduler.plugins.dynamic_resources.relief import (
+from dra.scheduler.plugins.dynamic_resources.claims_in_the_way import (
     Holders,
     idle_claims_in_the_way,
     own_claims_in_the_way,
 )
-from dra.scheduler.plugins.dynamic_resources.writes import Writes
+from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
+from dra.scheduler.plugins.dynamic_resources.hints import Hints
+from dra.scheduler.plugins.dynamic_resources.nominee_holds import holds_against
 
 # On current clusters. A live scheduler asks its own.
 _MOST_CONSUMERS = 256
@@ -78,12 +78,12 @@ class DynamicResources(Plugin):
         self._most_consumers = live.client.served.most_consumers if live else _MOST_CONSUMERS
 
     @cached_property
-    def _writes(self) -> Writes:
-        return Writes(self._snapshot, self.handle.live)
+    def _writes(self) -> ClaimWrites:
+        return ClaimWrites(self._snapshot, self.handle.live)
 
     @cached_property
-    def _asking(self) -> Asking:
-        return Asking(self._snapshot, self.handle.live)
+    def _questions(self) -> DriverQuestions:
+        return DriverQuestions(self._snapshot, self.handle.live)
 
     async def start(self) -> None:
         await self._writes.fence_predecessor()
@@ -134,18 +134,18 @@ class DynamicResources(Plugin):
         failures = {c.key: self._binding_failure(c, state.now) for c in needs.allocated}
         failed = {key: failure for key, failure in failures.items() if failure}
         state.put(
-            Fit(snapshot, self._placer, memory, needs, holds, answers, demand, failed, unowned)
+            ClaimFit(snapshot, self._placer, memory, needs, holds, answers, demand, failed, unowned)
         )
         return None
 
     def add_pod(self, state: CycleState, pod: Pod, added: Pod) -> None:
-        state[Fit].removed_pods.discard(added.uid)
+        state[ClaimFit].removed_pods.discard(added.uid)
 
     def remove_pod(self, state: CycleState, pod: Pod, removed: Pod) -> None:
-        state[Fit].removed_pods.add(removed.uid)
+        state[ClaimFit].removed_pods.add(removed.uid)
 
     def filter_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
-        fit = state[Fit]
+        fit = state[ClaimFit]
         if state.after_evictions:
             return fit.rejections_after_evictions(nodes)
         return fit.rejections(nodes)
@@ -157,7 +157,7 @@ class DynamicResources(Plugin):
         selected = context and context.spec.selected_node
         reserved = self._snapshot.claims.reserved_for(pod.uid)
         commit = partial(self._give_up, pod, []) if selected or reserved else None
-        fit = state.get(Fit)
+        fit = state.get(ClaimFit)
         limit = extended_limit(self._snapshot, pod)
         if fit is None:
             result = PostFilterResult(Status.unresolvable(limit), commit=commit)
@@ -186,15 +186,15 @@ class DynamicResources(Plugin):
         return PostFilterResult(Status(Code.UNSCHEDULABLE, limit, detail=detail), commit=commit)
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: int) -> Status | None:
-        fit = state.get(Fit)
+        fit = state.get(ClaimFit)
         return None if fit and fit.survey else Status.skip()
 
     def score_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Scores:
-        survey = state[Fit].survey
+        survey = state[ClaimFit].survey
         return list(survey.scores) if survey else []
 
     def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
-        fit = state.get(Fit)
+        fit = state.get(ClaimFit)
         if fit is None:
             return None
         reserved = state.put(_Reserved())
@@ -215,13 +215,15 @@ class DynamicResources(Plugin):
 
     async def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         """Drivers first: what they refuse costs nothing to take back while it is only assumed."""
-        fit, reserved = state.get(Fit), state.get(_Reserved)
+        fit, reserved = state.get(ClaimFit), state.get(_Reserved)
         if fit is None or reserved is None:
             return None
         progress = state.put(Progress(reserved.question, time.time()))
         if reserved.question:
             hold = self.settings.negotiation_hold_seconds
-            if objection := await self._asking.negotiate(fit, pod, reserved.question, hold):
+            if objection := await self._questions.negotiate(
+                fit.needs, pod, reserved.question, hold
+            ):
                 return objection
             progress.negotiated = time.time()
         claims = fit.needs.claims
@@ -239,13 +241,13 @@ class DynamicResources(Plugin):
         return self._writes.lost_reservation(claims, pod, node_name)
 
     async def post_bind(self, state: CycleState, pod: Pod, node_name: str) -> None:
-        if fit := state.get(Fit):
+        if fit := state.get(ClaimFit):
             for claim in fit.needs.claims:
                 self._snapshot.claims.forget(claim, pod)
-            await self._asking.close(pod)
+            await self._questions.close(pod)
 
     async def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
-        fit, reserved = state.get(Fit), state.get(_Reserved)
+        fit, reserved = state.get(ClaimFit), state.get(_Reserved)
         for claim in fit.needs.claims if fit and reserved else ():
             if reserved and claim.key in reserved.written:
                 await self._writes.undo(claim, pod)
@@ -263,7 +265,7 @@ class DynamicResources(Plugin):
         if not decided():
             timeout = seconds_left(current(), time.time(), self.settings.binding_timeout_seconds)
             message = f"waiting for {unmet_condition(current())}"
-            await self._asking.wait(pod, message, decided, [(kinds.CLAIM, claim.key)], timeout)
+            await self._questions.wait(pod, message, decided, [(kinds.CLAIM, claim.key)], timeout)
         unmet = unmet_condition(current())
         return self._binding_failure(current()) or (unmet and f"{unmet} was not met in time")
 
@@ -277,12 +279,12 @@ class DynamicResources(Plugin):
         commit = partial(self._give_up, pod, released)
         return PostFilterResult(Status(Code.SUCCESS, reason, 0), node, (), released, (), commit)
 
-    async def _canvass(self, fit: Fit, pod: Pod, nodes: int) -> None:
-        await self._asking.canvass(fit, pod, nodes)
+    async def _canvass(self, fit: ClaimFit, pod: Pod, nodes: int) -> None:
+        await self._questions.canvass(fit.needs, pod, nodes)
 
     async def _give_up(self, pod: Pod, claims: list[ResourceClaim]) -> None:
         # In this order, or a driver would allocate again at once for the same node.
-        await self._asking.withdraw_selection(pod)
+        await self._questions.withdraw_selection(pod)
         await self._writes.release(claims, pod)
 
 

@@ -12,11 +12,11 @@ from dra.api.storage import (
     volume_claim_keys,
 )
 from dra.scheduler.framework import Action, ClusterEvent, CycleState, Plugin, Pod, Status, kinds
-from dra.scheduler.framework.events import ANY, WRITTEN
-from dra.scheduler.framework.hints import is_its_volume_claim
 from dra.scheduler.framework.status import Rejections
-from dra.scheduler.framework.tallies import add_up
 from dra.scheduler.plugins.node_volume_limits.usage import Disk, Usage
+from dra.scheduler.plugins.volume_hints import is_its_volume_claim
+from dra.scheduler.snapshot.changes import ANY, WRITTEN
+from dra.scheduler.snapshot.tallies import add_up
 
 _FULL = Status.unschedulable("node(s) could attach no more volumes")
 _NO_DRIVER = Status.unresolvable("node(s) lacked the CSI driver of a volume")

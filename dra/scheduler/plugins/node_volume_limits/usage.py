@@ -17,9 +17,9 @@ from dra.api.storage import (
     volume_claim_keys,
 )
 from dra.scheduler.framework import Pod, kinds
-from dra.scheduler.framework.nodes import PodInfo
-from dra.scheduler.framework.snapshot import Snapshot
-from dra.scheduler.framework.tallies import Tallies, file_under, follow, held_by_pods
+from dra.scheduler.snapshot.nodes import PodInfo
+from dra.scheduler.snapshot.snapshot import Snapshot
+from dra.scheduler.snapshot.tallies import Tallies, file_under, follow, held_by_pods
 
 
 class Disk(NamedTuple):

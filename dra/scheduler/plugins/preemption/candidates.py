@@ -5,13 +5,13 @@ import random
 from collections.abc import Iterator
 
 from dra.api.pods import Pod
-from dra.scheduler.framework.claims import releasable
-from dra.scheduler.framework.contention import Contention, Opening, Shortage
-from dra.scheduler.framework.nodes import PodInfo
-from dra.scheduler.framework.snapshot import Snapshot
+from dra.scheduler.claims.contention import Contention, Opening, Shortage
 from dra.scheduler.plugins.preemption.costs import Cost, Costs, Standing
-from dra.scheduler.plugins.preemption.floors import Floors, Prospect
-from dra.scheduler.plugins.preemption.leads import Lack, Lead
+from dra.scheduler.plugins.preemption.lower_bounds import LowerBounds, Prospect
+from dra.scheduler.plugins.preemption.node_candidate import Lack, NodeCandidate
+from dra.scheduler.snapshot.claims import releasable
+from dra.scheduler.snapshot.nodes import PodInfo
+from dra.scheduler.snapshot.snapshot import Snapshot
 
 # Looked at closely: this many of the most promising, then as many at random.
 MOST_NODES = 500
@@ -20,7 +20,7 @@ MOST_CANDIDATES = 10_000
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 
 
-class Candidates:
+class CandidateNodes:
     """Hands out the nodes by their floors, lowest first, and looks at no more than it must."""
 
     def __init__(
@@ -28,7 +28,7 @@ class Candidates:
         snapshot: Snapshot,
         pod: Pod,
         contention: Contention | None,
-        floors: Floors,
+        floors: LowerBounds,
         costs: Costs,
     ) -> None:
         # Whether some nodes were left out to bound the work.
@@ -42,7 +42,7 @@ class Candidates:
         self._promised = {info.nominated_node for info in snapshot.nominees.values()}
         # Two heaps: the nodes with only a first estimate, and those that have had a close look.
         self._unseen: list[Prospect] = []
-        self._seen: list[tuple[tuple[Cost, Standing], str, Lead]] = []
+        self._seen: list[tuple[tuple[Cost, Standing], str, NodeCandidate]] = []
         self._random = random.Random()
         self._sampling = False
         self._nodes = self._pods = 0
@@ -53,7 +53,7 @@ class Candidates:
         heapq.heapify(self._unseen)
         self._random.seed(f"{self._pod.uid} {now}")
 
-    def next(self, to_beat: Cost | None) -> Lead | None:
+    def next(self, to_beat: Cost | None) -> NodeCandidate | None:
         """None once no node is left on which victims could cost less."""
         while self._unseen:
             floor, (_, standing) = self._unseen[0].floor, self._unseen[0].estimate
@@ -86,7 +86,7 @@ class Candidates:
         pods = self._for(node)
         self._nodes += 1
         self._pods += len(pods)
-        lead = Lead(node, pods, self._needs(node, pods, shortage), self._costs)
+        lead = NodeCandidate(node, pods, self._needs(node, pods, shortage), self._costs)
         if not lead.hopeless:
             heapq.heappush(self._seen, ((lead.floor, lead.standing()), node, lead))
 

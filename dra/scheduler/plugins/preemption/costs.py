@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dra.api.base import parse_time
 from dra.api.cluster import PodDisruptionBudget
-from dra.scheduler.framework.nodes import PodInfo
+from dra.scheduler.snapshot.nodes import PodInfo
 
 # Lowest for the pod that is missed least: by priority, then unbound, then the one that ran least.
 Standing = tuple[float, bool, float]

@@ -10,9 +10,9 @@ from dra.api.claims import ResourceClaim
 from dra.api.cluster import Node
 from dra.api.slices import ResourceSlice
 from dra.scheduler.framework import Action, ClusterEvent, Pod, kinds
-from dra.scheduler.framework.events import WRITTEN
-from dra.scheduler.framework.nodes import PodInfo
-from dra.scheduler.framework.snapshot import Snapshot
+from dra.scheduler.snapshot.changes import WRITTEN
+from dra.scheduler.snapshot.nodes import PodInfo
+from dra.scheduler.snapshot.snapshot import Snapshot
 
 
 def events(snapshot: Snapshot) -> list[ClusterEvent]:

@@ -7,6 +7,7 @@ leaving pods have gone, and the claims that only they reserve are released.
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from dra.scheduler.claims.contention import UNASKED, UNDECIDED, Contention
 from dra.scheduler.framework import (
     ClusterEvent,
     Code,
@@ -17,15 +18,14 @@ from dra.scheduler.framework import (
     Status,
     kinds,
 )
-from dra.scheduler.framework.contention import UNASKED, UNDECIDED, Contention
 from dra.scheduler.framework.status import Rejections, union
 from dra.scheduler.plugins.preemption import hints
-from dra.scheduler.plugins.preemption.candidates import Candidates
-from dra.scheduler.plugins.preemption.census import Census
+from dra.scheduler.plugins.preemption.candidates import CandidateNodes
 from dra.scheduler.plugins.preemption.costs import Costs
 from dra.scheduler.plugins.preemption.eviction import evict
-from dra.scheduler.plugins.preemption.floors import Floors
-from dra.scheduler.plugins.preemption.search import Search
+from dra.scheduler.plugins.preemption.holder_index import HolderIndex
+from dra.scheduler.plugins.preemption.lower_bounds import LowerBounds
+from dra.scheduler.plugins.preemption.search import VictimSearch
 
 _NEXT_SAMPLE_SECONDS = 10.0
 _STILL_UNDECIDED = "nobody is evicted while the search for devices is undecided"
@@ -36,7 +36,7 @@ class DefaultPreemption(Plugin):
 
     def setup(self) -> None:
         self._snapshot = self.handle.snapshot
-        self._census = Census(self._snapshot)
+        self._census = HolderIndex(self._snapshot)
 
     def events(self) -> Iterable[ClusterEvent]:
         return hints.events(self._snapshot)
@@ -71,14 +71,14 @@ class DefaultPreemption(Plugin):
             if not may_evict:
                 return None
             costs = Costs(self._snapshot.objects(kinds.DISRUPTION_BUDGET).values(), leaving)
-            search = Search(self._snapshot, trial, costs)
+            search = VictimSearch(self._snapshot, trial, costs)
             return self._preempt(state, pod, search, costs, rejections, later)
 
     def _preempt(
         self,
         state: CycleState,
         pod: Pod,
-        search: Search,
+        search: VictimSearch,
         costs: Costs,
         now: Rejections,
         later: Rejections,
@@ -95,8 +95,8 @@ class DefaultPreemption(Plugin):
             retry = 0.0 if contention and contention.try_harder() else None
             return self._room(pod, nominated, (), retry)
 
-        floors = Floors(self._snapshot, self._census, costs, state, pod)
-        candidates = Candidates(self._snapshot, pod, contention, floors, costs)
+        floors = LowerBounds(self._snapshot, self._census, costs, state, pod)
+        candidates = CandidateNodes(self._snapshot, pod, contention, floors, costs)
         candidates.gather(union([e for e in later if e[1].code is Code.UNSCHEDULABLE]), state.now)
         search.run(candidates, monotone=_is_monotone(pod, contention))
 

@@ -12,13 +12,13 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from dra.scheduler.framework.contention import UNASKED, UNDECIDED
+from dra.scheduler.claims.contention import UNASKED, UNDECIDED
 from dra.scheduler.framework.handle import Trial
-from dra.scheduler.framework.nodes import PodInfo
-from dra.scheduler.framework.snapshot import Snapshot
-from dra.scheduler.plugins.preemption.candidates import Candidates
+from dra.scheduler.plugins.preemption.candidates import CandidateNodes
 from dra.scheduler.plugins.preemption.costs import Cost, Costs
-from dra.scheduler.plugins.preemption.leads import Lead
+from dra.scheduler.plugins.preemption.node_candidate import NodeCandidate
+from dra.scheduler.snapshot.nodes import PodInfo
+from dra.scheduler.snapshot.snapshot import Snapshot
 
 # Work is counted, not timed, so that a decision can be repeated. One unit is about what it takes
 # to move a pod in a trial. Each of the two passes may spend this much.
@@ -40,7 +40,7 @@ class _UndecidedError(Exception):
     pass
 
 
-class Search:
+class VictimSearch:
     def __init__(self, snapshot: Snapshot, trial: Trial, costs: Costs) -> None:
         self.best: Choice | None = None
         self.undecided = False
@@ -52,15 +52,17 @@ class Search:
         self._removed: dict[PodInfo, None] = {}
         self._work = 0
 
-    def run(self, candidates: Candidates, *, monotone: bool) -> None:
+    def run(self, candidates: CandidateNodes, *, monotone: bool) -> None:
         """Unless `monotone`, the pod may fit without some candidates though not without all."""
         viable, doubtful = self._greedy_pass(candidates)
         self._exact_pass(viable if monotone else viable + doubtful)
 
-    def _greedy_pass(self, candidates: Candidates) -> tuple[list[Lead], list[Lead]]:
+    def _greedy_pass(
+        self, candidates: CandidateNodes
+    ) -> tuple[list[NodeCandidate], list[NodeCandidate]]:
         """The nodes on which the pod fits without all candidates that could pay, and the others."""
-        viable: list[Lead] = []
-        doubtful: list[Lead] = []
+        viable: list[NodeCandidate] = []
+        doubtful: list[NodeCandidate] = []
         while len(viable) < _MOST_VIABLE_NODES:
             # Two trials a node are bounded by the candidates, so only an answer ends this early.
             if self._work > WORK_PER_PASS and (self.best or self.undecided):
@@ -79,7 +81,9 @@ class Search:
                     doubtful.append(lead)
         return viable, doubtful
 
-    def _halve(self, lead: Lead, taken: list[PodInfo], pods: list[PodInfo]) -> list[PodInfo]:
+    def _halve(
+        self, lead: NodeCandidate, taken: list[PodInfo], pods: list[PodInfo]
+    ) -> list[PodInfo]:
         """Those of `pods` that must join `taken`, which is not enough. Spares the last ones first.
 
         That takes a number of trials that grows with the victims, and hardly with the candidates.
@@ -94,13 +98,13 @@ class Search:
             return dear
         return self._halve(lead, taken + dear, cheap) + dear
 
-    def _exact_pass(self, leads: list[Lead]) -> None:
+    def _exact_pass(self, leads: list[NodeCandidate]) -> None:
         self._work = size = 0
         while leads:
             size += 1
             leads = [lead for lead in leads if self._try_all(lead, size)]
 
-    def _try_all(self, lead: Lead, size: int) -> bool:
+    def _try_all(self, lead: NodeCandidate, size: int) -> bool:
         """Whether larger sets are worth trying on this node."""
         tried = False
         try:
@@ -112,7 +116,7 @@ class Search:
         return tried
 
     def _cheaper_sets(
-        self, lead: Lead, taken: list[PodInfo], pods: list[PodInfo], more: int
+        self, lead: NodeCandidate, taken: list[PodInfo], pods: list[PodInfo], more: int
     ) -> Iterator[list[PodInfo]]:
         for position in range(len(pods) - more + 1):
             if self._work > WORK_PER_PASS or not self._could_improve(lead):
@@ -129,7 +133,7 @@ class Search:
             else:
                 yield from self._cheaper_sets(lead, victims, pods[position + 1 :], more - 1)
 
-    def _propose(self, lead: Lead, victims: list[PodInfo]) -> None:
+    def _propose(self, lead: NodeCandidate, victims: list[PodInfo]) -> None:
         if not (self._would_improve(victims) and self._fits(lead, victims)):
             return
         node = lead.node
@@ -143,13 +147,13 @@ class Search:
     def _would_improve(self, victims: Collection[PodInfo]) -> bool:
         return self.best is None or self._costs.of(victims) < self.best.cost
 
-    def _could_improve(self, lead: Lead) -> bool:
+    def _could_improve(self, lead: NodeCandidate) -> bool:
         return self.best is None or lead.floor < self.best.cost
 
-    def _affordable(self, lead: Lead) -> list[PodInfo]:
+    def _affordable(self, lead: NodeCandidate) -> list[PodInfo]:
         return [info for info in lead.pods if self._would_improve([info])]
 
-    def _fits(self, lead: Lead, victims: Collection[PodInfo]) -> bool:
+    def _fits(self, lead: NodeCandidate, victims: Collection[PodInfo]) -> bool:
         return (
             bool(victims) and lead.may_suffice(victims) and self._passes_trial(lead.node, victims)
         )

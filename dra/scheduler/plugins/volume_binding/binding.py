@@ -10,8 +10,8 @@ from typing import Any
 
 from dra.api.storage import SELECTED_NODE, ClaimReference, PersistentVolume, PersistentVolumeClaim
 from dra.kube import Conflict, NotFound
+from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.framework import kinds
-from dra.scheduler.framework.live import Live
 from dra.scheduler.plugins.volume_binding.supply import could_serve
 
 # Lets the volume controller undo the reference if the claim ends up with another volume.
@@ -35,7 +35,7 @@ class Binding:
         annotations = claim.metadata.annotations | {SELECTED_NODE: self.node_name}
         return claim.replace(metadata=claim.metadata.replace(annotations=annotations))
 
-    async def request(self, live: Live) -> None:
+    async def request(self, live: ClusterConnection) -> None:
         """Writes nothing if someone else has decided meanwhile; `setback` then says so."""
         target = self.volume or self.claim
         informer = live.informer(kinds.kind_of(target))
@@ -49,12 +49,12 @@ class Binding:
             except (Conflict, NotFound):
                 current = await informer.reread(target)
 
-    def bound_volume(self, live: Live) -> str:
+    def bound_volume(self, live: ClusterConnection) -> str:
         """Empty until the claim is bound."""
         claim = self._current_claim(live)
         return claim.spec.volume_name if claim and claim.bound else ""
 
-    def setback(self, live: Live) -> str:
+    def setback(self, live: ClusterConnection) -> str:
         """Why the claim is not going to be bound as we asked; empty while it may be."""
         claim, title = self._current_claim(live), f"volume claim {self.claim.name}"
         if claim is None or claim.deleting:
@@ -69,7 +69,7 @@ class Binding:
             return f"{title} is not being provisioned for node {self.node_name} after all"
         return ""
 
-    def _current_claim(self, live: Live) -> PersistentVolumeClaim | None:
+    def _current_claim(self, live: ClusterConnection) -> PersistentVolumeClaim | None:
         claim = live.informer(kinds.VOLUME_CLAIM).objects.get(self.claim.key)
         return claim if claim and claim.uid == self.claim.uid else None
 

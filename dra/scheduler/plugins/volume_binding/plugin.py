@@ -35,11 +35,11 @@ from dra.scheduler.framework import (
     Status,
     kinds,
 )
-from dra.scheduler.framework.events import ANY, WRITTEN
-from dra.scheduler.framework.hints import is_its_volume_claim
 from dra.scheduler.framework.status import Rejections, union
 from dra.scheduler.plugins.volume_binding.binding import Binding
 from dra.scheduler.plugins.volume_binding.supply import Supply, could_serve, largest_volume
+from dra.scheduler.plugins.volume_hints import is_its_volume_claim
+from dra.scheduler.snapshot.changes import ANY, WRITTEN
 
 _OUT_OF_REACH = Status.unresolvable("node(s) didn't match the node affinity of a bound volume")
 _NO_VOLUME = Status.unresolvable("node(s) had no volume to bind, and none can be provisioned")

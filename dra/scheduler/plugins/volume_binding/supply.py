@@ -14,9 +14,9 @@ from dra.api.storage import (
     StorageClass,
 )
 from dra.scheduler.framework import kinds
-from dra.scheduler.framework.census import requirements
-from dra.scheduler.framework.snapshot import Snapshot
-from dra.scheduler.framework.tallies import Tallies, file_under, follow
+from dra.scheduler.snapshot.pod_counts import requirements
+from dra.scheduler.snapshot.snapshot import Snapshot
+from dra.scheduler.snapshot.tallies import Tallies, file_under, follow
 
 _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
 

@@ -1,0 +1,1 @@
+"""The published devices of a cluster and their holders, grouped so that equal nodes are one."""

@@ -1,0 +1,182 @@
+"""Read-only descriptions of the inventory, for people and metrics."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dra.api.quantity import Quantity
+from dra.api.selectors import Taint
+from dra.devices.cel.selector import AttributeValue
+from dra.devices.inventory.ledger import (
+    Holder,
+    Holding,
+    Holdings,
+    Ledger,
+    capacity_spent,
+    counters_spent,
+    is_taken,
+    vanished,
+)
+from dra.devices.inventory.pools import Pool
+from dra.devices.inventory.slices import CounterKey, PoolKey, PublishedDevice, Reach
+
+BLOCKING_EFFECTS = ("NoSchedule", "NoExecute")
+
+
+@dataclass(frozen=True)
+class Share:
+    holder: Holder
+    share_id: str
+    consumed: Mapping[str, Quantity]
+
+
+@dataclass(frozen=True)
+class DeviceView:
+    driver: str
+    pool: str
+    name: str
+    reach: Reach
+    # Both are keyed by "domain/name".
+    attributes: Mapping[str, AttributeValue]
+    capacity: Mapping[str, Quantity]
+    counter_sets: tuple[str, ...]
+    taints: tuple[Taint, ...]
+    shareable: bool
+    holders: tuple[Holder, ...]
+    shares: tuple[Share, ...]
+    # Why a request without tolerations could get nothing of it; empty if it could.
+    obstacle: str
+
+    @property
+    def node(self) -> str:
+        """Empty unless the device is on one named node."""
+        return self.reach.node
+
+    @property
+    def allocatable(self) -> bool:
+        return not self.obstacle
+
+
+@dataclass(frozen=True)
+class PoolView:
+    driver: str
+    name: str
+    generation: int
+    problems: tuple[str, ...]
+    devices: tuple[DeviceView, ...]
+
+
+class DeviceCounts(NamedTuple):
+    """A shared device with room is both free and allocated; a tainted one may be neither."""
+
+    total: int
+    free: int
+    allocated: int
+
+
+@dataclass(frozen=True)
+class Overbooking:
+    driver: str
+    pool: str
+    # "device gpu-0", "capacity d/memory of device gpu-0" or "counter memory of set gpu-0".
+    what: str
+    holders: tuple[Holder, ...]
+
+
+def holders_of(holdings: Iterable[Holding], ledger: Ledger) -> tuple[Holder, ...]:
+    return tuple(sorted(Holder.of(ledger.claims[uid]) for uid in {h.uid for h in holdings}))
+
+
+def view_pool(pool: Pool, ledger: Ledger) -> PoolView:
+    holdings = ledger.holdings(pool.key)
+    problems = [f"the pool {pool.problem}"] if pool.problem else []
+    problems += dict.fromkeys(d.traits.problem for d in pool.devices.values() if d.traits.problem)
+    problems += (f"device {name} is held but not published" for name in vanished(pool, holdings))
+    devices = tuple(
+        _view_device(device, obstacle, holdings.get(device.name, ()), ledger)
+        for device, obstacle in _obstacles(pool, holdings)
+    )
+    return PoolView(*pool.key, pool.generation, tuple(problems), devices)
+
+
+def count_pool(pool: Pool, holdings: Holdings) -> DeviceCounts:
+    free = sum(not obstacle for _, obstacle in _obstacles(pool, holdings))
+    return DeviceCounts(len(pool.devices), free, sum(name in holdings for name in pool.devices))
+
+
+def overbookings(key: PoolKey, pool: Pool | None, ledger: Ledger) -> Iterator[Overbooking]:
+    def found(what: str, held: Iterable[Holding]) -> Overbooking:
+        return Overbooking(*key, what, holders_of(held, ledger))
+
+    holdings = ledger.holdings(key)
+    devices = pool.devices if pool else {}
+    for name, held in sorted(holdings.items()):
+        device = devices.get(name)
+        whole = is_taken(device, held) if device else any(not h.result.share_id for h in held)
+        if whole and len(held) > 1:
+            yield found(f"device {name}", held)
+        elif device and device.traits.shared:
+            spent = capacity_spent(held)
+            for capacity in device.traits.capacity:
+                if spent[capacity.key] > capacity.total:
+                    yield found(f"capacity {capacity.key} of device {name}", held)
+    if pool:
+        for counter, amount in sorted(counters_spent(pool, holdings).items()):
+            if amount > pool.counters.get(counter, amount):
+                users = (name for name, d in devices.items() if dict(d.counters).get(counter))
+                held = [holding for name in users for holding in holdings.get(name, ())]
+                yield found(f"counter {counter.name} of set {counter.counter_set}", held)
+
+
+def _view_device(
+    device: PublishedDevice, obstacle: str, held: Sequence[Holding], ledger: Ledger
+) -> DeviceView:
+    shares = [
+        Share(Holder.of(ledger.claims[uid]), result.share_id, result.consumed_capacity)
+        for uid, result in held
+        if result.share_id
+    ]
+    return DeviceView(
+        *device.pool,
+        device.name,
+        device.reach,
+        device.facts.attributes,
+        device.facts.capacity,
+        tuple(dict.fromkeys(counter.counter_set for counter, _ in device.counters)),
+        device.traits.taints,
+        device.traits.shared,
+        holders_of(held, ledger),
+        tuple(sorted(shares, key=lambda share: (share.holder, share.share_id))),
+        obstacle,
+    )
+
+
+def _obstacles(pool: Pool, holdings: Holdings) -> Iterator[tuple[PublishedDevice, str]]:
+    spent = counters_spent(pool, holdings)
+    known = not (pool.counters and vanished(pool, holdings))
+    left = {key: total - spent[key] for key, total in pool.counters.items()} if known else None
+    for name, device in pool.devices.items():
+        problem = f"the pool {pool.problem}" if pool.problem else device.traits.problem
+        yield device, problem or _obstacle(device, holdings.get(name, ()), left)
+
+
+def _obstacle(
+    device: PublishedDevice, held: Sequence[Holding], left: Mapping[CounterKey, int] | None
+) -> str:
+    if is_taken(device, held):
+        return "held"
+    for taint in device.traits.taints:
+        if taint.effect in BLOCKING_EFFECTS:
+            return f"tainted with {taint.key}"
+    if held:
+        spent = capacity_spent(held)
+        for capacity in device.traits.capacity:
+            if spent[capacity.key] + (capacity.granted(1) or 0) > capacity.total:
+                return f"capacity {capacity.name} is used up"
+        return ""
+    for counter, amount in device.counters:
+        if left is None:
+            return "its counters are unknown while a device that vanished is held"
+        if amount > max(left[counter], 0):
+            return f"counter {counter.name} of set {counter.counter_set} is used up"
+    return ""

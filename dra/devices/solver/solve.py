@@ -1,0 +1,161 @@
+"""The exact solver. It counts, then matches, and searches only where it must.
+
+    choose_alternatives   which of each request's alternatives, earliest first
+    solve                 which value for each matchAttribute; then matching, or `search`
+
+Both raise OutOfBudgetError rather than give a wrong answer.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from dra.devices.solver.matching import match, may_fit
+from dra.devices.solver.problem import (
+    Budget,
+    Need,
+    OutOfBudgetError,
+    Rule,
+    Stock,
+    lowest,
+    merge_overlapping,
+    union,
+)
+from dra.devices.solver.search import Search
+
+# For each request, the numbers of the alternatives that are still in question.
+Open = Sequence[Sequence[int]]
+
+
+def solve(needs: Sequence[Need], stock: Stock, budget: Budget) -> list[int] | None:
+    """The devices for each need, or None if they cannot all be met."""
+    try:
+        return _solve(needs, stock, budget)
+    except RecursionError:  # Many hundreds of devices, in one tangle.
+        raise OutOfBudgetError from None
+
+
+def choose_alternatives(
+    requests: Sequence[Sequence[Need]],
+    within_limits: Callable[[Open], bool],
+    stock: Stock,
+    budget: Budget,
+) -> Iterator[tuple[tuple[int, ...], list[int]]]:
+    """Each choice of alternatives that can be met, with its devices, in order of preference."""
+
+    def explore(choices: Open) -> Iterator[tuple[tuple[int, ...], list[int]]]:
+        budget.spend(len(choices))
+        if not (all(choices) and within_limits(choices)):
+            return
+        needs = [_loosest([r[n] for n in own]) for r, own in zip(requests, choices, strict=True)]
+        picks = solve(needs, stock, budget)
+        if picks is None:
+            return
+        request = next((r for r, own in enumerate(choices) if len(own) > 1), None)
+        if request is None:
+            yield tuple(own[0] for own in choices), picks
+            return
+        for number in choices[request]:
+            yield from explore([*choices[:request], [number], *choices[request + 1 :]])
+
+    def possible(options: Sequence[Need]) -> list[int]:
+        if len(options) == 1:
+            return [0]
+        return [n for n, need in enumerate(options) if solve([need], stock, budget) is not None]
+
+    return explore([possible(options) for options in requests])
+
+
+def _loosest(options: Sequence[Need]) -> Need:
+    """A need that can be met whenever one of these can."""
+    if len(options) == 1:
+        return options[0]
+    return Need(
+        min(need.wanted for need in options),
+        union(need.candidates for need in options),
+        options[0].claim,
+        rules=tuple(rule for rule in options[0].rules if all(rule in n.rules for n in options)),
+    )
+
+
+def _solve(needs: Sequence[Need], stock: Stock, budget: Budget) -> list[int] | None:
+    budget.spend(len(needs))
+    if not may_fit(needs, stock.shared, budget):
+        return None
+    picks = [0] * len(needs)
+    for members in _independent(needs, stock):
+        found = _solve_linked([needs[n] for n in members], stock, budget)
+        if found is None:
+            return None
+        for number, devices in zip(members, found, strict=True):
+            picks[number] = devices
+    return picks
+
+
+def _independent(needs: Sequence[Need], stock: Stock) -> list[list[int]]:
+    """Sets of needs that share no device, counter or rule: one's failure is not another's fault."""
+    if len(needs) == 1:
+        return [[0]]
+    rules = {rule: n for n, rule in enumerate({r: 0 for need in needs for r in need.rules})}
+    touched = [
+        stock.with_cards(need.candidates) << len(rules) | union(1 << rules[r] for r in need.rules)
+        for need in needs
+    ]
+    return [[n for n, own in enumerate(touched) if own & s] for s in merge_overlapping(touched)]
+
+
+def _solve_linked(needs: Sequence[Need], stock: Stock, budget: Budget) -> list[int] | None:
+    rules = dict.fromkeys(rule for need in needs for rule in need.rules)
+    viable = {rule: _viable_groups(rule, needs, budget) for rule in rules if not rule.distinct}
+    if not viable:
+        if rules or any(need.admin or need.candidates & stock.metered for need in needs):
+            return Search(needs, stock, budget).run()
+        return match([need.wanted for need in needs], [n.candidates for n in needs], budget)
+    rule = min(viable, key=lambda rule: len(viable[rule]))
+    failed: set[Hashable] = set()
+    for group in viable[rule]:
+        if failed and _group_essence(rule, group, needs, stock, budget) in failed:
+            continue
+        narrowed = [
+            need._replace(
+                candidates=need.candidates & group,
+                rules=tuple(other for other in need.rules if other is not rule),
+            )
+            if rule in need.rules
+            else need
+            for need in needs
+        ]
+        if (picks := _solve(narrowed, stock, budget)) is not None:
+            return picks
+        failed.add(_group_essence(rule, group, needs, stock, budget))
+    return None
+
+
+def _viable_groups(rule: Rule, needs: Sequence[Need], budget: Budget) -> list[int]:
+    """The values that have enough devices, the one with the best device first."""
+    bound = [need for need in needs if rule in need.rules]
+    budget.spend(1 + len(rule.groups) * len(bound) // 8)
+    groups = [
+        group
+        for group in rule.groups
+        if all((need.candidates & group).bit_count() >= need.wanted for need in bound)
+    ]
+    # A device that suits every value says nothing about which is best.
+    telling = union(need.candidates for need in bound) & ~_common(groups)
+    return sorted(groups, key=lambda group: lowest(group & telling))
+
+
+def _common(groups: Sequence[int]) -> int:
+    return ~union(~group for group in groups)
+
+
+def _group_essence(
+    rule: Rule, group: int, needs: Sequence[Need], stock: Stock, budget: Budget
+) -> Hashable:
+    """Equal for two groups that could trade places without any need noticing."""
+    if rule.overlapping or any(
+        other.distinct or other.groups != rule.groups for need in needs for other in need.rules
+    ):
+        return group
+    live = union(need.candidates for need in needs)
+    if stock.with_cards(group & live) & live & ~group:
+        return group
+    return Search([n._replace(rules=()) for n in needs], stock, budget).fingerprint(group & live)

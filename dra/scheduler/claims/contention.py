@@ -1,0 +1,56 @@
+"""What the plugins that hand things out tell a plugin that preempts, through the CycleState."""
+
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dra.devices.inventory.slices import PoolKey
+from dra.scheduler.snapshot.requests import Amounts
+
+# The reasons of two refusals that are not a "no": the answer is not known yet.
+UNDECIDED = "node(s) undecided, as the search for devices ran out of budget"
+UNASKED = "node(s) that the drivers have not answered for"
+
+
+@dataclass(frozen=True)
+class Counted:
+    """A filter refuses every node that has less than these amounts left."""
+
+    plugin: str
+    requests: Amounts
+
+
+class Opening(NamedTuple):
+    # How many more devices must become free.
+    missing: int
+    # For each that can, the UIDs of the claims that must all be released first.
+    claims: Sequence[Collection[str]]
+
+
+@dataclass(frozen=True)
+class Shortage:
+    """What must be released on some nodes, at the least, once the leaving pods have gone."""
+
+    nodes: int
+    # So many of the held devices in `pools(node)`. 0 if no release would help.
+    releases: int
+    pools: Callable[[str], Sequence[PoolKey]]
+    # openings(node): of each list, one has to be made.
+    openings: Callable[[str], Iterable[Sequence[Opening]]]
+
+
+@dataclass(frozen=True)
+class Contention:
+    plugin: str
+    # The nodes on which nothing but devices was lacking.
+    nodes: int
+    # holders(node): the UIDs of the claims whose release could help there, wherever their pods are.
+    holders: Callable[[str], Collection[str]]
+    # shortages(nodes): for those of them on which counting shows that devices are lacking.
+    shortages: Callable[[int], Sequence[Shortage]]
+    # Raises the next attempt's budget for the search. False if it is at its cap.
+    try_harder: Callable[[], bool]
+    # Asks the drivers about these nodes. Their answer wakes the pod.
+    ask: Callable[[int], Awaitable[None]]
+    # Whether freeing more can make the pod fit less, as when it wants all the devices with room.
+    wants_all: bool = False

@@ -1,0 +1,131 @@
+"""Putting a question to drivers through the pod's context, and waiting for the outcome."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from dra.api import kinds
+from dra.api.kinds import Kind
+from dra.api.pods import Pod
+from dra.kube import ApiError, Conflict, NotFound
+from dra.kube.contexts import write_question
+from dra.scheduler.claims.memory import memory_of
+from dra.scheduler.claims.needs import ClaimNeeds
+from dra.scheduler.claims.negotiation import Answers, Question, own_context
+from dra.scheduler.cluster.connection import ClusterConnection
+from dra.scheduler.framework import Status
+from dra.scheduler.snapshot.snapshot import Snapshot
+
+log = logging.getLogger(__name__)
+
+_MOST_CONFLICTS = 10
+# A wait shorter than this is not worth a write to the pod, nor deciding again.
+_NOTICEABLE_SECONDS = 1.0
+
+
+class DriverQuestions:
+    def __init__(self, snapshot: Snapshot, live: ClusterConnection) -> None:
+        self._snapshot = snapshot
+        self._live = live
+        self._contexts = live.informer(kinds.CONTEXT)
+
+    async def negotiate(
+        self, needs: ClaimNeeds, pod: Pod, question: Question, hold: float
+    ) -> Status | None:
+        """None once the claims are allocated. The pod keeps its place on the node for `hold` s."""
+        pending = needs.negotiated
+        waiting = f"waiting for driver {', '.join(sorted(needs.drivers))} to " + (
+            f"allocate on node {question.selected_node}" if question.selected_node else "answer"
+        )
+
+        def allocated() -> bool:
+            claims = (self._snapshot.claims.by_uid.get(each.claim.uid) for each in pending)
+            return all(claim is None or claim.status.allocation for claim in claims)
+
+        def answered() -> bool:
+            if allocated():
+                return True
+            answers = Answers(self._snapshot, pod, pending, memory_of(self._snapshot, pod))
+            if answers.context is None or not question.is_asked_by(answers.context):
+                return True
+            if question.selected_node:
+                return answers.refuses(question.selected_node)
+            return answers.complete
+
+        began = time.monotonic()
+        if objection := await self._ask(pod, question):
+            return objection
+        watched = [(kinds.CONTEXT, pod.key), *((kinds.CLAIM, each.claim.key) for each in pending)]
+        if not await self.wait(pod, waiting, answered, watched, hold):
+            return Status.pending(waiting)
+        # After a long wait, the node may no longer be fit for the pod.
+        if allocated() and time.monotonic() - began < _NOTICEABLE_SECONDS:
+            return None
+        return Status.pending(waiting, retry_after=0)
+
+    async def wait(
+        self,
+        pod: Pod,
+        message: str,
+        holds: Callable[[], object],
+        watched: Iterable[tuple[Kind[Any], str]],
+        timeout: float,
+    ) -> bool:
+        """Until it holds, with the message in the pod's condition if that takes a while."""
+        self._live.pod_status.not_scheduled(pod, message, delay=_NOTICEABLE_SECONDS)
+        try:
+            return await self._live.until(holds, watched, timeout)
+        finally:
+            self._live.pod_status.withdraw(pod)
+
+    async def withdraw_selection(self, pod: Pod) -> None:
+        """Or a driver could allocate later, for a node that we would no longer choose."""
+        if (context := own_context(self._snapshot, pod)) and context.spec.selected_node:
+            await self._ask(pod, Question(context.spec.potential_nodes, ""))
+
+    async def canvass(self, needs: ClaimNeeds, pod: Pod, nodes: int) -> None:
+        """Have the drivers answer for nodes that only evictions would open. Selects none."""
+        index = self._snapshot.index
+        answers = Answers(self._snapshot, pod, needs.negotiated, memory_of(self._snapshot, pod))
+        listed = answers.context.spec.potential_nodes if answers.context else ()
+        if new := nodes & index.all & ~index.mask(listed):
+            page = answers.question(next(index.names(new)), nodes, time.time()).potential_nodes
+            if answers.context:
+                # In the old one, "suitable" could not be told from "not answered yet".
+                await self._live.client.delete(answers.context)
+            await self._ask(pod, Question(page, ""))
+
+    async def close(self, pod: Pod) -> None:
+        if context := own_context(self._snapshot, pod):
+            try:
+                await self._live.client.delete(context)
+            except ApiError as error:
+                log.warning("The context of pod %s stays until the pod goes: %s", pod.key, error)
+
+    async def _ask(self, pod: Pod, question: Question) -> Status | None:
+        client = self._live.client
+        context = self._contexts.objects.get(pod.key)
+        for _ in range(_MOST_CONFLICTS):
+            if context and not context.controlled_by(pod):
+                return foreign_context(pod)
+            if context and question.is_asked_by(context):
+                return None
+            try:
+                asked = await write_question(
+                    client, pod, context, question.potential_nodes, question.selected_node
+                )
+            except (Conflict, NotFound):
+                if context := await client.get(kinds.CONTEXT, pod.namespace, pod.name):
+                    self._contexts.observe(context)
+            else:
+                self._contexts.observe(asked)
+                return None
+        raise Conflict(409, f"cannot write the PodSchedulingContext {pod.key}: it keeps changing")
+
+
+def foreign_context(pod: Pod) -> Status:
+    return Status.pending(
+        f"the PodSchedulingContext {pod.name} belongs to another pod; "
+        "delete it if it does not go by itself"
+    )

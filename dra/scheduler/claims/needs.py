@@ -1,0 +1,116 @@
+"""What a pod's claims still need, sorted by who has to provide it."""
+
+from dataclasses import dataclass, field
+
+from dra.api import kinds
+from dra.api.claims import ResourceClaim
+from dra.api.pods import Pod
+from dra.api.routing import Negotiated, Published, Unroutable, route
+from dra.scheduler.framework import Status
+from dra.scheduler.snapshot.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class NegotiatedClaim:
+    claim: ResourceClaim
+    # Its names within the pod, by which drivers answer.
+    entries: list[str]
+    route: Negotiated
+
+
+@dataclass
+class ClaimNeeds:
+    allocated: list[ResourceClaim] = field(default_factory=list)
+    negotiated: list[NegotiatedClaim] = field(default_factory=list)
+    published: list[tuple[ResourceClaim, Published]] = field(default_factory=list)
+
+    @property
+    def claims(self) -> list[ResourceClaim]:
+        pending = [each.claim for each in self.negotiated] + [claim for claim, _ in self.published]
+        return self.allocated + pending
+
+    @property
+    def drivers(self) -> set[str]:
+        """Those that have yet to allocate."""
+        return {each.route.driver for each in self.negotiated}
+
+
+class NegotiatedElsewhere:
+    """In a cycle's state: the pod's own scheduler sees to its negotiated claims."""
+
+
+def route_in(snapshot: Snapshot, claim: ResourceClaim) -> Negotiated | Published | Unroutable:
+    return route(
+        claim, snapshot.objects(kinds.RESOURCE_CLASS), snapshot.objects(kinds.DEVICE_CLASS)
+    )
+
+
+def find_claims(snapshot: Snapshot, pod: Pod) -> list[tuple[ResourceClaim, list[str]]] | Status:
+    """Each claim once, with its names within the pod; or why one cannot be used."""
+    found: dict[str, tuple[ResourceClaim, list[str]]] = {}
+    for entry in pod.spec.resource_claims:
+        name, template = pod.claim_name(entry), entry.resource_claim_template_name
+        if name is None:
+            return Status.unresolvable(
+                f"waiting for claim {entry.name} to be made from the template {template}; "
+                "check that the template exists"
+            )
+        if not name:
+            continue
+        claim = snapshot.claims.current.get(f"{pod.namespace}/{name}")
+        if claim is None:
+            return Status.unresolvable(f"claim {name} does not exist")
+        if claim.deleting:
+            return Status.unresolvable(f"claim {name} is being deleted")
+        if template and not claim.controlled_by(pod):
+            return Status.unresolvable(f"claim {name} was not made for this pod")
+        found.setdefault(name, (claim, []))[1].append(entry.name)
+    return list(found.values())
+
+
+def find_needs(snapshot: Snapshot, pod: Pod, most_consumers: int) -> ClaimNeeds | Status:
+    """Or what keeps the pod off every node."""
+    found = find_claims(snapshot, pod)
+    if isinstance(found, Status):
+        return found
+    needs = ClaimNeeds()
+    for claim, entries in found:
+        if claim.status.allocation:
+            if objection := reservation_objection(claim, pod, most_consumers):
+                return objection
+            needs.allocated.append(claim)
+            continue
+        match route_in(snapshot, claim):
+            case Unroutable(problem):
+                return Status.unresolvable(f"claim {claim.name}: {problem}")
+            case Negotiated(driver) if claim.immediate:
+                return Status.pending(
+                    f"waiting for driver {driver} to allocate the immediate claim {claim.name}"
+                )
+            case Negotiated() as negotiated:
+                needs.negotiated.append(NegotiatedClaim(claim, entries, negotiated))
+            case Published() if claim.finalizing_drivers:
+                return _being_deallocated(claim)
+            case Published() as published:
+                needs.published.append((claim, published))
+    return needs
+
+
+def reservation_objection(claim: ResourceClaim, pod: Pod, most_consumers: int) -> Status | None:
+    """Why this allocated claim cannot be reserved for the pod now, if it cannot."""
+    status = claim.status
+    if status.deallocation_requested:
+        return _being_deallocated(claim)
+    if claim.is_reserved_for(pod):
+        return None
+    if status.reserved_for and status.allocation and not status.allocation.shareable:
+        return Status.unresolvable(f"claim {claim.name} is in use, and cannot be shared")
+    if len(status.reserved_for) >= most_consumers:
+        return Status.unresolvable(
+            f"claim {claim.name} has reached the limit of {most_consumers} pods in reservedFor"
+        )
+    return None
+
+
+def _being_deallocated(claim: ResourceClaim) -> Status:
+    return Status.pending(f"waiting for the driver of claim {claim.name} to deallocate it")

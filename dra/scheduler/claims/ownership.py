@@ -1,0 +1,93 @@
+"""Which drivers a claim could be served by, and what to say about those that we do not own."""
+
+from collections.abc import Iterable
+
+from dra.api import kinds
+from dra.api.claims import ClaimSpec, DeviceClaim, DeviceRequest, ExactRequest, ResourceClaim
+from dra.api.pods import Pod
+from dra.devices.solver.demand import Claims, Demand, DemandError
+from dra.scheduler.framework import Status
+from dra.scheduler.framework.status import Rejections
+from dra.scheduler.snapshot.snapshot import Snapshot
+
+# Every DeviceClass can be asked for as this extended resource, followed by its name.
+_IMPLICIT_RESOURCE = "deviceclass.resource.kubernetes.io/"
+
+
+def remedy(drivers: Iterable[str]) -> str:
+    """Continues a sentence, as in "it needs ..."."""
+    names = sorted(drivers)
+    return (
+        f"driver {', '.join(names)}, which dra's scheduler does not own; "
+        f"add {' '.join(f'--own {name}' for name in names)} (ownedDrivers in the chart)"
+    )
+
+
+class Unowned:
+    """What a pod's published claims match beyond the owned drivers. Raises DemandError."""
+
+    def __init__(self, snapshot: Snapshot, claims: Claims) -> None:
+        self._owned = snapshot.claims.owned
+        self._demand = Demand(snapshot.devices, claims, None)
+        self._matching = self._demand.matching()
+
+    def objection(self) -> Status | None:
+        """If only other drivers could serve some request."""
+        for request in self._demand.shape.form.requests:
+            drivers = {driver for option in request for driver in self._matching[option.number]}
+            if drivers and drivers.isdisjoint(self._owned):
+                claim, name = self._demand.claims[request[0].claim], request[0].name
+                return Status.unresolvable(
+                    f"claim {claim.name}: request {name.partition('/')[0]} needs {remedy(drivers)}"
+                )
+        return None
+
+    def rejections(self) -> Rejections:
+        """A request for all matching devices is not met by the owned ones among them."""
+        return [
+            (nodes, Status.unresolvable(f"node(s) where all devices include {remedy([driver])}"))
+            for option in self._demand.shape.form.options()
+            if option.wanted is None
+            for driver, nodes in sorted(self._matching[option.number].items())
+            if driver not in self._owned
+        ]
+
+    def hint(self) -> str:
+        drivers = {driver for each in self._matching for driver in each} - self._owned
+        return f"Further matching devices belong to {remedy(drivers)}" if drivers else ""
+
+
+def negotiators_of(snapshot: Snapshot, claim: ResourceClaim) -> set[str]:
+    """Also for a claim that cannot be routed, whose pod is owed the reason."""
+    classes = snapshot.objects(kinds.RESOURCE_CLASS)
+    named = {classes[name].driver_name for name in claim.spec.class_names() if name in classes}
+    return named | ({claim.spec.controller} - {""})
+
+
+def publishers_of(snapshot: Snapshot, claim: ResourceClaim) -> set[str]:
+    """The drivers with a published device, free or not, that one of its requests matches."""
+    try:
+        demand = Demand(snapshot.devices, [(claim, snapshot.objects(kinds.DEVICE_CLASS))], None)
+    except DemandError:
+        return set()
+    return demand.drivers(snapshot.index.all)
+
+
+def extended_limit(snapshot: Snapshot, pod: Pod, *, only_owned: bool = False) -> str:
+    """Names the pod's extended resources that a DeviceClass stands for, and no node counts."""
+    info = snapshot.pods.get(pod.uid)
+    wanted = {name for name in (info.requests if info else ()) if "/" in name}
+    return "; ".join(
+        f"{resource} stands for the DeviceClass {name}, and dra does not allocate through "
+        "extendedResourceName: ask for that class in a ResourceClaimTemplate instead"
+        for name, each in (snapshot.objects(kinds.DEVICE_CLASS).items() if wanted else ())
+        for resource in wanted & {each.spec.extended_resource_name, _IMPLICIT_RESOURCE + name}
+        if not any(node.allocatable.get(resource) for node in snapshot.nodes.values())
+        and not (only_owned and snapshot.claims.owned.isdisjoint(_publishers_in(snapshot, name)))
+    )
+
+
+def _publishers_in(snapshot: Snapshot, class_name: str) -> set[str]:
+    request = DeviceRequest(name="any", exactly=ExactRequest(device_class_name=class_name))
+    spec = ClaimSpec(devices=DeviceClaim(requests=(request,)))
+    return publishers_of(snapshot, ResourceClaim(spec=spec))

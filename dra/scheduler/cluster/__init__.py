@@ -1,0 +1,1 @@
+"""A running scheduler's connection to the API server, as plugins use it."""

@@ -1,0 +1,99 @@
+"""Keeps each pending pod's PodScheduled condition and nominated node as we last decided them."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dra.api.base import format_time
+from dra.api.pods import Pod
+from dra.api.text import printable
+from dra.kube import ApiError, Conflict, Informer, NotFound
+from dra.kube.pods import PodWriter
+from dra.runtime.workqueue import Retry, WorkQueue
+
+log = logging.getLogger(__name__)
+
+SCHEDULED = "PodScheduled"
+_LONGEST_MESSAGE = 1024
+# So that a crowd of pods that do not fit cannot queue up in front of the bindings.
+_MOST_WRITES_AT_ONCE = 8
+
+
+@dataclass
+class _WantedStatus:
+    condition: tuple[str, str] | None = None
+    nominated_node: str | None = None
+
+
+class PodStatusWriter:
+    def __init__(self, pods: Informer[Pod], writer: PodWriter) -> None:
+        # Another scheduler would write its own word back.
+        self.speaks_for: Callable[[Pod], bool] = lambda pod: True
+        self._pods = pods
+        self._writer = writer
+        self._wanted: dict[str, _WantedStatus] = {}
+        self._queue = WorkQueue(self._write)
+        self._slots = asyncio.Semaphore(_MOST_WRITES_AT_ONCE)
+        self.run = self._queue.run
+        pods.subscribe(self._drop_when_settled)
+
+    def not_scheduled(
+        self, pod: Pod, message: str, reason: str = "Unschedulable", delay: float = 0.0
+    ) -> None:
+        """With a delay, nothing is written if the pod moves on within it."""
+        if wanted := self._wanted_for(pod):
+            wanted.condition = (reason, printable(message, _LONGEST_MESSAGE))
+            self._queue.add_after(pod.key, delay)
+
+    def nominate(self, pod: Pod, node_name: str) -> None:
+        if wanted := self._wanted_for(pod):
+            wanted.nominated_node = node_name
+            self._queue.add(pod.key)
+
+    def withdraw(self, pod: Pod) -> None:
+        """What has not been written about why it waits no longer holds."""
+        if wanted := self._wanted.get(pod.key):
+            wanted.condition = None
+
+    def _wanted_for(self, pod: Pod) -> _WantedStatus | None:
+        current = self._pods.objects.get(pod.key)
+        if current is None or current.uid != pod.uid or current.spec.node_name:
+            return None
+        return self._wanted.setdefault(pod.key, _WantedStatus()) if self.speaks_for(pod) else None
+
+    def _drop_when_settled(self, old: Pod | None, new: Pod | None) -> None:
+        if old and (new is None or new.spec.node_name):
+            self._wanted.pop(old.key, None)
+
+    async def _write(self, key: str) -> None:
+        async with self._slots:
+            pod, wanted = self._pods.objects.get(key), self._wanted.get(key)
+            if not (pod and wanted and (status := _difference(pod, wanted))):
+                return
+            try:
+                try:
+                    await self._writer.patch_status(pod, status)
+                except Conflict:
+                    if await self._pods.reread(pod):
+                        self._queue.add(key)
+            except NotFound:
+                pass
+            except ApiError as error:
+                log.warning("Cannot update the status of pod %s: %s", key, error)
+                raise Retry from error
+
+
+def _difference(pod: Pod, wanted: _WantedStatus) -> dict[str, object]:
+    status: dict[str, object] = {}
+    if wanted.nominated_node not in (None, pod.status.nominated_node_name):
+        status["nominatedNodeName"] = wanted.nominated_node or None
+    known = pod.condition(SCHEDULED)
+    if wanted.condition and wanted.condition != (known and (known.reason, known.message)):
+        reason, message = wanted.condition
+        condition = {"type": SCHEDULED, "status": "False", "reason": reason, "message": message}
+        if known is None or known.status != "False":
+            condition["lastTransitionTime"] = format_time(time.time())
+        status["conditions"] = [condition]
+    return status

@@ -1,0 +1,1 @@
+"""A group of pods in, a Plan out, and the executor that carries it out."""

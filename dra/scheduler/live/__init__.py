@@ -1,0 +1,1 @@
+"""The running scheduler: watches, the loop, bindings, evictions, events and spans."""

@@ -1,0 +1,107 @@
+"""Noticing that somebody else allocates the same devices: before it happens, and after."""
+
+import logging
+from collections.abc import Collection
+
+from dra.api import kinds
+from dra.api.claims import ResourceClaim
+from dra.devices.inventory.ledger import Ledger
+from dra.devices.inventory.slices import PoolKey
+from dra.devices.inventory.views import Overbooking, overbookings
+from dra.kube import ApiError, Client
+from dra.kube.fence import fenced_drivers
+from dra.runtime.workqueue import Retry, WorkQueue
+from dra.scheduler.cluster.connection import ClusterConnection
+from dra.scheduler.snapshot.snapshot import Snapshot
+
+log = logging.getLogger(__name__)
+
+# One look at a pool covers all the claims of a burst.
+_DELAY_SECONDS = 0.5
+
+
+async def warn_unless_fenced(client: Client, owned: Collection[str]) -> None:
+    if not owned:
+        if kinds.DEVICE_CLASS in client.served:
+            log.warning(
+                "No driver is owned: another scheduler may allocate the same published devices as "
+                "this one. If one runs, list the drivers with --own. See docs/ownership.md."
+            )
+        return
+    try:
+        fenced = await fenced_drivers(client)
+        why = "this account may not list validatingadmissionpolicies and their bindings"
+    except ApiError as error:
+        fenced, why = None, str(error)
+    for driver in sorted(owned):
+        if fenced is None:
+            log.warning("Cannot tell whether driver %s has a fence: %s.", driver, why)
+        elif driver not in fenced:
+            log.warning(
+                "Driver %s has no fence: another scheduler can allocate the same devices. "
+                "List it in the chart's ownedDrivers. See docs/ownership.md.",
+                driver,
+            )
+
+
+class DoubleAllocations:
+    """Keeps books of its own, of stored claims only: the snapshot's include our assumptions."""
+
+    def __init__(self, snapshot: Snapshot, live: ClusterConnection) -> None:
+        self._snapshot = snapshot
+        self._live = live
+        self._claims = live.informer(kinds.CLAIM)
+        self._ledger = Ledger()
+        # Only for as long as they last.
+        self._reported: dict[PoolKey, set[tuple[str, ...]]] = {}
+        self._pools = WorkQueue(self._check)
+
+    async def run(self) -> None:
+        """Once the cluster is listed."""
+        for claim in self._claims.objects.values():
+            self._note(None, claim)
+        self._claims.subscribe(self._note)
+        await self._pools.run()
+
+    def _note(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        if claim := new or old:
+            for result in self._ledger.record(claim.uid, new):
+                self._pools.add_after(PoolKey(result.driver, result.pool), _DELAY_SECONDS)
+
+    async def _check(self, key: PoolKey) -> None:
+        pool = self._snapshot.devices.pool(key)
+        found = {
+            (each.what, *(holder.uid for holder in each.holders)): each
+            for each in overbookings(key, pool, self._ledger)
+        }
+        reported = self._reported[key] = self._reported.get(key, set()) & found.keys()
+        try:
+            for identity, each in found.items():
+                if identity not in reported and (claims := await self._confirmed(each)):
+                    reported.add(identity)
+                    self._report(each, claims)
+        except ApiError as error:
+            log.warning("Cannot confirm an overlap in pool %s yet: %s", key, error)
+            raise Retry from error
+        finally:
+            if not reported:
+                del self._reported[key]
+
+    async def _confirmed(self, found: Overbooking) -> list[ResourceClaim]:
+        """None, if the watch was only behind on one of them."""
+        claims = [self._ledger.claims.get(holder.uid) for holder in found.holders]
+        for claim in claims:
+            now = claim and await self._claims.reread(claim)
+            if not (claim and now and now.status.allocation == claim.status.allocation):
+                return []
+        return list(filter(None, claims))
+
+    def _report(self, found: Overbooking, claims: list[ResourceClaim]) -> None:
+        what = f"{found.what} in pool {found.pool} of driver {found.driver}"
+        log.error("Allocated twice: %s, to %s", what, ", ".join(claim.key for claim in claims))
+        message = (
+            f"The {what} is allocated beyond what exists, to {len(claims)} claim(s). Delete the "
+            "pods of one, and let only one scheduler allocate this driver's devices."
+        )
+        for claim in claims:
+            self._live.events.record(claim, "Warning", "AllocatedTwice", message)

@@ -1,0 +1,130 @@
+"""The cycle for foreign pods: our first profile's rules, less what belongs to binding."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from dra.api.cluster import Node
+from dra.runtime.workqueue import backoff
+from dra.scheduler.claims.needs import NegotiatedElsewhere
+from dra.scheduler.claims.ownership import negotiators_of
+from dra.scheduler.cycle.profile import Profile
+from dra.scheduler.framework import (
+    ClusterEvent,
+    Code,
+    CycleState,
+    Plugin,
+    Pod,
+    PostFilterResult,
+    Status,
+    kinds,
+)
+from dra.scheduler.framework.status import Rejections
+from dra.scheduler.plugins.dynamic_resources.plugin import DynamicResources
+from dra.scheduler.snapshot.changes import WRITTEN
+from dra.scheduler.snapshot.snapshot import Snapshot
+
+_LONGEST_PAUSE = 600.0
+
+
+@dataclass
+class RefusedNodes:
+    """The nodes on which the pod's scheduler would not have it.
+
+    They are forgotten together, once no other node is left. If each lapsed by itself, we could
+    circle among our favourites and never reach a node that it accepts.
+    """
+
+    # As they were then.
+    nodes: dict[str, Node] = field(default_factory=dict)
+    rounds: int = 0
+    next_round: float = 0.0
+    expiries: int = 0
+    not_before: float = 0.0
+
+    @staticmethod
+    def of(snapshot: Snapshot, pod: Pod) -> "RefusedNodes":
+        memory = snapshot.pods[pod.uid].memory
+        return memory.get(RefusedNodes) or memory.put(RefusedNodes())
+
+    def refuse(self, node: Node, now: float, first_pause: float) -> None:
+        self.nodes[node.name] = node
+        self.next_round = now + _pause(self.rounds + 1, first_pause)
+
+    def expire(self, now: float, first_pause: float) -> None:
+        self.expiries += 1
+        self.not_before = now + _pause(self.expiries, first_pause)
+
+    def stands(self, node: Node) -> bool:
+        then = self.nodes.get(node.name)
+        return then is not None and (then.labels, then.spec) == (node.labels, node.spec)
+
+
+class OtherScheduler(Plugin):
+    """Filters last, so that the nodes it refuses are fit in every other way."""
+
+    name = "OtherScheduler"
+
+    def __init__(self, negotiates_itself: bool) -> None:
+        self._negotiates_itself = negotiates_itself
+
+    def events(self) -> Iterable[ClusterEvent]:
+        return [ClusterEvent(kinds.NODE, WRITTEN, self._is_worth_a_try)]
+
+    def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
+        if self._negotiates_itself:
+            state.put(NegotiatedElsewhere())
+        refusals = RefusedNodes.of(self.handle.snapshot, pod)
+        if state.now < refusals.not_before:
+            return Status.pending(
+                f"pausing, as {pod.spec.scheduler_name} did not bind the pod in time",
+                refusals.not_before - state.now,
+            )
+        return None if refusals.nodes else Status.skip()
+
+    def filter_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
+        snapshot = self.handle.snapshot
+        refusals = RefusedNodes.of(snapshot, pod)
+        known = (snapshot.nodes[name].node for name in refusals.nodes if name in snapshot.nodes)
+        refused = snapshot.index.mask(node.name for node in known if refusals.stands(node))
+        reason = f"node(s) on which {pod.spec.scheduler_name} did not bind the pod"
+        wait = max(refusals.next_round - state.now, 0.0)
+        return [(nodes & refused, Status(Code.UNRESOLVABLE, reason, wait))]
+
+    def post_filter(
+        self, state: CycleState, pod: Pod, rejections: Rejections
+    ) -> PostFilterResult | None:
+        snapshot = self.handle.snapshot
+        refusals = RefusedNodes.of(snapshot, pod)
+        if state.now >= refusals.next_round and any(s.plugin == self.name for _, s in rejections):
+            refusals.nodes.clear()
+            refusals.rounds += 1
+            return PostFilterResult(Status(Code.SUCCESS, "trying those nodes again", 0))
+        claims = filter(None, map(snapshot.claims.current.get, pod.claim_keys()))
+        if self._negotiates_itself and any(negotiators_of(snapshot, each) for each in claims):
+            # Stops DynamicResources from undoing a negotiation that is not ours.
+            return PostFilterResult(Status.success())
+        return None
+
+    def _is_worth_a_try(self, pod: Pod, old: Node | None, new: Node) -> bool:
+        return not RefusedNodes.of(self.handle.snapshot, pod).stands(new)
+
+
+def foreign_profile(name: str, base: Profile, negotiates_itself: bool) -> Profile:
+    """Shares the plugins of `base`. Only DynamicResources gets to act: nobody is evicted for a pod
+    whose scheduler may not use the room, and volumes and permits are that scheduler's business.
+    """
+    other = OtherScheduler(negotiates_itself)
+    other.handle = base.plugins[0].handle
+    devices = [plugin for plugin in base.plugins if isinstance(plugin, DynamicResources)]
+    profile = Profile(name, [*base.plugins, other], other.handle.snapshot)
+    profile.events = {**base.events, other.name: list(other.events())}
+    for hook in ("start", "permit", "bind", "post_bind", "unreserve"):
+        profile.at[hook] = []
+    profile.at["pre_filter"] = [other, *base.at["pre_filter"]]
+    profile.at["post_filter"] = [other, *devices]
+    profile.at["reserve"] = profile.at["pre_bind"] = [*devices]
+    return profile
+
+
+def _pause(count: int, first: float) -> float:
+    return backoff(count, first, max(first, _LONGEST_PAUSE))

@@ -1,0 +1,230 @@
+"""The live scheduler: watches feed the snapshot, and a loop takes pods from the queue."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from dra.api import kinds
+from dra.api.base import Object
+from dra.api.errors import InputError
+from dra.api.kinds import Kind
+from dra.api.pods import Pod
+from dra.devices.policy import DevicePolicy
+from dra.kube import ApiError, Client
+from dra.runtime.config import parse_config
+from dra.runtime.extensions import describe_exception
+from dra.runtime.lifecycle import Background, background
+from dra.scheduler.cluster.connection import ClusterConnection
+from dra.scheduler.config import SchedulerConfig
+from dra.scheduler.framework import Code, Plugin, Status
+from dra.scheduler.live.attempt import Attempt
+from dra.scheduler.live.double_allocations import DoubleAllocations, warn_unless_fenced
+from dra.scheduler.live.foreign.pods import FOREIGN, ForeignPods
+from dra.scheduler.live.spans import TracedAttempt
+from dra.scheduler.live.stale_contexts import StaleContexts
+from dra.scheduler.live.telemetry import SchedulerTelemetry
+from dra.scheduler.profiles import build_profiles
+from dra.scheduler.queue.queue import Entry, Queue
+from dra.scheduler.queue.signatures import Likeness
+from dra.scheduler.snapshot.snapshot import Snapshot
+from dra.telemetry.tracing import Tracing
+
+log = logging.getLogger(__name__)
+
+# Every pod with a claim template is gated for a moment, which is not worth a write.
+_GATED_REPORT_DELAY = 1.0
+_CYCLES_SECONDS, _SLOW_CYCLE_SECONDS = 0.015, 0.05
+# How long a scheduler that is stopping lets PreBind go on, and how often it looks.
+_DRAIN_PATIENCE, _DRAIN_POLL = 5.0, 0.02
+
+
+class Scheduler:
+    def __init__(
+        self,
+        client: Client,
+        config: SchedulerConfig | Mapping[str, Any] | None = None,
+        *,
+        policies: Sequence[str | DevicePolicy] = (),
+        plugins: Sequence[Plugin] = (),
+        own: Sequence[str] = (),
+        source: str = "the config",
+        tracing: Tracing | None = None,
+    ) -> None:
+        """Raises InputError. `plugins` are added to the first profile."""
+        if not isinstance(config, SchedulerConfig):
+            config = parse_config(config or {}, SchedulerConfig, source)
+        config = config.owning(own)
+        client.served.require_negotiation()
+        self.ready = asyncio.Event()
+        self.snapshot = Snapshot()
+        self._live = ClusterConnection(client)
+        self._profiles = build_profiles(
+            config,
+            self.snapshot,
+            policies=policies,
+            plugins=plugins,
+            live=self._live,
+            source=source,
+        )
+        self._work = asyncio.Event()
+        self._draining = False
+        self._foreign = ForeignPods(config.ownership, self._profiles, self.snapshot, self._live)
+        self._queued = {**self._profiles, FOREIGN: self._foreign.profile}
+        self.queue = Queue(self._queued, config.queue, time.monotonic, self._gated, self._work.set)
+        self._likeness = {name: Likeness(p, self.snapshot) for name, p in self._profiles.items()}
+        # By pod UID.
+        self._attempts: dict[str, Attempt] = {}
+
+        self.snapshot.listen(self.queue.notify)
+        self._live.notify = self.queue.notify
+        for kind in set().union(*(profile.kinds for profile in self._profiles.values())):
+            if kind in client.served:
+                self._live.informer(kind).subscribe(partial(self._store, kind))
+        self._telemetry = SchedulerTelemetry(
+            self.snapshot, self.queue, self._live, tracing or Tracing()
+        )
+        self.metrics = self._telemetry.metrics
+
+    async def run(self) -> None:
+        """Until cancelled. Raises InputError if the cluster refuses what starting needs."""
+        await self._start_plugins()
+        await warn_unless_fenced(self._live.client, self.snapshot.claims.owned)
+        async with self._telemetry.running(), background() as tasks:
+            for service in self._live.services.values():
+                tasks.start(service.run())
+            informers = self._live.informers.values()
+            for informer in informers:
+                tasks.start(informer.run())
+            for informer in informers:
+                await informer.synced.wait()
+            tasks.start(self._live.events.run())
+            tasks.start(self._live.pod_status.run())
+            tasks.start(DoubleAllocations(self.snapshot, self._live).run())
+            tasks.start(StaleContexts(self.snapshot, self._live, self._profiles).run())
+            self._foreign.open(self.queue, self._telemetry, tasks)
+            self._enqueue_listed_pods()
+            log.info("Scheduling pods for %s", ", ".join(self._profiles))
+            self.ready.set()
+            while True:
+                await self._run_cycles(tasks)
+
+    async def drain(self) -> None:
+        """Run no further cycle, and wait until each attempt has bound its pod or is undone."""
+        self._draining = True
+        began = time.monotonic()
+        while self._attempts:
+            for attempt in self._attempts.values():
+                attempt.stop_waiting(time.monotonic() - began > _DRAIN_PATIENCE)
+            await asyncio.sleep(_DRAIN_POLL)
+
+    async def _start_plugins(self) -> None:
+        for profile in self._profiles.values():
+            for plugin in profile.at["start"]:
+                try:
+                    await plugin.start()
+                except InputError:
+                    raise
+                except Exception as error:
+                    api = isinstance(error, ApiError)
+                    remedy = "Check this account's permissions" if api else "Fix or disable it"
+                    raise InputError(
+                        f"The plugin {plugin.name} cannot start: "
+                        f"{error if api else describe_exception(error)}. {remedy}."
+                    ) from error
+
+    def _enqueue_listed_pods(self) -> None:
+        pods = self._live.informer(kinds.POD)
+        for pod in sorted(pods.objects.values(), key=lambda p: p.metadata.creation_timestamp or ""):
+            self._enqueue(None, pod)
+        pods.subscribe(self._enqueue)
+
+    def _store(self, kind: Kind[Any], old: Object | None, new: Object | None) -> None:
+        if changed := new or old:
+            self.snapshot.store(kind, changed.key, new)
+
+    def _enqueue(self, old: Pod | None, new: Pod | None) -> None:
+        pod = new or old
+        if pod is None or pod.spec.scheduler_name not in self._profiles:
+            return
+        if new and not (new.spec.node_name or new.deleting or new.finished):
+            self._telemetry.queued(new)
+            self.queue.put(new)
+            return
+        self.queue.remove(pod.key)
+        self._telemetry.left(pod)
+        attempt = self._attempts.get(pod.uid)
+        if attempt and not (new and new.spec.node_name == attempt.decision.node != ""):
+            attempt.abandon()
+
+    async def _next(self) -> Entry:
+        while self._draining or (entry := self.queue.pop()) is None:
+            self._work.clear()
+            due = None if self._draining else self.queue.next_due()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if due is None else due - time.monotonic()):
+                    await self._work.wait()
+        return entry
+
+    async def _run_cycles(self, tasks: Background) -> None:
+        """Several in a row cost less than as many between other work. Then the rest gets a turn."""
+        entry: Entry | None = await self._next()
+        began, spent = time.monotonic(), 0.0
+        while entry:
+            self._try(entry, tasks)
+            spent = time.monotonic() - began
+            entry = self.queue.pop() if spent < _CYCLES_SECONDS else None
+        # A request takes several turns, so with one each, slow cycles could outlast a lease.
+        await asyncio.sleep(spent / 10 if spent > _SLOW_CYCLE_SECONDS else 0)
+        # Pods wait in the queue, where priority counts, and not in front of the API server.
+        await self._live.client.uncongested.wait()
+
+    def _try(self, entry: Entry, tasks: Background) -> None:
+        pod = entry.pod
+        profile = self._queued[entry.profile]
+        try:
+            decision = profile.decide(pod, time.time())
+            if likeness := self._likeness.get(entry.profile):
+                keys = likeness.of(decision)
+                self.queue.decided(entry, keys, decision.nominated_node, decision.commits)
+            attempt = (
+                self._foreign.attempt(decision)
+                if entry.profile == FOREIGN
+                else Attempt(profile, decision, self.snapshot, self._live)
+            )
+            attempt.begin()
+        except Exception as error:
+            log.exception("Failed to schedule pod %s", pod.key)
+            self._telemetry.crashed(pod, error)
+            self.snapshot.forget(pod)
+            self.queue.failed(entry, Code.ERROR, (), None)
+            profile.end_attempt(pod)
+            return
+        self._attempts[pod.uid] = attempt
+        tasks.start(self._finish(entry, attempt, self._telemetry.decided(entry, attempt.decision)))
+
+    async def _finish(self, entry: Entry, attempt: Attempt, this: TracedAttempt) -> None:
+        """A bound pod stays in flight until the watch shows it bound."""
+        decision = attempt.decision
+        try:
+            with self._telemetry.finishing(this):
+                bound = await attempt.finish()
+            if not bound:
+                answer = (decision.code, decision.rejected_by, decision.retry_after)
+                self.queue.failed(entry, *answer, turned_back=bool(decision.node))
+        except Exception:
+            log.exception("Failed to finish with pod %s", entry.pod.key)
+            self.queue.failed(entry, Code.ERROR, (), None)
+        finally:
+            self._queued[entry.profile].end_attempt(entry.pod)
+            del self._attempts[entry.pod.uid]
+
+    def _gated(self, pod: Pod, objection: Status) -> None:
+        self._telemetry.gated(pod, objection)
+        # The API server has given a pod with scheduling gates its condition already.
+        if not pod.spec.scheduling_gates:
+            reason = "SchedulerError" if objection.code is Code.ERROR else "Unschedulable"
+            self._live.pod_status.not_scheduled(pod, objection.reason, reason, _GATED_REPORT_DELAY)

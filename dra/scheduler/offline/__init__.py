@@ -1,0 +1,1 @@
+"""The same cycle with no cluster to change: `plan`, `explain` and `status`."""

@@ -1,0 +1,267 @@
+"""Why one pod waits, and what would help, as data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from dra.api import kinds
+from dra.api.kinds import Kind
+from dra.api.pods import Pod
+from dra.scheduler.claims.negotiation import own_context
+from dra.scheduler.config import DEFAULT_SCHEDULER_NAME
+from dra.scheduler.cycle.decision import Decision
+from dra.scheduler.framework import Status
+from dra.scheduler.offline.planner import (
+    Outcome,
+    Planner,
+    Verdict,
+    devices_of,
+    negotiating_drivers,
+    pending_pods,
+)
+from dra.scheduler.offline.remedies import remedy_for
+from dra.scheduler.offline.simulation import claims_of
+from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
+from dra.scheduler.snapshot.snapshot import Snapshot
+
+_STORAGE = (kinds.VOLUME, kinds.VOLUME_CLAIM, kinds.STORAGE_CLASS, kinds.CSI_CAPACITY)
+_STORAGE_LIMITS = (kinds.CSI_NODE, kinds.CSI_DRIVER, kinds.VOLUME_ATTACHMENT)
+PRESET_REMEDY = (
+    "No scheduler allocates claims for a pod that is created with spec.nodeName. "
+    "Select the node with a nodeSelector on kubernetes.io/hostname instead."
+)
+
+
+class Standing(StrEnum):
+    """Of a pod for which there is no verdict."""
+
+    BOUND = "bound"
+    # On a node, with a claim that nobody will allocate.
+    STUCK = "stuck"
+    FINISHED = "finished"
+    DELETING = "deleting"
+    # Too much of the cluster is hidden from the user.
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Blocker:
+    plugin: str
+    reason: str
+    # Empty if it keeps the pod from being tried on any.
+    nodes: tuple[str, ...]
+    remedy: str
+
+
+@dataclass(frozen=True)
+class DriverAnswer:
+    driver: str
+    answered: bool
+    # Reason -> the nodes refused for it.
+    refusals: dict[str, list[str]]
+
+
+@dataclass
+class Explanation:
+    state: Verdict | Standing
+    outcome: Outcome
+    nodes_in_cluster: int
+    blockers: list[Blocker] = field(default_factory=list)
+    nearest_miss: str = ""
+    # What plugins that make room have to add.
+    remarks: list[str] = field(default_factory=list)
+    drivers: list[DriverAnswer] = field(default_factory=list)
+    remedies: list[str] = field(default_factory=list)
+    # The message of the pod's false PodScheduled condition.
+    reported: str = ""
+
+    @property
+    def blocked(self) -> bool:
+        if self.state is Standing.UNKNOWN:
+            return bool(self.reported)
+        return self.state is Standing.STUCK or (
+            isinstance(self.state, Verdict) and not self.outcome.node
+        )
+
+
+def explain(
+    planner: Planner,
+    pod: Pod,
+    now: float,
+    *,
+    live: bool = True,
+    hidden: Mapping[Kind[Any], str] | None = None,
+) -> Explanation:
+    """Changes the planner's snapshot. `hidden` is a listing's.
+
+    In a live cluster the pod is tried alone: the others that wait have had their turn. In files
+    they have not, so the answer is the pod's part of the whole plan.
+    """
+    snapshot, hidden = planner.snapshot, hidden or {}
+    if pod.spec.node_name or pod.finished or pod.deleting:
+        return _settled(snapshot, pod, hidden)
+    drivers, asked = _answers(snapshot, pod), own_context(snapshot, pod) is not None
+    outcomes = planner.plan(now, [pod] if live else pending_pods(snapshot))
+    outcome = next(each for each in outcomes if each.pod.uid == pod.uid)
+    found = Explanation(outcome.verdict, outcome, len(snapshot.index), drivers=drivers)
+    condition = pod.condition("PodScheduled")
+    if condition and condition.status == "False":
+        found.reported = condition.message or condition.reason
+    if unseen := _deciding_kinds(snapshot, outcome, hidden):
+        reason = f"the answer depends on {', '.join(unseen)} that you may not list"
+        found.state, found.outcome = Standing.UNKNOWN, Outcome(pod, reason=reason)
+        found.remedies = [f"Ask someone who may list {', '.join(unseen)} to run this."]
+    elif outcome.gate:
+        found.blockers = [_blocker(outcome.gate)]
+    elif outcome.decision and not outcome.node:
+        _add_causes(found, snapshot, outcome.decision)
+    found.remedies += (blocker.remedy for blocker in found.blockers)
+    if live:
+        found.remedies += _absentees(found, asked)
+    found.remedies = [remedy for remedy in dict.fromkeys(found.remedies) if remedy]
+    return found
+
+
+def stranded_claims(snapshot: Snapshot, pod: Pod) -> list[str]:
+    """The claims for want of which a pod that is on a node already will never start."""
+    if not pod.spec.node_name or pod.status.phase != "Pending" or pod.deleting:
+        return []
+    negotiated = negotiating_drivers(snapshot, pod)
+    claims = [c for c in claims_of(snapshot, pod) if c.name not in negotiated]
+    names = [claim.name for claim in claims if not claim.status.allocation]
+    templates = snapshot.objects(kinds.CLAIM_TEMPLATE)
+    return names + [
+        entry.name
+        for entry in pod.spec.resource_claims
+        if pod.claim_name(entry) is None
+        and f"{pod.namespace}/{entry.resource_claim_template_name}" in templates
+    ]
+
+
+def _settled(snapshot: Snapshot, pod: Pod, hidden: Mapping[Kind[Any], str]) -> Explanation:
+    outcome = Outcome(pod, node=pod.spec.node_name)
+    found = Explanation(Standing.BOUND, outcome, len(snapshot.index))
+    if pod.finished:
+        found.state = Standing.FINISHED
+        return found
+    outcome.claims = devices_of(snapshot, pod)
+    outcome.negotiated = negotiating_drivers(snapshot, pod)
+    if pod.deleting:
+        found.state = Standing.DELETING
+    elif stranded := stranded_claims(snapshot, pod):
+        found.state, found.remedies = Standing.STUCK, [PRESET_REMEDY]
+        outcome.reason = f"claim {', '.join(stranded)} is not allocated"
+    elif missing := [key for key in pod.claim_keys() if key not in snapshot.claims.current]:
+        why = "may not be listed by you" if hidden.get(kinds.CLAIM) == "" else "was not found"
+        found.remarks = [f"Its claim {key} {why}." for key in missing]
+    return found
+
+
+def _blocker(status: Status, nodes: tuple[str, ...] = (), remedy: str = "") -> Blocker:
+    reason = status.reason or f"refused by {status.plugin}"
+    return Blocker(status.plugin, reason, nodes, remedy or remedy_for(status))
+
+
+def _add_causes(found: Explanation, snapshot: Snapshot, decision: Decision) -> None:
+    found.nearest_miss = " ".join(detail.describe(None) for detail in decision.details)
+    found.remarks = [r.status.reason for _, r in decision.post_filters if r.status.reason]
+    found.remedies += (detail.remedy for detail in decision.details)
+    if decision.failure:
+        found.blockers = [_blocker(decision.failure)]
+        return
+    masks: dict[Status, int] = {}
+    for mask, status in decision.rejections:
+        masks[status] = masks.get(status, 0) | mask
+    fit = decision.state.get(ClaimFit)
+    refusals = fit.survey.refusals if fit and fit.survey else []
+    for status, mask in sorted(masks.items(), key=lambda item: -item[1].bit_count()):
+        remedy = next((reason.remedy for among, reason in refusals if among & mask), "")
+        found.blockers.append(_blocker(status, tuple(snapshot.index.names(mask)), remedy))
+    if not snapshot.nodes:
+        found.blockers = [Blocker("", "there are no nodes", (), "Add a node.")]
+
+
+def _answers(snapshot: Snapshot, pod: Pod) -> list[DriverAnswer]:
+    context = own_context(snapshot, pod)
+    drivers = negotiating_drivers(snapshot, pod)
+    found = []
+    for driver in dict.fromkeys(drivers.values()):
+        entries = [
+            e for e in pod.spec.resource_claims if drivers.get(pod.claim_name(e) or "") == driver
+        ]
+        answers = [answer for e in entries if context and (answer := context.answer(e.name))]
+        refusals: dict[str, list[str]] = {}
+        if context:
+            advice = context.advice(driver)
+            for node in dict.fromkeys(n for answer in answers for n in answer.unsuitable_nodes):
+                refusals.setdefault(advice.reason_for(node) or "no reason given", []).append(node)
+        found.append(DriverAnswer(driver, bool(answers), refusals))
+    return found
+
+
+def _absentees(found: Explanation, asked: bool) -> list[str]:
+    """Hints at a scheduler or a driver that does not seem to run."""
+    pod, fits = found.outcome.pod, bool(found.outcome.node)
+    name = pod.spec.scheduler_name
+    hints = []
+    if not (found.reported or asked or pod.spec.scheduling_gates):
+        hints.append(
+            f"No scheduler has reported on this pod. Check that one serves its schedulerName, "
+            f"{name}; `dra scheduler` serves {DEFAULT_SCHEDULER_NAME} by default."
+        )
+    elif fits and name == "default-scheduler":
+        hints.append(
+            f"kube-scheduler serves this pod, and can refuse what dra would place. To use dra, "
+            f"create it with schedulerName: {DEFAULT_SCHEDULER_NAME}."
+        )
+    elif fits and not found.drivers:
+        hints.append(
+            f"If it goes on waiting, check that the scheduler {name} still runs, and that its "
+            "policies and owned drivers are those of this command's --config and --policy."
+        )
+    for each in found.drivers:
+        if fits and (asked or found.reported):
+            state = "has not allocated yet" if each.answered else "has not answered"
+            hints.append(
+                f"Driver {each.driver} {state}. Check that its controller runs, and read its log."
+            )
+    return hints
+
+
+def _deciding_kinds(
+    snapshot: Snapshot, outcome: Outcome, hidden: Mapping[Kind[Any], str]
+) -> list[str]:
+    """The hidden kinds that could turn the verdict round.
+
+    What is hidden may supply what a refused pod lacks, or hold what a placed pod would get.
+    """
+    pod, spec = outcome.pod, outcome.pod.spec
+    if spec.scheduling_gates:
+        return []
+    unlisted = {kind for kind, namespace in hidden.items() if namespace != pod.namespace}
+    if outcome.gate:
+        return [kinds.CLAIM.plural] if kinds.CLAIM in unlisted else []
+    supplying: set[Kind[Any]] = {kinds.NODE}
+    holding: set[Kind[Any]] = {kinds.POD}
+    classes = {name for claim in claims_of(snapshot, pod) for name in claim.spec.class_names()}
+    classes -= snapshot.objects(kinds.RESOURCE_CLASS).keys()
+    if classes - snapshot.objects(kinds.DEVICE_CLASS).keys():
+        supplying = {kinds.DEVICE_CLASS, kinds.RESOURCE_CLASS}
+    elif classes:
+        supplying.add(kinds.SLICE)
+        holding |= {kinds.CLAIM, kinds.TAINT_RULE}
+    if outcome.negotiated:
+        holding.add(kinds.CONTEXT)
+    if any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes):
+        supplying.update(_STORAGE)
+        holding.update(_STORAGE_LIMITS)
+    deciding = supplying & unlisted
+    if spec.affinity.pod_affinity.required or spec.topology_spread_constraints:
+        deciding |= {kinds.POD} & unlisted
+    terms = spec.affinity.pod_affinity.required + spec.affinity.pod_anti_affinity.required
+    if any(term.namespaces or term.namespace_selector for term in terms):
+        deciding |= {kinds.POD, kinds.NAMESPACE} & hidden.keys()
+    if outcome.node:
+        deciding |= holding & hidden.keys()
+    return sorted(kind.plural for kind in deciding)

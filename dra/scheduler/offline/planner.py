@@ -1,0 +1,250 @@
+"""Where pending pods would go: the real scheduling cycle, run on a snapshot with no cluster.
+
+Only the plain hooks run. What the live scheduler would commit is rehearsed on the snapshot, which
+is left as the cluster would be afterwards.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from dra.api import kinds
+from dra.api.claims import DeviceResult, ResourceClaim
+from dra.api.pods import Pod
+from dra.api.routing import Negotiated
+from dra.devices.policy import DevicePolicy
+from dra.scheduler.claims.needs import route_in
+from dra.scheduler.config import SchedulerConfig
+from dra.scheduler.cycle.decision import Decision
+from dra.scheduler.cycle.profile import Profile
+from dra.scheduler.framework import Code, PostFilterResult, Status
+from dra.scheduler.offline import simulation
+from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
+from dra.scheduler.profiles import build_profiles
+from dra.scheduler.snapshot.snapshot import Snapshot
+
+# The built-in plugins settle within a few. Another might ask for a retry for ever.
+_MOST_CYCLES = 12
+
+
+class Verdict(StrEnum):
+    FITS = "fits"
+    DEPENDS = "depends-on-driver"
+    DOES_NOT_FIT = "does-not-fit"
+    UNDECIDED = "undecided"
+    ERROR = "error"
+
+
+_MAY_CHANGE = (Verdict.DOES_NOT_FIT, Verdict.UNDECIDED)
+
+
+@dataclass
+class Outcome:
+    pod: Pod
+    verdict: Verdict = Verdict.DOES_NOT_FIT
+    # Empty unless it fits, or depends only on drivers.
+    node: str = ""
+    # Empty if it fits. Names objects of all namespaces.
+    reason: str = ""
+    # By claim name: the devices, and the driver of each that has yet to be negotiated.
+    claims: dict[str, tuple[DeviceResult, ...]] = field(default_factory=dict)
+    negotiated: dict[str, str] = field(default_factory=dict)
+    # What has to go first: pods to evict, pods that are terminating already, and claims.
+    evicts: list[Pod] = field(default_factory=list)
+    awaits: list[Pod] = field(default_factory=list)
+    releases: list[ResourceClaim] = field(default_factory=list)
+    # The last cycle, or what kept the pod from having one.
+    decision: Decision | None = None
+    gate: Status | None = None
+
+
+def pending_pods(snapshot: Snapshot) -> list[Pod]:
+    """In the order in which they were put into the snapshot."""
+    pods = snapshot.objects(kinds.POD).values()
+    return [pod for pod in pods if not (pod.spec.node_name or pod.finished or pod.deleting)]
+
+
+def negotiating_drivers(snapshot: Snapshot, pod: Pod) -> dict[str, str]:
+    """By claim name, for the pod's unallocated negotiated claims."""
+    return {
+        claim.name: route.driver
+        for claim in simulation.claims_of(snapshot, pod)
+        if not claim.status.allocation
+        and isinstance(route := route_in(snapshot, claim), Negotiated)
+    }
+
+
+def devices_of(snapshot: Snapshot, pod: Pod) -> dict[str, tuple[DeviceResult, ...]]:
+    """By claim name. An unallocated claim has none."""
+    return {
+        claim.name: claim.status.allocation.devices.results if claim.status.allocation else ()
+        for claim in simulation.claims_of(snapshot, pod)
+    }
+
+
+class Planner:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        config: SchedulerConfig | None = None,
+        *,
+        policies: Sequence[str | DevicePolicy] = (),
+        source: str = "the config",
+        makes_room: bool = True,
+    ) -> None:
+        """Raises InputError, which names the config by `source`."""
+        self.snapshot = snapshot
+        self._makes_room = makes_room
+        self._profiles = build_profiles(
+            config or SchedulerConfig(), snapshot, policies=policies, source=source
+        )
+        self._first = next(iter(self._profiles.values()))
+        self.policies = self._first.plugins[0].handle.policies
+        # Grows with whatever could change another pod's outcome.
+        self._changes = 0
+        # By UID.
+        self._outcomes: dict[str, Outcome] = {}
+        # By key: where an unallocated negotiated claim was first wanted.
+        self._selected: dict[str, str] = {}
+
+    def plan(self, now: float, pods: Iterable[Pod] | None = None) -> list[Outcome]:
+        """In the order tried. `pods` are pending pods of the snapshot: by default, all of them.
+
+        A pod without a node is tried again for as long as others' placements could help it.
+        """
+        queue = sorted(
+            pending_pods(self.snapshot) if pods is None else pods, key=self._first.sort_key
+        )
+        self._outcomes = {pod.uid: Outcome(pod) for pod in queue}
+        tried_at: dict[str, int] = {}
+        while due := [
+            pod
+            for pod in queue
+            if self._outcomes[pod.uid].verdict in _MAY_CHANGE
+            and tried_at.get(pod.uid) != self._changes
+        ]:
+            for pod in due:
+                self._try(self._outcomes[pod.uid], now)
+                tried_at[pod.uid] = self._changes
+        return list(self._outcomes.values())
+
+    def _try(self, outcome: Outcome, now: float) -> None:
+        pod, snapshot = outcome.pod, self.snapshot
+        profile = self._profiles.get(pod.spec.scheduler_name, self._first)
+        if gate := profile.gate(pod):
+            outcome.gate, outcome.reason = gate, gate.reason
+            outcome.verdict = Verdict.ERROR if gate.code is Code.ERROR else Verdict.DOES_NOT_FIT
+            return
+        simulation.await_first_consumer(snapshot, simulation.claims_of(snapshot, pod))
+        info = snapshot.pods[pod.uid]
+        # A driver's allocation is available, unless it says otherwise, on the selected node only.
+        for key in self._selected.keys() & pod.claim_keys():
+            snapshot.nominate(info, info.nominated_node or self._selected[key])
+        decision = outcome.decision = self._decide(profile, outcome, now)
+        if decision.node and not decision.failure:
+            profile.reserve(decision)
+            if not decision.failure:
+                self._place(outcome, decision.node)
+                return
+            simulation.unreserve(snapshot, pod)
+        snapshot.nominate(info, "")
+        outcome.verdict, outcome.reason = _refusal(decision)
+
+    def _decide(self, profile: Profile, outcome: Outcome, now: float) -> Decision:
+        pod, heard = outcome.pod, False
+        for _ in range(_MOST_CYCLES):
+            decision = profile.decide(pod, now)
+            if decision.node or decision.code is Code.ERROR:
+                break
+            room = decision.room if self._makes_room else None
+            made_room = room and self._make_room(outcome, room)
+            if made_room or decision.retry_after == 0:
+                continue
+            # Preemption has a question for the drivers before it evicts anyone.
+            asks = any(result.commit for _, result in decision.post_filters)
+            if heard or not (asks and negotiating_drivers(self.snapshot, pod)):
+                break
+            simulation.hear_drivers(self.snapshot, pod)
+            heard = True
+        return decision
+
+    def _place(self, outcome: Outcome, node: str) -> None:
+        pod = outcome.pod
+        simulation.bind(self.snapshot, pod, node)
+        self._changes += 1
+        outcome.node, outcome.claims = node, devices_of(self.snapshot, pod)
+        outcome.negotiated = negotiating_drivers(self.snapshot, pod)
+        outcome.verdict = Verdict.DEPENDS if outcome.negotiated else Verdict.FITS
+        outcome.reason = "; ".join(
+            f"claim {name} depends on its driver {driver}"
+            for name, driver in outcome.negotiated.items()
+        )
+        for name in outcome.negotiated:
+            self._selected.setdefault(f"{pod.namespace}/{name}", node)
+
+    def _make_room(self, outcome: Outcome, room: PostFilterResult) -> bool:
+        """Whether anything went."""
+        snapshot, node = self.snapshot, room.nominated_node
+        snapshot.nominate(snapshot.pods[outcome.pod.uid], node)
+        for pod in room.displaced:
+            if info := snapshot.pods.get(pod.uid):
+                snapshot.nominate(info, "")
+        pods, claims = list(room.victims), list(room.released)
+        if not (pods or claims) and node:
+            pods, claims = self._on_their_way_out(outcome.pod, node)
+        for pod in pods:
+            self._remove(pod, outcome)
+        for claim in claims:
+            simulation.release(snapshot, claim)
+            if claim.key not in (each.key for each in outcome.releases):
+                outcome.releases.append(claim)
+                self._changes += 1
+        if pods or claims:
+            simulation.withdraw_refusal(snapshot, outcome.pod, node)
+        return bool(pods or claims)
+
+    def _on_their_way_out(self, pod: Pod, node: str) -> tuple[list[Pod], list[ResourceClaim]]:
+        """What a plugin counts on when it nominates a node and evicts nobody."""
+        snapshot = self.snapshot
+        leaving = {uid for uid, info in snapshot.nodes[node].pods.items() if info.leaving}
+        abandoned = []
+        for claim in (snapshot.claims.by_uid[uid] for uid in sorted(snapshot.claims.unheld)):
+            allocation = claim.status.allocation
+            reach = snapshot.index.select(allocation.node_selector if allocation else None)
+            if reach & snapshot.index.bit(node) and claim.key not in pod.claim_keys():
+                users = {each.uid for each in claim.status.reserved_for}
+                leaving |= users & snapshot.pods.keys()
+                if users and not users <= snapshot.pods.keys():
+                    abandoned.append(claim)
+        if not (leaving or abandoned):  # Then it is a rule between pods, which spans nodes.
+            leaving = {uid for uid, info in snapshot.pods.items() if _is_terminating(info.pod)}
+        return sorted((snapshot.pods[uid].pod for uid in leaving), key=lambda p: p.key), abandoned
+
+    def _remove(self, victim: Pod, outcome: Outcome) -> None:
+        simulation.delete(self.snapshot, victim)
+        self._changes += 1
+        if planned := self._outcomes.get(victim.uid):
+            # It does not run yet, so it only loses its place in the plan.
+            self._outcomes[victim.uid] = Outcome(planned.pod, evicts=planned.evicts)
+            self.snapshot.put(planned.pod)
+        elif victim.deleting:
+            outcome.awaits.append(victim)
+        else:
+            outcome.evicts.append(victim)
+            simulation.spend_budgets(self.snapshot, victim)
+
+
+def _is_terminating(pod: Pod) -> bool:
+    return pod.deleting and bool(pod.spec.node_name)
+
+
+def _refusal(decision: Decision) -> tuple[Verdict, str]:
+    if decision.code is Code.ERROR:
+        return Verdict.ERROR, decision.message(None)
+    fit = decision.state.get(ClaimFit)
+    if fit and fit.survey and (undecided := fit.survey.undecided.bit_count()):
+        return Verdict.UNDECIDED, (
+            f"undecided: the search for devices ran out of budget on {undecided} of "
+            f"{decision.nodes_in_cluster} nodes, where the pod may or may not fit."
+        )
+    return Verdict.DOES_NOT_FIT, decision.message(None)

@@ -1,0 +1,137 @@
+"""Which claims stand in the way of a pod that fits nowhere. No pod is evicted here."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from dra.api.claims import AllocationResult, ResourceClaim
+from dra.api.pods import Pod
+from dra.api.routing import Unroutable
+from dra.devices.explain.shortfalls import Gap
+from dra.devices.inventory.driver_index import Channel
+from dra.devices.inventory.node_devices import Site
+from dra.devices.inventory.node_index import positions
+from dra.devices.inventory.slices import PoolKey
+from dra.devices.solver.demand import Demand
+from dra.scheduler.claims.contention import Opening, Shortage
+from dra.scheduler.claims.needs import route_in
+from dra.scheduler.framework.status import union
+from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
+
+
+class Holders:
+    """The claims that hold what a pod could use on a node, or that a driver has named."""
+
+    def __init__(self, fit: ClaimFit) -> None:
+        self._fit = fit
+        self._kept = fit.kept
+        self._drivers: set[str] | None = None
+        self._by_site: dict[Site, set[str]] = {}
+
+    def on(self, node: str) -> list[str]:
+        """Their UIDs."""
+        fit = self._fit
+        uids = set(fit.answers.in_the_way(node) if fit.answers else ())
+        for site in fit.snapshot.devices.sites(node):
+            if site not in self._by_site:
+                self._by_site[site] = self._at(site)
+            uids |= self._by_site[site]
+        return sorted(uids - self._kept)
+
+    def shortages(self, nodes: int) -> list[Shortage]:
+        fit, devices = self._fit, self._fit.snapshot.devices
+        if fit.demand is None:
+            return []
+        freed = fit.freed_after_evictions()
+        with devices.what_if(freed, fit.holds.claims):
+            groups = fit.placer.gaps(fit.demand, nodes)
+        drivers = {channel: next(iter(channel.pools)).driver for channel in devices.channels()}
+        found = []
+        for mask, gaps in groups:
+            widest = max(gaps, key=lambda gap: (not gap.ways, gap.releases))
+            channels = [channel for channel, own in drivers.items() if own in widest.drivers]
+            openings = partial(self._openings, fit.demand, gaps, freed)
+            found.append(Shortage(mask, widest.releases, partial(_pools, channels), openings))
+        return found
+
+    def _openings(
+        self, demand: Demand, gaps: Sequence[Gap], freed: set[str], node: str
+    ) -> Iterator[list[Opening]]:
+        ledger = self._fit.snapshot.devices.ledger
+        devices = self._fit.placer.devices(demand, node)
+
+        def holders(position: int) -> list[str]:
+            """Nobody, if it is held for a nominee, which no eviction changes."""
+            device = devices[position]
+            holdings = ledger.holdings(device.pool).get(device.name, ())
+            return [holding.uid for holding in holdings if holding.uid not in freed]
+
+        def claims(blocked: Sequence[int]) -> list[list[str]]:
+            each = ([holders(position) for position in positions(mask)] for mask in blocked)
+            return [[uid for uids in own for uid in uids] for own in each if all(own)]
+
+        for gap in gaps:
+            yield [Opening(way.missing, claims(way.blocked)) for way in gap.ways]
+
+    def _at(self, site: Site) -> set[str]:
+        snapshot, demand = self._fit.snapshot, self._fit.demand
+        if self._drivers is None:
+            self._drivers = demand.drivers(snapshot.index.all) if demand else set()
+        uids: set[str] = set()
+        for pool, devices in site.pools.items():
+            if pool.key.driver in self._drivers:
+                holdings = snapshot.devices.ledger.holdings(pool.key)
+                # Counters are shared with devices that this node may not see.
+                names = holdings if pool.counters else (device.name for device in devices)
+                uids.update(holding.uid for name in names for holding in holdings.get(name, ()))
+        return uids
+
+
+def _pools(channels: Sequence[Channel], node: str) -> list[PoolKey]:
+    return [pool.key for each in channels if (site := each.site(node)) for pool in site.pools]
+
+
+def own_claims_in_the_way(fit: ClaimFit, pod: Pod) -> list[ResourceClaim]:
+    """The pod's allocated claims that nobody else uses, if starting afresh could help.
+
+    That includes giving back one driver's half while another refuses: holding on to it would
+    leave devices idle, and could leave two pods waiting for each other. If other rules
+    leave the pod no node, it gives back what other pods could not take from it as idle.
+    """
+    nominated = fit.snapshot.pods[pod.uid].nominated_node
+    incomplete = bool(fit.needs.negotiated or fit.needs.published)
+    select = fit.snapshot.index.select
+
+    def in_the_way(claim: ResourceClaim, allocation: AllocationResult) -> bool:
+        if not fit.asked:
+            return bool(claim.status.reserved_for or (allocation.negotiated_by and not nominated))
+        elsewhere = fit.asked & ~select(allocation.node_selector)
+        return incomplete or claim.key in fit.failed or bool(elsewhere)
+
+    return [
+        claim
+        for claim in fit.needs.allocated
+        if fit.snapshot.claims.may_release(claim)
+        and all(consumer.uid == pod.uid for consumer in claim.status.reserved_for)
+        and not isinstance(route_in(fit.snapshot, claim), Unroutable)
+        and (allocation := claim.status.allocation)
+        and in_the_way(claim, allocation)
+    ]
+
+
+def idle_claims_in_the_way(fit: ClaimFit, pod: Pod, nodes: int) -> tuple[str, list[ResourceClaim]]:
+    """One of `nodes`, and the unreserved claims whose release frees it, none of them needless."""
+    snapshot, claims = fit.snapshot, fit.snapshot.claims
+    statuses = {uid: claims.by_uid[uid].status for uid in claims.unheld - fit.kept}
+    idle = {uid for uid, s in statuses.items() if not (s.reserved_for or s.deallocation_requested)}
+    trial = fit.clone()
+    opened = nodes & ~union(trial.rejections(nodes, idle)) if idle and nodes else 0
+    if not opened:
+        return "", []
+    nominated = snapshot.index.bit(snapshot.pods[pod.uid].nominated_node)
+    node = next(snapshot.index.names(opened & nominated or opened))
+    bit = snapshot.index.bit(node)
+    idle.intersection_update(Holders(fit).on(node))
+    for uid in sorted(idle, key=lambda uid: claims.by_uid[uid].key):
+        if not trial.rejections(bit, idle - {uid}):
+            idle.remove(uid)
+    return node, sorted((claims.by_uid[uid] for uid in idle), key=lambda claim: claim.key)

@@ -1,0 +1,84 @@
+"""Indexes of the placed pods: who is leaving, and who holds what at which priority."""
+
+from collections import Counter
+from math import inf
+
+from dra.api.claims import ResourceClaim
+from dra.devices.inventory.slices import PoolKey
+from dra.scheduler.framework import kinds
+from dra.scheduler.plugins.preemption.pods_by_priority import PodsByPriority
+from dra.scheduler.snapshot.changes import Change
+from dra.scheduler.snapshot.nodes import NodeInfo, PodInfo
+from dra.scheduler.snapshot.snapshot import Snapshot
+
+_NOBODY = PodsByPriority({})
+
+
+class HolderIndex:
+    """A ladder is built when it is first asked for, and dropped when one of its pods changes."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        # By UID.
+        self.leaving: dict[str, PodInfo] = {}
+        self._snapshot = snapshot
+        # How many pods have each priority, with claims and without.
+        self._ranks: Counter[tuple[int, bool]] = Counter()
+        # By node and resource.
+        self._on_nodes: dict[str, dict[str, PodsByPriority]] = {}
+        self._in_pools: dict[PoolKey, PodsByPriority] = {}
+        snapshot.watch_placements(self._count)
+        snapshot.listen(self._note_change)
+
+    def lowest_priority(self, *, with_claims: bool = False) -> float:
+        return min((p for p, claims in self._ranks if claims or not with_claims), default=inf)
+
+    def users(self, name: str, node: NodeInfo, resource: str) -> PodsByPriority:
+        """The staying pods of a node, by what they request."""
+        if not node.pods:
+            return _NOBODY
+        ladders = self._on_nodes.get(name) or self._on_nodes.setdefault(name, {})
+        if resource not in ladders:
+            staying = (info for info in node.pods.values() if not info.leaving)
+            ladders[resource] = PodsByPriority(
+                {i: n for i in staying if (n := i.requests.get(resource))}
+            )
+        return ladders[resource]
+
+    def holders(self, pool: PoolKey) -> PodsByPriority:
+        """The staying pods, on any node, by how many of the pool's devices their claims hold."""
+        if ladder := self._in_pools.get(pool):
+            return ladder
+        snapshot = self._snapshot
+        holds: dict[PodInfo, int] = {}
+        for holdings in snapshot.devices.ledger.holdings(pool).values():
+            for holding in holdings:
+                for consumer in snapshot.claims.by_uid[holding.uid].status.reserved_for:
+                    info = snapshot.pods.get(consumer.uid)
+                    if info and info.pod.spec.node_name and not info.leaving:
+                        holds[info] = holds.get(info, 0) + 1
+        return self._in_pools.setdefault(pool, PodsByPriority(holds)) if holds else _NOBODY
+
+    def _count(self, info: PodInfo, sign: int) -> None:
+        spec, uid = info.pod.spec, info.pod.uid
+        # Another scheduler may have made a claim for an extended resource.
+        rank = spec.priority, bool(spec.resource_claims) or "/" in "".join(info.requests)
+        self._ranks[rank] += sign
+        if not self._ranks[rank]:
+            del self._ranks[rank]
+        if sign < 0:
+            self.leaving.pop(uid, None)
+        elif info.leaving:
+            self.leaving[uid] = info
+        self._on_nodes.pop(spec.node_name, None)
+        for claim in self._snapshot.claims.reserved_for(uid) if self._in_pools else ():
+            self._forget_pools(claim)
+
+    def _note_change(self, change: Change) -> None:
+        if self._in_pools and change.kind is kinds.CLAIM:
+            self._forget_pools(change.old)
+            self._forget_pools(change.new)
+
+    def _forget_pools(self, claim: ResourceClaim | None) -> None:
+        allocation = claim.status.allocation if claim else None
+        for result in allocation.devices.results if allocation else ():
+            self._in_pools.pop(PoolKey(result.driver, result.pool), None)

@@ -1,0 +1,106 @@
+"""Seeded comparisons with brute force, and of every allocation with the independent checker."""
+
+from collections import Counter
+from itertools import combinations
+
+import pytest
+
+from dra import DevicePolicy
+from dra.devices.explain.reasons import Reason
+from dra.devices.solver.problem import union
+from tests.support.allocation_checker import Checker, results
+from tests.support.brute_force import first_fit
+from tests.support.device_bench import Bench, model
+from tests.support.random_devices import ALL_FEATURES, GPU, Generator
+
+
+class AnySet(DevicePolicy):
+    """Accepts everything, so it must not change what fits."""
+
+    driver = GPU
+
+    def choose(self, request, free):
+        return combinations(free[::-1], request.count)
+
+
+def compare(seed, features=ALL_FEATURES, most_devices=5, one_driver=False, **placer):
+    """Place several pods in turn. Returns how often each outcome occurred."""
+    generator = Generator(seed, features, most_devices)
+    world = generator.world()
+    if one_driver:
+        world.slices = [s for s in world.slices if s["spec"]["driver"] == GPU]
+    bench, held, seen = Bench(world, **placer), [], Counter()
+    for turn in range(5):
+        if turn == 3 and generator.random.random() < 0.3:
+            vanish_a_device(generator, bench)
+        checker = Checker(world.nodes, world.slices, world.classes, world.rules)
+        claims = generator.pod_claims()
+        survey = bench.survey(*claims, effort=1)
+        masks = [mask for mask, _ in (*survey.scores, *survey.refusals)]
+        assert sum(masks) == union(masks) == bench.nodes.all, seed
+        fitting = {}
+        for node in world.nodes:
+            expected = first_fit(checker, claims, held, node)
+            allocated = bench.allocate(node, *claims, effort=1)
+            bit = bench.nodes.bit(node)
+            assert bool(survey.fits & bit) == (expected is not None), (seed, turn, node)
+            if expected is None:
+                assert isinstance(allocated, Reason), (seed, turn, node)
+                assert allocated.resolvable or not any(
+                    first_fit(checker, claims, kept, node) for kept in ([], held[:1], held[1:])
+                ), (seed, turn, node)
+                assert node in allocated.describe(None), (seed, turn, node)
+                seen[allocated.test] += 1
+                continue
+            assert checker.problems(allocated, held, node) == [], (seed, turn, node)
+            names = [name for c in allocated for name in {r["request"]: 0 for r in results(c)}]
+            assert names == expected, (seed, turn, node)
+            score = next(score for mask, score in survey.scores if mask & bit)
+            fitting[node] = expected, score, allocated
+            seen["later" if any(name.endswith(("s1", "s2")) for name in names) else "fit"] += 1
+        for (first, high, _), (second, low, _) in combinations(
+            sorted(fitting.values(), key=lambda f: f[0]), 2
+        ):
+            assert first == second or high > low, (seed, turn)
+        if fitting:
+            allocated = fitting[generator.random.choice(sorted(fitting))][2]
+            held += allocated
+            bench.hold(*allocated)
+            assert bench.inventory.overbooked() == [], (seed, turn)
+    return seen
+
+
+def vanish_a_device(generator, bench):
+    chosen = generator.random.choice([s for s in bench.world.slices if "devices" in s["spec"]])
+    chosen["spec"]["devices"] = chosen["spec"]["devices"][1:]
+    bench.inventory.set_slice(model(chosen))
+
+
+def test_every_feature_agrees_with_brute_force():
+    seen = sum((compare(seed, spread=seed % 5 == 0) for seed in range(150)), Counter())
+    assert seen["fit"] > 200
+    assert seen["later"] > 20
+    assert set(seen) >= {"free", "match", "distinct", "counters", "together", "taint", "pool"}
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        {"counters", "match", "alternatives"},
+        {"shares", "counters", "distinct", "admin"},
+        {"match", "distinct", "lists"},
+    ],
+    ids=lambda features: "+".join(sorted(features)),
+)
+def test_larger_nodes_agree_with_brute_force(features):
+    seen = sum((compare(seed, features, most_devices=6) for seed in range(25)), Counter())
+    assert min(seen["fit"], seen.total() - seen["fit"]) > 25
+
+
+def test_a_policy_that_accepts_anything_fits_exactly_the_same():
+    # Admin access is left out: such a request gets the default choice, and no policy is asked.
+    features = ALL_FEATURES - {"admin"}
+    seen = Counter()
+    for seed in range(40):
+        seen += compare(seed, features, one_driver=True, policies=[AnySet()])
+    assert seen["fit"] > 50

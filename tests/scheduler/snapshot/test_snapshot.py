@@ -1,0 +1,137 @@
+"""Assumed state, and that churn leaves nothing behind."""
+
+import random
+
+import pytest
+
+from dra.api.claims import PUBLISHED_FINALIZER
+from dra.scheduler.framework import kinds
+from dra.scheduler.snapshot.snapshot import Snapshot
+from tests.scheduler.support import GPU, claim, gpus, model, node, pod, profile_for
+
+CLASS = model("DeviceClass", "gpu")
+
+
+def allocated(name, node_name, device, *pods):
+    result = {"request": "gpu", "driver": GPU, "pool": node_name, "device": f"gpu-{device}"}
+    consumers = [{"resource": "pods", "name": each, "uid": f"Pod-{each}"} for each in pods]
+    status = {"allocation": {"devices": {"results": [result]}}, "reservedFor": consumers}
+    return claim(name, metadata={"finalizers": [PUBLISHED_FINALIZER]}, status=status)
+
+
+def reserve(profile, candidate):
+    decision = profile.decide(candidate, 0)
+    if decision.node:
+        profile.reserve(decision)
+    return decision.node
+
+
+@pytest.fixture
+def world():
+    pods = [pod("a", claims=["shared"]), pod("b", claims=["shared"]), pod("c", claims=["own"])]
+    snapshot = Snapshot([node("n1"), gpus("n1", 1), CLASS, claim("shared"), claim("own"), *pods])
+    return snapshot, profile_for(snapshot), *pods
+
+
+def test_an_assumed_allocation_lasts_until_its_last_pod_is_forgotten(world):
+    snapshot, profile, a, b, c = world
+    assert [reserve(profile, each) for each in (a, b, c)] == ["n1", "n1", ""]
+    snapshot.put(claim("shared", metadata={"labels": {"touched": "yes"}}))
+    snapshot.claims.forget(claim("shared"), a)
+    assert not reserve(profile, c)
+    snapshot.claims.forget(claim("shared"), b)
+    assert reserve(profile, c)
+
+
+def test_a_stored_allocation_ends_the_assumed_one_for_good(world):
+    snapshot, profile, a, _, c = world
+    reserve(profile, a)
+    snapshot.put(allocated("shared", "elsewhere", 0, "x"))
+    assert reserve(profile, c)
+    snapshot.put(claim("shared"))
+    assert snapshot.claims.current["ns/shared"].status.allocation is None
+
+
+def test_an_update_to_an_assumed_pod_keeps_it_on_its_node():
+    snapshot = Snapshot([node("n1"), pod("p", 3)])
+    snapshot.assume(pod("p"), "n1")
+    snapshot.put(pod("p", 3, metadata={"labels": {"a": "b"}}))
+    assert snapshot.nodes["n1"].requested == {"cpu": 3000, "pods": 1}
+    snapshot.put(pod("p", 3, nodeName="n1"))
+    snapshot.forget(pod("p"))
+    assert snapshot.nodes["n1"].requested == {"cpu": 3000, "pods": 1}
+
+
+def test_a_heartbeat_is_no_event():
+    snapshot, heard = Snapshot([node("n1")]), []
+    snapshot.listen(heard.append)
+    status = node("n1").status.replace(conditions=({"type": "Ready"},))
+    snapshot.put(node("n1").replace(status=status))
+    assert heard == []
+    snapshot.put(node("n1", {"a": "b"}))
+    assert [str(change) for change in heard] == ["NodeUpdate"]
+
+
+def random_object(rng):
+    name, where = f"o{rng.randrange(10)}", f"n{rng.randrange(5)}"
+    taints = [{"key": "t", "effect": "NoSchedule"}] * (rng.random() < 0.2)
+    phase = {"phase": rng.choice(["Running"] * 5 + ["Succeeded"])}
+    leaving = {"deletionTimestamp": "2026-01-01T00:00:00Z"} if rng.random() < 0.2 else {}
+    return rng.choice(
+        [
+            node(where, {"zone": rng.choice("ab")}, rng.choice([2, 4]), taints=taints),
+            gpus(where, rng.randrange(4)),
+            pod(name, rng.randrange(3), [name], leaving, phase, nodeName=where),
+            pod(name, 1, [name], status={"nominatedNodeName": rng.choice(["", where])}),
+            claim(name),
+            allocated(name, where, rng.randrange(3), *rng.choice([[], [name], [name, "o1"]])),
+        ]
+    )
+
+
+def observed(snapshot, profile):
+    probes = [
+        pod("probe", cpu, ["probe"], nodeSelector=z) for cpu in (1, 3) for z in ({}, {"zone": "a"})
+    ]
+    feasible = []
+    for probe in probes:
+        snapshot.put(probe)
+        decision = profile.decide(probe, 0)
+        feasible.append((set(snapshot.index.names(decision.state.feasible)), decision.code))
+        snapshot.store(kinds.POD, probe.key, None)
+    return (
+        feasible,
+        {name: (n.allocatable, n.requested, set(n.pods)) for name, n in snapshot.nodes.items()},
+        {
+            uid: (info.pod, info.requests, info.nominated_node)
+            for uid, info in snapshot.pods.items()
+        },
+        snapshot.nominees.keys(),
+        snapshot.claim_users,
+        snapshot.claims.current,
+        snapshot.claims.unheld,
+    )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_after_long_churn_the_state_equals_that_of_a_fresh_start(seed):
+    rng = random.Random(seed)
+    fixed = [CLASS, claim("probe")]
+    snapshot, stored = Snapshot(fixed), {}
+    profile = profile_for(snapshot)
+    for step in range(600):
+        obj = random_object(rng)
+        place = (kinds.kind_of(obj), obj.key)
+        if rng.random() < 0.25:
+            stored.pop(place, None)
+            snapshot.store(*place, None)
+        else:
+            stored[place] = obj
+            snapshot.put(obj)
+        waiting = [info.pod for info in snapshot.pods.values() if not info.pod.spec.node_name]
+        if waiting and reserve(profile, tried := rng.choice(waiting)):
+            snapshot.claims.forget(claim(tried.name), tried)
+            snapshot.forget(tried)
+        if step % 100 == 99:
+            fresh = Snapshot([*fixed, *stored.values()])
+            assert observed(snapshot, profile) == observed(fresh, profile_for(fresh))

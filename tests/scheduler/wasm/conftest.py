@@ -1,0 +1,9 @@
+import pytest
+
+from tests.scheduler.wasm.support import Stage
+
+
+@pytest.fixture
+def stage(cluster, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("dra.scheduler.live.attempt._BRIEF_WAIT", 0.2)
+    return Stage(cluster, tmp_path, caplog)

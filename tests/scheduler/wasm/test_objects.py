@@ -1,0 +1,149 @@
+import asyncio
+import json
+
+import pytest
+
+from dra.api import kinds
+from dra.kube import connect, protobuf
+from dra.kube.protobuf import Mirror, delimited, fields, nested
+from dra.scheduler.wasm.sources import Sources
+from tests.scheduler.wasm.support import NODE, POD, UNSCHEDULABLE, has, say, status, when
+
+once = pytest.mark.kubernetes(once=True)
+
+
+@pytest.mark.parametrize("size", [0, 127, 128, 20_000])
+def test_a_field_reads_as_it_was_written(size):
+    message = b"\x08\x96\x01" + b"\x15abcd" + delimited(300, b"x" * size)
+    assert list(fields(message)) == [(1, 150), (2, b"abcd"), (300, b"x" * size)]
+    with pytest.raises(ValueError, match="cut short"):
+        list(fields(message[:-1]))
+
+
+async def test_the_mirror_has_what_the_server_serves(cluster, monkeypatch):
+    monkeypatch.setattr(protobuf, "PAGE_SIZE", 1)
+    first, second = await cluster.add_node("n1"), await cluster.add_node("n2")
+    async with connect(cluster.kubeconfig) as client:
+
+        async def served():
+            found = {}
+            for node in await cluster.list("Node"):
+                path = client.path(kinds.NODE, name=node["metadata"]["name"])
+                chunks = client.chunks(path, {}, 60, "application/vnd.kubernetes.protobuf")
+                envelope = b"".join([chunk async for chunk in chunks])
+                found[node["metadata"]["name"]] = nested(envelope[4:], 2)
+            return found == {key: each.data for key, each in mirror.objects.items()}
+
+        mirror = Mirror(client, kinds.NODE, lambda key: None)
+        # As after an outage: a version of which the server has no history.
+        mirror._version = "not a version"
+        task = asyncio.create_task(mirror.run())
+        await cluster.wait_for(served)
+        await cluster.patch(first, {"metadata": {"annotations": {"big": "x" * 200_000}}})
+        await cluster.delete(second)
+        await cluster.add_node("n3")
+        await cluster.wait_for(served)
+        task.cancel()
+
+
+async def test_guests_see_fields_that_dra_does_not_model(stage, cluster):
+    node = await cluster.add_node("n1")
+    await cluster.patch(node, {"status": {"nodeInfo": {"bootID": "boot-mark"}}}, "status")
+    both = f"(i32.and {has(POD, 'env-mark')} {has(NODE, 'boot-mark')})"
+    await stage.run({"filter": when(both, status()) + status(UNSCHEDULABLE)}, ["n0"])
+    container = {"name": "c", "image": "i", "env": [{"name": "A", "value": "env-mark"}]}
+    assert await stage.place("p", containers=[container]) == "n1"
+
+
+@once
+async def test_node_lists_and_images_follow_the_cluster(stage, cluster):
+    async def has_images(name, *images):
+        listed = [{"names": [image], "sizeBytes": 3_000_000_000} for image in images]
+        await cluster.patch(
+            await cluster.get("Node", name), {"status": {"images": listed}}, "status"
+        )
+
+    prefilter = (
+        "(call $echo (call $nodeImageStates @'n1' $BUF))"
+        f"(call $digit {has('(call $nodeList $BUF)', 'second')})"
+        "(call $digit (call $node @'absent' $BUF))" + status()
+    )
+    await stage.run({"prefilter": prefilter}, ["n1", "second"])
+    await has_images("n1", "a")
+    await has_images("second", "a", "b")
+    nodes = stage.scheduler.program.snapshot.nodes
+    version = (await cluster.get("Node", "second"))["metadata"]["resourceVersion"]
+    await cluster.wait_for(lambda: nodes["second"].node.metadata.resource_version == version)
+    await stage.place("p")
+    await cluster.delete("Node", "second")
+    await cluster.wait_for(lambda: "second" not in nodes)
+    await stage.place("q")
+    assert list(map(json.loads, stage.said)) == [
+        *({"a": {"Size": 3_000_000_000, "NumNodes": 2}}, 1, 0),
+        *({"a": {"Size": 3_000_000_000, "NumNodes": 1}}, 0, 0),
+    ]
+
+
+@pytest.fixture
+def flowing(monkeypatch):
+    """While it is clear, the protobuf watches lag behind the informers."""
+    flowing = asyncio.Event()
+    flowing.set()
+    read = Mirror._read
+
+    class Lagging:
+        def __init__(self, *arguments):
+            self._real = read(*arguments)
+
+        async def __aenter__(self):
+            return self._delayed(await self._real.__aenter__())
+
+        async def __aexit__(self, *error):
+            await self._real.__aexit__(*error)
+
+        async def _delayed(self, chunks):
+            async for chunk in chunks:
+                await flowing.wait()
+                yield chunk
+
+    monkeypatch.setattr(Mirror, "_read", lambda *arguments: Lagging(*arguments))
+    return flowing
+
+
+@once
+@pytest.mark.parametrize("getter", [POD, NODE], ids=["pod", "node"])
+async def test_a_pod_is_not_judged_on_stale_bytes(stage, cluster, flowing, getter):
+    pod = await cluster.add_pod("p")
+    await stage.run({"filter": when(has(getter, "fresh"), status()) + say("no") + status(2)})
+    await cluster.unschedulable(pod, "refused by probe")
+    flowing.clear()
+    changed = pod if getter == POD else await cluster.get("Node", "n1")
+    await cluster.patch(changed, {"metadata": {"labels": {"is": "fresh"}}})
+    await cluster.unschedulable(pod, "waiting for the API server to send what plugin probe reads")
+    flowing.set()
+    await cluster.bound(pod)
+    assert stage.said == ["no"]
+
+
+@once
+async def test_nobody_is_evicted_on_stale_bytes(stage, cluster, flowing):
+    await stage.run(
+        {"removepod": f"(call $digit {has('(call $targetPod $BUF)', 'victim')})" + status()}
+    )
+    flowing.clear()
+    victim = await cluster.add_pod("victim", nodeName="n1", cpu=64)
+    urgent = await cluster.add_pod("urgent", cpu=1, priority=5)
+    await cluster.unschedulable(urgent, "waiting for the API server")
+    assert (stage.said, stage.pool.lent) == ([], {})
+    flowing.set()
+    await cluster.until(victim, lambda pod: pod["metadata"]["deletionTimestamp"])
+    assert set(stage.said) == {"1"}
+
+
+@once
+async def test_only_what_a_guest_imports_is_watched(stage, cluster):
+    await cluster.add_pod("placed", nodeName="n1")
+    await stage.run({"filter": f"(drop {POD})" + status(UNSCHEDULABLE)})
+    await cluster.unschedulable(await cluster.add_pod("p"), "refused by probe")
+    sources = stage.scheduler.program._live.services[Sources]
+    assert (list(sources.pods.objects), sources.node("n1")) == ([f"{cluster.namespace}/p"], b"")

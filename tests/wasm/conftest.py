@@ -1,9 +1,0 @@
-import pytest
-
-from tests.wasm.support import Stage
-
-
-@pytest.fixture
-def stage(cluster, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr("dra.scheduler.attempts._BRIEF_WAIT", 0.2)
-    return Stage(cluster, tmp_path, caplog)
