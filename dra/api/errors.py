@@ -20,6 +20,14 @@ def describe_invalid(error: ValidationError) -> str:
     return "; ".join(problems)
 
 
+def exception_text(error: BaseException) -> str:
+    """`str(error)` for an exception that someone else's code raised. Never raises."""
+    try:
+        return describe_invalid(error) if isinstance(error, ValidationError) else str(error)
+    except BaseException as failure:  # Its `__str__` is their code too.
+        return f"(its __str__ raised {type(failure).__name__})"
+
+
 def _message(kind: str, given: str) -> str:
     if kind == "model_type":  # Pydantic names our class.
         return "Input should be a valid dictionary"

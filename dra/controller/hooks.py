@@ -15,6 +15,7 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from dra.api.claims import AllocationResult, DeviceConfig, ResourceClaim
+from dra.api.errors import exception_text
 from dra.api.text import printable
 from dra.controller import results
 from dra.controller.allocator import Allocator, Claim, Node, Unsuitable
@@ -100,7 +101,7 @@ class Hooks:
             try:
                 returned = await self.allocator.unsuitable_nodes(_views(demands), list(nodes))
             except Unsuitable as refusal:
-                returned = {node.name: str(refusal) for node in nodes}
+                returned = {node.name: exception_text(refusal) for node in nodes}
             return results.to_reasons(nodes, returned)
 
         return await self._ask("unsuitable_nodes", demands, ask, nodes)
@@ -219,6 +220,8 @@ class Hooks:
             raise _Failure(f"{how}, and ignores cancellation; it is not repeated until it ends")
         if task.cancelled():
             raise _Failure("raised CancelledError")
+        if error := task.exception():  # From handling what it raised. That must back off too.
+            raise _Failure(f"raised an exception that causes {describe_exception(error)}")
         outcome = task.result()
         if isinstance(outcome, _Failure):
             raise outcome

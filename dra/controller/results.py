@@ -15,9 +15,10 @@ from dra.api.claims import (
     DeviceResult,
     negotiation_envelope,
 )
+from dra.api.errors import exception_text
 from dra.api.selectors import NAME_FIELD, NodeSelector, NodeSelectorTerm, Requirement
 from dra.api.text import printable
-from dra.controller.allocator import Allocation, Claim, Node
+from dra.controller.allocator import Allocation, Claim, Node, Unsuitable
 from dra.controller.names import device_label, is_label, is_subdomain
 
 _LARGEST_DATA = 8 * 1024
@@ -73,8 +74,9 @@ def to_reasons(nodes: Sequence[Node], returned: object) -> dict[str, str]:
     return {node.name: to_reason(returned[node.name]) for node in nodes if node.name in returned}
 
 
-def to_reason(text: object) -> str:
-    return printable(str(text), _LONGEST_REASON) or "the driver gave no reason"
+def to_reason(given: str | Unsuitable) -> str:
+    text = given if isinstance(given, str) else exception_text(given)
+    return printable(text, _LONGEST_REASON) or "the driver gave no reason"
 
 
 def to_room(

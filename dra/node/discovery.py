@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from dra.runtime.extensions import describe_exception
 from dra.api.text import printable
 from dra.node import slices
 from dra.node.driver import Device, Driver
@@ -42,7 +43,8 @@ class Discovery:
             # A copy, since the driver may go on to change what it returned.
             devices, flaws = slices.usable(copy.deepcopy(list(await self._driver.discover())))
         except (Exception, SystemExit) as error:
-            self._remark([f"discovery failed, so the devices stay as they were: {error!r}"], error)
+            cause = describe_exception(error)
+            self._remark([f"discovery failed, so the devices stay as they were: {cause}"], error)
             return False
         unhealthy = [
             f"{each.name} is unhealthy: {each.problem}" for each in devices if each.problem

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
+from dra.api.errors import exception_text
 from dra.api.framing import unframed
 from dra.api.redaction import redacted
 from dra.node.cdi import CdiSpecs
@@ -134,7 +135,7 @@ class Preparer:
             try:
                 yield
             except ClaimError as error:
-                raise ClaimError(concealed(str(error))) from None
+                raise ClaimError(concealed(exception_text(error))) from None
             except (Exception, SystemExit) as error:  # That would end every driver's event loop.
                 text = concealed(describe_exception(error))
                 if isinstance(error, ValidationError):

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from dra.api.errors import InputError, describe_invalid
+from dra.api.errors import InputError, describe_invalid, exception_text
 from dra.api.extension import Extension
 from dra.runtime.overrides import check_overrides
 
@@ -59,9 +59,11 @@ def apply_settings(extension: Extension, values: Mapping[str, Any] | None, where
 
 
 def describe_exception(error: BaseException) -> str:
+    """The type and the text of whatever an extension raised. Never raises."""
+    name, text = type(error).__name__, exception_text(error)
     if isinstance(error, ValidationError):
-        return describe_invalid(error)
-    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+        return text
+    return f"{name}: {text}" if text else name
 
 
 def _resolve(reference: str, group: str, what: str) -> str:

@@ -8,9 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from pydantic import ValidationError
-
-from dra.api.errors import InputError, describe_invalid
+from dra.api.errors import InputError, exception_text
 from dra.api.redaction import redacted
 from dra.api.text import printable
 from dra.telemetry.ids import Subject, trace_id
@@ -105,9 +103,8 @@ def _describe(error: BaseException | None) -> str:
     """Like a traceback, except that one would print a ValidationError with its values."""
     parts: list[str] = []
     while error and len(parts) < _MOST_CAUSES:
-        text = describe_invalid(error) if isinstance(error, ValidationError) else str(error)
         frames = "".join(traceback.format_tb(error.__traceback__))
-        parts.append(f"{type(error).__name__}: {concealed(text)}\n{frames}")
+        parts.append(f"{type(error).__name__}: {concealed(exception_text(error))}\n{frames}")
         if isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         else:

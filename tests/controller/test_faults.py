@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from functools import partial
 
 import pytest
 
@@ -69,20 +70,45 @@ async def test_each_kind_of_failure_is_reported_undone_and_retried(cluster, stag
     assert history == ["allocate", "deallocate"] * (len(history) // 2) + ["allocate"]
 
 
-@once
-async def test_retries_back_off_although_each_writes_to_the_claim(cluster, stage):
-    times = []
+class Unspeakable(Exception):
+    def __str__(self):
+        raise RuntimeError("no words")
 
-    async def fail():
-        times.append(asyncio.get_running_loop().time())
-        raise OSError
+
+class Untraceable(Exception):
+    """Fails whoever handles it, and not only whoever prints it."""
+
+    @property
+    def __traceback__(self):
+        raise RuntimeError("no frames")
+
+
+class SilentRefusal(Unspeakable, Unsuitable):
+    pass
+
+
+@once
+async def test_retries_back_off_whatever_is_raised_although_each_writes_to_the_claim(
+    cluster, stage
+):
+    errors = {"plain": OSError, "unspeakable": Unspeakable, "untraceable": Untraceable}
+    times = {name: [] for name in errors}
+
+    async def fail(name):
+        times[name].append(asyncio.get_running_loop().time())
+        raise errors[name]
 
     seats = Seats()
-    seats.before["allocate", "a"] = fail
+    seats.before = {("allocate", name): partial(fail, name) for name in errors}
+    seats.before["allocate", "refused"] = raising(SilentRefusal())
     await cluster.run_controller(seats)
-    await stage.pod("a", select="n1")
-    await cluster.wait_for(lambda: len(times) >= 4)
-    assert times[3] - times[0] >= 0.25 + 0.5 + 1
+    for name in (*errors, "refused"):
+        await stage.pod(name, select="n1", nodes=["n1"])
+    await cluster.wait_for(lambda: all(len(each) >= 4 for each in times.values()))
+    assert all(each[3] - each[0] >= 0.25 + 0.5 + 1 for each in times.values())
+    await stage.warning("unspeakable", "allocate raised Unspeakable")
+    await stage.answered("refused", ["n1"])
+    assert seats.count("allocate", "refused") == 1
 
 
 @once
