@@ -11,14 +11,14 @@ from dra.api.contexts import (
     PodSchedulingContext,
     advice_annotation,
 )
-from dra.controller.world import World
+from dra.controller.cache import ClusterCache
 from dra.kube import Conflict, NotFound
 
 _MOST_CONFLICTS = 8
 
 
 @dataclass
-class Answer:
+class ContextAnswer:
     # By their names in the pod's `resourceClaims`.
     entries: Collection[str]
     # Unsuitable node -> the reason.
@@ -43,43 +43,47 @@ class Answer:
         )
 
 
-async def publish(world: World, driver: str, asked: PodSchedulingContext, answer: Answer) -> None:
+async def publish(
+    cache: ClusterCache, driver: str, asked: PodSchedulingContext, answer: ContextAnswer
+) -> None:
     """Writes only what differs. Gives up if the question has changed: that is answered next."""
-    context = world.contexts.objects.get(asked.key)
+    context = cache.contexts.objects.get(asked.key)
     conflicts = 0
     with suppress(NotFound):
         while context and (context.uid, context.spec) == (asked.uid, asked.spec):
             try:
-                await _write(world, driver, context, answer)
+                await _write(cache, driver, context, answer)
                 return
             except Conflict:
                 if (conflicts := conflicts + 1) >= _MOST_CONFLICTS:
                     raise
-                context = await world.contexts.reread(asked)
+                context = await cache.contexts.reread(asked)
 
 
-async def _write(world: World, driver: str, context: PodSchedulingContext, answer: Answer) -> None:
+async def _write(
+    cache: ClusterCache, driver: str, context: PodSchedulingContext, answer: ContextAnswer
+) -> None:
     """A refusal is never stored without its advice: that comes before it, and goes after it.
 
     A preemptor that saw the refusal alone would give up its nomination, just as the room is free.
     """
     nodes, advice = answer.listed_nodes(context.spec.selected_node), answer.advice(context)
     withdrawn = {n: uids for n, uids in context.advice(driver).room.items() if n not in nodes}
-    context = await _advise(world, driver, context, advice.replace(room=withdrawn | advice.room))
+    context = await _advise(cache, driver, context, advice.replace(room=withdrawn | advice.room))
     before = {entry.name: entry for entry in context.status.resource_claims}
     after = before | {n: ClaimAnswer(name=n, unsuitable_nodes=nodes) for n in answer.entries}
     if after != before:
         status = {"status": {"resourceClaims": [entry.wire() for entry in after.values()]}}
-        context = world.contexts.observe(await world.client.patch(context, status, "status"))
+        context = cache.contexts.observe(await cache.client.patch(context, status, "status"))
     if withdrawn:
-        await _advise(world, driver, context, advice)
+        await _advise(cache, driver, context, advice)
 
 
 async def _advise(
-    world: World, driver: str, context: PodSchedulingContext, advice: Advice
+    cache: ClusterCache, driver: str, context: PodSchedulingContext, advice: Advice
 ) -> PodSchedulingContext:
     name, text = advice_annotation(driver), advice.encode()
     if context.metadata.annotations.get(name) == text:
         return context
     changes = {"metadata": {"annotations": {name: text}}}
-    return world.contexts.observe(await world.client.patch(context, changes))
+    return cache.contexts.observe(await cache.client.patch(context, changes))

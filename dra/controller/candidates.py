@@ -9,13 +9,13 @@ from dra.api.base import object_key, parse_time
 from dra.api.claims import ResourceClaim
 from dra.api.pods import Pod
 from dra.controller.allocator import Allocator, Claim
-from dra.controller.custody import Custody
+from dra.controller.cache import ClusterCache, is_live
+from dra.controller.claim_lifecycle import ClaimLifecycle
 from dra.controller.views import held_view
-from dra.controller.world import World, is_live
 
 
 @dataclass
-class _Holder:
+class _AllocatedClaim:
     allocator: Allocator
     claim: ResourceClaim
     # Of its live pods.
@@ -35,36 +35,38 @@ class _Holder:
         return self.priority, len(self.priorities), -created, self.claim.key
 
 
-class Candidates:
-    def __init__(self, world: World, custody: Custody, allocator: Allocator) -> None:
-        self._world = world
-        self._custody = custody
+class PreemptionCandidates:
+    def __init__(
+        self, cache: ClusterCache, lifecycle: ClaimLifecycle, allocator: Allocator
+    ) -> None:
+        self._cache = cache
+        self._lifecycle = lifecycle
         self._allocator = allocator
         # All waiting pods are answered in one go, and share this.
-        self._ranked: list[_Holder] = []
+        self._ranked: list[_AllocatedClaim] = []
         self._ranked_at = -1
 
     def for_pod(self, pod: Pod) -> list[Claim]:
         """Least important first."""
         if pod.spec.node_name or pod.spec.preemption_policy == "Never":
             return []
-        if self._ranked_at != self._world.changes:
-            self._ranked_at = self._world.changes
-            holders = filter(None, map(self._holder, self._custody.held))
-            self._ranked = sorted(holders, key=_Holder.importance)
+        if self._ranked_at != self._cache.changes:
+            self._ranked_at = self._cache.changes
+            holders = filter(None, map(self._holder, self._lifecycle.held))
+            self._ranked = sorted(holders, key=_AllocatedClaim.importance)
         own = pod.claim_keys()
         lower = takewhile(lambda holder: holder.priority < pod.spec.priority, self._ranked)
         return [holder.view for holder in lower if holder.claim.key not in own]
 
-    def _holder(self, uid: str) -> _Holder | None:
-        claim = self._world.claims_by_uid.get(uid)
-        if claim is None or claim.immediate or not self._custody.is_ours(claim):
+    def _holder(self, uid: str) -> _AllocatedClaim | None:
+        claim = self._cache.claims_by_uid.get(uid)
+        if claim is None or claim.immediate or not self._lifecycle.is_ours(claim):
             return None
         priorities = []
         for consumer in claim.status.reserved_for:
             if not consumer.is_pod:
                 return None
-            pod = self._world.pods.objects.get(object_key(claim.namespace, consumer.name))
+            pod = self._cache.pods.objects.get(object_key(claim.namespace, consumer.name))
             if pod and pod.uid == consumer.uid and is_live(pod):
                 priorities.append(pod.spec.priority)
-        return _Holder(self._allocator, claim, priorities)
+        return _AllocatedClaim(self._allocator, claim, priorities)

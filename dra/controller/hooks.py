@@ -19,9 +19,9 @@ from dra.api.errors import exception_text
 from dra.api.text import printable
 from dra.controller import results
 from dra.controller.allocator import Allocator, Claim, Node, Unsuitable
-from dra.controller.demands import Demand
-from dra.controller.pacing import Later, Setbacks, Turns, now
-from dra.controller.telemetry import Observer
+from dra.controller.resolution import ResolvedClaim
+from dra.controller.retries import ClaimBackoff, RetryAfter, Turns, now
+from dra.controller.telemetry import ControllerTelemetry
 from dra.controller.views import held_view
 from dra.kube.events import Recorder
 from dra.runtime.extensions import describe_exception
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _CLEAN_UP_SECONDS = 2.0
-_STRAGGLER_POLL_SECONDS = 0.5
+_OVERDUE_POLL_SECONDS = 0.5
 _QUESTIONS_AT_ONCE = 32
 # Stands in for a claim's UID in the hooks that are about none.
 _NO_CLAIM = ""
@@ -44,7 +44,7 @@ _CHANGES_BOOKS = ("allocate", "deallocate")
 _current_call: ContextVar[asyncio.Task[object] | None] = ContextVar("call", default=None)
 
 
-class _Failure(Exception):
+class _CallFailed(Exception):
     """How a call went wrong, worded to follow the hook's name."""
 
     def __init__(self, how: str, frames: str = "") -> None:
@@ -52,29 +52,29 @@ class _Failure(Exception):
         self.frames = frames
 
 
-class Hooks:
-    """A failed call is reported, and raises Later."""
+class HookCaller:
+    """A failed call is reported, and raises RetryAfter."""
 
     def __init__(
         self,
         allocator: Allocator,
         recorder: Recorder,
-        observer: Observer | None = None,
+        telemetry: ControllerTelemetry | None = None,
         guard: Callable[[], None] = lambda: None,
     ) -> None:
         self.draining = False
         self._guard = guard
         self.allocator = allocator
         self.driver = allocator.driver
-        self.setbacks = Setbacks()
+        self.backoff = ClaimBackoff()
         self.advises_on_room = type(allocator).make_room is not Allocator.make_room
         self._recorder = recorder
-        self._observer = observer or Observer([self.driver], Tracing({}))
+        self._telemetry = telemetry or ControllerTelemetry([self.driver], Tracing({}))
         self._books = Turns(1)
         self._questions = Turns(_QUESTIONS_AT_ONCE)
         # Each with its hook's name.
         self._calls: dict[asyncio.Task[object], str] = {}
-        self._stragglers: dict[asyncio.Task[object], tuple[str, set[str]]] = {}
+        self._overdue: dict[asyncio.Task[object], tuple[str, set[str]]] = {}
 
     async def start(self) -> None:
         await self._call("start", (), lambda: plain_or_async(self.allocator.start))
@@ -91,43 +91,43 @@ class Hooks:
     async def close(self) -> None:
         if self._calls:
             await asyncio.wait(self._calls, timeout=_CLEAN_UP_SECONDS)
-        with suppress(Later):
+        with suppress(RetryAfter):
             await self._call("close", (), lambda: plain_or_async(self.allocator.close))
 
     async def unsuitable_nodes(
-        self, demands: Sequence[Demand], nodes: Sequence[Node]
+        self, resolved: Sequence[ResolvedClaim], nodes: Sequence[Node]
     ) -> dict[str, str]:
         async def ask() -> dict[str, str]:
             try:
-                returned = await self.allocator.unsuitable_nodes(_views(demands), list(nodes))
+                returned = await self.allocator.unsuitable_nodes(_views(resolved), list(nodes))
             except Unsuitable as refusal:
                 returned = {node.name: exception_text(refusal) for node in nodes}
             return results.to_reasons(nodes, returned)
 
-        return await self._ask("unsuitable_nodes", demands, ask, nodes)
+        return await self._ask("unsuitable_nodes", resolved, ask, nodes)
 
     async def make_room(
-        self, demands: Sequence[Demand], nodes: Sequence[Node], candidates: Sequence[Claim]
+        self, resolved: Sequence[ResolvedClaim], nodes: Sequence[Node], candidates: Sequence[Claim]
     ) -> dict[str, tuple[str, ...]]:
         async def ask() -> dict[str, tuple[str, ...]]:
-            room = await self.allocator.make_room(_views(demands), list(nodes), list(candidates))
+            room = await self.allocator.make_room(_views(resolved), list(nodes), list(candidates))
             return results.to_room(nodes, candidates, room)
 
         others = [(r.parameters, r.class_parameters) for c in candidates for r in c.requests]
-        return await self._ask("make_room", demands, ask, nodes, others)
+        return await self._ask("make_room", resolved, ask, nodes, others)
 
     async def allocate(
-        self, demands: Sequence[Demand], node: Node | None
+        self, resolved: Sequence[ResolvedClaim], node: Node | None
     ) -> list[AllocationResult] | Unsuitable:
         async def take() -> list[AllocationResult] | Unsuitable:
             try:
-                returned = await self.allocator.allocate(_views(demands), node)
+                returned = await self.allocator.allocate(_views(resolved), node)
             except Unsuitable as refusal:
                 return refusal
-            return results.to_results(self.driver, _views(demands), node, returned)
+            return results.to_results(self.driver, _views(resolved), node, returned)
 
-        claims = [demand.claim for demand in demands]
-        with concealing([_parameters(demand.config) for demand in demands]):
+        claims = [each.claim for each in resolved]
+        with concealing([_parameters(each.config) for each in resolved]):
             return await self._call("allocate", claims, take, [node] if node else [])
 
     async def deallocate(self, claim: ResourceClaim) -> None:
@@ -137,17 +137,17 @@ class Hooks:
 
     def turn(self, uids: Sequence[str], priority: float) -> AbstractAsyncContextManager[None]:
         """The sole right to call `allocate` and `deallocate`. Claims that have failed go last."""
-        return self._books.take(any(uid in self.setbacks for uid in uids), -priority)
+        return self._books.take(any(uid in self.backoff for uid in uids), -priority)
 
     def check(self, hook: str, uids: Sequence[str]) -> None:
-        """Raise Later unless the hook may be called for these claims now."""
+        """Raise RetryAfter unless the hook may be called for these claims now."""
         if self.draining and hook not in ("deallocate", "close"):
-            raise Later(_STRAGGLER_POLL_SECONDS)
-        self.setbacks.check(hook, uids)
+            raise RetryAfter(_OVERDUE_POLL_SECONDS)
+        self.backoff.check(hook, uids)
         rivals = _CHANGES_BOOKS if hook in _CHANGES_BOOKS else (hook,)
-        for its_hook, its_uids in self._stragglers.values():
+        for its_hook, its_uids in self._overdue.values():
             if its_hook in rivals and not its_uids.isdisjoint(uids):
-                raise Later(_STRAGGLER_POLL_SECONDS)
+                raise RetryAfter(_OVERDUE_POLL_SECONDS)
 
     def current_hook(self) -> str:
         """The hook to whose call the code that runs now belongs, if that has yet to return."""
@@ -160,22 +160,22 @@ class Hooks:
         with about(claims):
             log.warning("%s%s%s", printable(message, 2000), names, more)
         if reason != _FAILED:  # That is in the call's own span.
-            self._observer.problem(self.driver, claims, reason, text)
+            self._telemetry.problem(self.driver, claims, reason, text)
         for claim in claims:
             self._recorder.record(claim, "Warning", reason, message)
 
     async def _ask(
         self,
         hook: str,
-        demands: Sequence[Demand],
+        resolved: Sequence[ResolvedClaim],
         work: Callable[[], Awaitable[T]],
         nodes: Sequence[Node],
         other_parameters: object = None,
     ) -> T:
-        claims = [demand.claim for demand in demands]
+        claims = [each.claim for each in resolved]
         self.check(hook, [claim.uid for claim in claims])
-        async with self._questions.take(any(claim.uid in self.setbacks for claim in claims)):
-            with concealing([other_parameters, *(_parameters(each.config) for each in demands)]):
+        async with self._questions.take(any(claim.uid in self.backoff for claim in claims)):
+            with concealing([other_parameters, *(_parameters(each.config) for each in resolved)]):
                 return await self._call(hook, claims, work, nodes)
 
     def _held_parameters(self, claim: ResourceClaim) -> list[object]:
@@ -192,15 +192,15 @@ class Hooks:
         uids = [claim.uid for claim in claims] or [_NO_CLAIM]
         self.check(hook, uids)
         started = now()
-        with self._observer.call(self.driver, hook, claims, nodes) as call:
+        with self._telemetry.call(self.driver, hook, claims, nodes) as call:
             try:
                 call.result = result = await self._run(hook, uids, work)
-            except _Failure as failure:
+            except _CallFailed as failure:
                 call.failure = f"{hook} {failure}"
                 self.warn(claims, _FAILED, call.failure, failure.frames)
-                raise self.setbacks.note(hook, uids, now() - started) from None
+                raise self.backoff.note(hook, uids, now() - started) from None
         if hook not in _CHANGES_BOOKS:  # Those have succeeded only once the claim is written.
-            self.setbacks.clear(hook, uids)
+            self.backoff.clear(hook, uids)
         return result
 
     async def _run(self, hook: str, uids: Sequence[str], work: Callable[[], Awaitable[T]]) -> T:
@@ -215,21 +215,21 @@ class Hooks:
             await asyncio.wait([task], timeout=min(self.allocator.timeout, _CLEAN_UP_SECONDS))
             how = f"did not return within {self.allocator.timeout:g} s"
             if task.done():
-                raise _Failure(f"{how}, and was cancelled")
-            self._stragglers[task] = (hook, set(uids))
-            raise _Failure(f"{how}, and ignores cancellation; it is not repeated until it ends")
+                raise _CallFailed(f"{how}, and was cancelled")
+            self._overdue[task] = (hook, set(uids))
+            raise _CallFailed(f"{how}, and ignores cancellation; it is not repeated until it ends")
         if task.cancelled():
-            raise _Failure("raised CancelledError")
+            raise _CallFailed("raised CancelledError")
         if error := task.exception():  # From handling what it raised. That must back off too.
-            raise _Failure(f"raised an exception that causes {describe_exception(error)}")
+            raise _CallFailed(f"raised an exception that causes {describe_exception(error)}")
         outcome = task.result()
-        if isinstance(outcome, _Failure):
+        if isinstance(outcome, _CallFailed):
             raise outcome
         return outcome
 
     def _ended(self, task: asyncio.Task[object]) -> None:
         del self._calls[task]
-        self._stragglers.pop(task, None)
+        self._overdue.pop(task, None)
 
 
 async def plain_or_async(hook: Callable[[], object]) -> None:
@@ -237,24 +237,26 @@ async def plain_or_async(hook: Callable[[], object]) -> None:
         await result
 
 
-async def _contained(work: Callable[[], Awaitable[T]], guard: Callable[[], None]) -> T | _Failure:
+async def _contained(
+    work: Callable[[], Awaitable[T]], guard: Callable[[], None]
+) -> T | _CallFailed:
     guard()
     _current_call.set(asyncio.current_task())
     try:
         return await work()
-    except results.Nonsense as nonsense:
-        return _Failure(f"returned {nonsense}")
+    except results.InvalidResult as invalid:
+        return _CallFailed(f"returned {invalid}")
     except (asyncio.CancelledError, GeneratorExit):
         raise
     except BaseException as error:  # A SystemExit would end the event loop, and every driver.
         # Only the frames: a full traceback prints a ValidationError with its values.
         frames = "".join(traceback.format_tb(error.__traceback__)[1:]).rstrip()
-        return _Failure(f"raised {concealed(describe_exception(error))}", f"\n{frames}")
+        return _CallFailed(f"raised {concealed(describe_exception(error))}", f"\n{frames}")
 
 
 def _parameters(config: Iterable[DeviceConfig]) -> list[object]:
     return [each.opaque.parameters for each in config if each.opaque]
 
 
-def _views(demands: Sequence[Demand]) -> list[Claim]:
-    return [demand.view for demand in demands]
+def _views(resolved: Sequence[ResolvedClaim]) -> list[Claim]:
+    return [each.view for each in resolved]

@@ -9,17 +9,17 @@ from dra.api.claims import ResourceClaim
 from dra.api.pods import Pod
 from dra.api.routing import Negotiated, Unroutable
 from dra.controller.allocator import Node, Unsuitable
-from dra.controller.answers import Answer, publish
-from dra.controller.candidates import Candidates
-from dra.controller.custody import Custody
-from dra.controller.demands import Demand, resolve
-from dra.controller.hooks import Hooks
+from dra.controller.answers import ContextAnswer, publish
+from dra.controller.cache import ClusterCache, is_live
+from dra.controller.candidates import PreemptionCandidates
+from dra.controller.claim_lifecycle import ClaimLifecycle
+from dra.controller.hooks import HookCaller
 from dra.controller.names import is_subdomain
-from dra.controller.pacing import Later, now
-from dra.controller.refusals import Refusals
+from dra.controller.refusals import RefusedNodes
+from dra.controller.resolution import ResolvedClaim, resolve
 from dra.controller.results import to_reason
+from dra.controller.retries import RetryAfter, now
 from dra.controller.views import node_view
-from dra.controller.world import World, is_live
 from dra.kube.parameters import ParameterReader, ParametersError
 
 # For trouble whose remedy no watch would show, such as a missing CRD or permission.
@@ -28,7 +28,7 @@ _UNWATCHED_SECONDS = 5.0
 Pending = tuple[ResourceClaim, Negotiated | Unroutable]
 
 
-class Key(NamedTuple):
+class WorkKey(NamedTuple):
     """A pod by its namespace and name, or a claim by its UID."""
 
     kind: Literal["pod", "claim"]
@@ -39,51 +39,51 @@ class Key(NamedTuple):
 class Waiter:
     """A pod that is being placed, or an immediate claim."""
 
-    refusals: Refusals
+    refusals: RefusedNodes
     priority: int
     # The last warning, which is not repeated on every recheck.
     warned: object = None
 
 
-class Negotiation:
+class Negotiator:
     """`wake(key, seconds)` asks for the key to be served again."""
 
     def __init__(
         self,
-        world: World,
-        hooks: Hooks,
-        custody: Custody,
-        wake: Callable[[Key, float], None],
+        cache: ClusterCache,
+        hooks: HookCaller,
+        lifecycle: ClaimLifecycle,
+        wake: Callable[[WorkKey, float], None],
         recheck_seconds: float,
     ) -> None:
-        self.waiting: dict[Key, Waiter] = {}
-        self.parameters = ParameterReader[Key](world.client, lambda key: wake(key, 0))
-        self._world = world
+        self.waiting: dict[WorkKey, Waiter] = {}
+        self.parameters = ParameterReader[WorkKey](cache.client, lambda key: wake(key, 0))
+        self._cache = cache
         self._hooks = hooks
-        self._custody = custody
+        self._lifecycle = lifecycle
         self._wake = wake
         self._recheck_seconds = recheck_seconds
-        self._candidates = Candidates(world, custody, hooks.allocator)
+        self._candidates = PreemptionCandidates(cache, lifecycle, hooks.allocator)
 
-    async def serve_claim(self, key: Key) -> None:
-        claim = self._world.claims_by_uid.get(key.id)
-        route = claim and claim.immediate and self._world.route_for(self._hooks.driver, claim)
+    async def serve_claim(self, key: WorkKey) -> None:
+        claim = self._cache.claims_by_uid.get(key.id)
+        route = claim and claim.immediate and self._cache.route_for(self._hooks.driver, claim)
         if not (claim and route):
             self._forget(key)
             return
         waiter = self._waiter(key, 0)
-        demands = await self._resolve(key, [(claim, route)], None)
-        if not isinstance(demands, str):
-            reason = waiter.refusals.reason(None) or await self._allocate(key, demands, None, None)
+        resolved = await self._resolve(key, [(claim, route)], None)
+        if not isinstance(resolved, str):
+            reason = waiter.refusals.reason(None) or await self._allocate(key, resolved, None, None)
             if isinstance(reason, str):
                 self._warn(waiter, [claim], "Unsuitable", f"cannot allocate: {reason}")
 
-    async def serve_pod(self, key: Key) -> None:
-        pod = self._world.pods.objects.get(key.id)
+    async def serve_pod(self, key: WorkKey) -> None:
+        pod = self._cache.pods.objects.get(key.id)
         if pod is None or not is_live(pod):
             self._forget(key)
             return
-        context = self._world.context_of(pod)
+        context = self._cache.context_of(pod)
         entries = self._pending_entries(pod) if context or pod.spec.node_name else {}
         if not entries:
             self.parameters.forget(key)
@@ -93,55 +93,55 @@ class Negotiation:
             return
         waiter = self._waiter(key, pod.spec.priority)
         pending = list({claim.uid: (claim, route) for claim, route in entries.values()}.values())
-        if any(self._custody.is_unsettled(claim) for claim, _ in pending):
+        if any(self._lifecycle.needs_undo(claim) for claim, _ in pending):
             return  # The allocator would count what these claims still hold against them.
-        selected = self._world.selected_node(pod)
+        selected = self._cache.selected_node(pod)
         asked = (*(context.spec.potential_nodes if context else ()), selected)
         names = [name for name in dict.fromkeys(asked) if is_subdomain(name)]
-        demands = await self._resolve(key, pending, pod)
-        answer = Answer(entries.keys(), {}, waiter.refusals.epoch)
-        if isinstance(demands, str):
-            answer.unsuitable = dict.fromkeys(names, demands)
-        elif not await self._decide(key, pod, demands, names, selected, answer):
+        resolved = await self._resolve(key, pending, pod)
+        answer = ContextAnswer(entries.keys(), {}, waiter.refusals.epoch)
+        if isinstance(resolved, str):
+            answer.unsuitable = dict.fromkeys(names, resolved)
+        elif not await self._decide(key, pod, resolved, names, selected, answer):
             return
         if context:
-            await publish(self._world, self._hooks.driver, context, answer)
+            await publish(self._cache, self._hooks.driver, context, answer)
 
     async def _decide(
         self,
-        key: Key,
+        key: WorkKey,
         pod: Pod,
-        demands: Sequence[Demand],
+        resolved: Sequence[ResolvedClaim],
         names: Sequence[str],
         selected: str,
-        answer: Answer,
+        answer: ContextAnswer,
     ) -> bool:
         """Fill in the answer, and allocate if the selected node suits. False if it is outdated."""
         waiter, unsuitable = self.waiting[key], answer.unsuitable
-        context = self._world.context_of(pod)
+        context = self._cache.context_of(pod)
         advised = context.advice(self._hooks.driver).room if context else {}
-        named = set().union(*advised.values()) & self._custody.held.keys()
-        nodes = await self._eligible(demands, names, selected, unsuitable)
+        named = set().union(*advised.values()) & self._lifecycle.held.keys()
+        nodes = await self._eligible(resolved, names, selected, unsuitable)
         if nodes:
-            found = await self._hooks.unsuitable_nodes(demands, list(nodes.values()))
+            found = await self._hooks.unsuitable_nodes(resolved, list(nodes.values()))
             for name, node in nodes.items():
                 if reason := found.get(name) or waiter.refusals.reason(node):
                     unsuitable[name] = reason
         if selected in nodes and selected not in unsuitable:
-            outcome = await self._allocate(key, demands, pod, nodes[selected])
+            outcome = await self._allocate(key, resolved, pod, nodes[selected])
             if not isinstance(outcome, str):
                 return outcome
             unsuitable[selected] = outcome
         if pod.spec.node_name in unsuitable:  # No scheduler will tell the pod's owner.
             text = f"cannot allocate on node {selected}: {unsuitable[selected]}"
-            self._warn(waiter, [demand.claim for demand in demands], "Unsuitable", text)
+            self._warn(waiter, [each.claim for each in resolved], "Unsuitable", text)
         full = [node for name, node in nodes.items() if name in unsuitable]
         failed = False
         if full and self._hooks.advises_on_room and (candidates := self._candidates.for_pod(pod)):
             try:
-                answer.room = await self._hooks.make_room(demands, full, candidates)
-            except Later as later:
-                self._wake(key, later.seconds)
+                answer.room = await self._hooks.make_room(resolved, full, candidates)
+            except RetryAfter as retry:
+                self._wake(key, retry.seconds)
                 failed = True  # The last advice stands: pods may have been evicted on it.
         # A claim that is being deallocated is in the allocator's books but is no candidate, so
         # new advice would name further victims. The deallocation ends with another answer.
@@ -151,21 +151,21 @@ class Negotiation:
         return True
 
     def _stays_allocated(self, uid: str) -> bool:
-        claim = self._world.claims_by_uid.get(uid)
+        claim = self._cache.claims_by_uid.get(uid)
         if claim is None or claim.status.deallocation_requested:
             return False
-        return self._custody.is_ours(claim)
+        return self._lifecycle.is_ours(claim)
 
     async def _allocate(
-        self, key: Key, demands: Sequence[Demand], pod: Pod | None, node: Node | None
+        self, key: WorkKey, resolved: Sequence[ResolvedClaim], pod: Pod | None, node: Node | None
     ) -> str | bool:
         """The reason for a refusal; otherwise, whether the question still stood."""
         refusals = self.waiting[key].refusals
         epoch = refusals.epoch
         try:
-            outcome = await self._custody.allocate(demands, pod, node)
-        except Later as later:
-            self._wake(key, later.seconds)
+            outcome = await self._lifecycle.allocate(resolved, pod, node)
+        except RetryAfter as retry:
+            self._wake(key, retry.seconds)
             return True
         if not isinstance(outcome, Unsuitable):
             return outcome
@@ -176,18 +176,18 @@ class Negotiation:
 
     async def _eligible(
         self,
-        demands: Sequence[Demand],
+        resolved: Sequence[ResolvedClaim],
         names: Sequence[str],
         selected: str,
         unsuitable: dict[str, str],
     ) -> dict[str, Node]:
         """The nodes to ask the allocator about. The others go into `unsuitable`."""
-        known = self._world.nodes
+        known = self._cache.nodes
         # The scheduler may have heard of a new node before us.
         unheard_of = selected in names and selected not in known.objects
-        if unheard_of and (found := await self._world.client.get(kinds.NODE, "", selected)):
+        if unheard_of and (found := await self._cache.client.get(kinds.NODE, "", selected)):
             known.observe(found)
-        filters = [each for demand in demands for each in demand.route.node_filters]
+        filters = [pair for each in resolved for pair in each.route.node_filters]
         nodes = {}
         for name in names:
             if (node := known.objects.get(name)) is None:
@@ -199,15 +199,15 @@ class Negotiation:
         return nodes
 
     async def _resolve(
-        self, key: Key, pending: Sequence[Pending], pod: Pod | None
-    ) -> list[Demand] | str:
+        self, key: WorkKey, pending: Sequence[Pending], pod: Pod | None
+    ) -> list[ResolvedClaim] | str:
         """Or the reason why no node can suit."""
         waiter, view = self.waiting[key], subjects.Pod.of(pod) if pod else None
-        demands = []
+        resolved = []
         for claim, route in pending:
             try:
                 allocator = self._hooks.allocator
-                demands.append(await resolve(allocator, claim, route, view, self.parameters, key))
+                resolved.append(await resolve(allocator, claim, route, view, self.parameters, key))
             except ParametersError as error:
                 reason = f"claim {claim.name}: {error}"
                 self._warn(waiter, [claim], "InvalidParameters", reason)
@@ -215,12 +215,12 @@ class Negotiation:
                 if not error.watched:
                     self._wake(key, _UNWATCHED_SECONDS)
                 return to_reason(reason)
-        if waiter.refusals.refresh((view and view.uid, [d.terms for d in demands]), now()):
+        if waiter.refusals.refresh((view and view.uid, [d.terms for d in resolved]), now()):
             waiter.warned = None
             for step in ("unsuitable_nodes", "make_room", "allocate"):
-                self._hooks.setbacks.clear(step, [claim.uid for claim, _ in pending])
+                self._hooks.backoff.clear(step, [claim.uid for claim, _ in pending])
         self._wake(key, min(waiter.refusals.due - now(), self._recheck_seconds))
-        return demands
+        return resolved
 
     def _pending_entries(self, pod: Pod) -> dict[str, Pending]:
         """Empty until all the pod's claims exist, since the allocator must see them together."""
@@ -229,20 +229,20 @@ class Negotiation:
             name = pod.claim_name(entry)
             if name == "":
                 continue
-            claim = self._world.claims.objects.get(f"{pod.namespace}/{name}") if name else None
+            claim = self._cache.claims.objects.get(f"{pod.namespace}/{name}") if name else None
             if claim is None or (
                 entry.resource_claim_template_name and not claim.controlled_by(pod)
             ):
                 return {}
-            if not claim.immediate and (route := self._world.route_for(self._hooks.driver, claim)):
+            if not claim.immediate and (route := self._cache.route_for(self._hooks.driver, claim)):
                 entries[entry.name] = (claim, route)
         return entries
 
-    def _waiter(self, key: Key, priority: int) -> Waiter:
+    def _waiter(self, key: WorkKey, priority: int) -> Waiter:
         self._wake(key, self._recheck_seconds)
-        return self.waiting.setdefault(key, Waiter(Refusals(self._recheck_seconds), priority))
+        return self.waiting.setdefault(key, Waiter(RefusedNodes(self._recheck_seconds), priority))
 
-    def _forget(self, key: Key) -> None:
+    def _forget(self, key: WorkKey) -> None:
         self.waiting.pop(key, None)
         self.parameters.forget(key)
 

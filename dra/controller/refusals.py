@@ -13,7 +13,7 @@ from dra.runtime.workqueue import backoff
 _FIRST_PAUSE = 0.1
 
 
-class Refusals:
+class RefusedNodes:
     """Times are passed in. A node of None stands for immediate allocation."""
 
     def __init__(self, lifetime: float) -> None:

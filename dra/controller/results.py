@@ -31,7 +31,7 @@ _LONGEST_REASON = 200
 _LONGEST_DEVICE_NAME = 253
 
 
-class Nonsense(Exception):
+class InvalidResult(Exception):
     """What is wrong with a hook's result, worded to follow "returned"."""
 
 
@@ -39,10 +39,10 @@ def to_results(
     driver: str, claims: Sequence[Claim], node: Node | None, returned: object
 ) -> list[AllocationResult]:
     if not _is_list(returned, Allocation):
-        raise Nonsense(f"{_type_of(returned)}, not a list with one Allocation for each claim")
+        raise InvalidResult(f"{_type_of(returned)}, not a list with one Allocation for each claim")
     assert isinstance(returned, Sequence)
     if len(returned) != len(claims):
-        raise Nonsense(f"{len(returned)} allocations for {len(claims)} claims")
+        raise InvalidResult(f"{len(returned)} allocations for {len(claims)} claims")
     return [_to_result(driver, *pair, node) for pair in zip(claims, returned, strict=True)]
 
 
@@ -70,7 +70,7 @@ def to_allocation(result: AllocationResult) -> Allocation:
 def to_reasons(nodes: Sequence[Node], returned: object) -> dict[str, str]:
     """Nodes that nobody asked about are left out."""
     if not (isinstance(returned, Mapping) and _is_list([*returned, *returned.values()], str)):
-        raise Nonsense(f"{_type_of(returned)}, not a dict from node names to reasons")
+        raise InvalidResult(f"{_type_of(returned)}, not a dict from node names to reasons")
     return {node.name: to_reason(returned[node.name]) for node in nodes if node.name in returned}
 
 
@@ -86,14 +86,14 @@ def to_room(
         isinstance(returned, Mapping)
         and all(isinstance(k, str) and _is_list(v, Claim) for k, v in returned.items())
     ):
-        raise Nonsense(f"{_type_of(returned)}, not a dict from node names to lists of claims")
+        raise InvalidResult(f"{_type_of(returned)}, not a dict from node names to lists of claims")
     room = {
         node.name: tuple(dict.fromkeys(claim.uid for claim in returned[node.name]))
         for node in nodes
         if returned.get(node.name)
     }
     if set().union(*room.values()) - {claim.uid for claim in candidates}:
-        raise Nonsense("a claim that is not among the candidates")
+        raise InvalidResult("a claim that is not among the candidates")
     return room
 
 
@@ -101,7 +101,7 @@ def _to_result(
     driver: str, claim: Claim, allocation: Allocation, node: Node | None
 ) -> AllocationResult:
     if not isinstance(allocation.shareable, bool):
-        raise Nonsense("a `shareable` that is neither True nor False")
+        raise InvalidResult("a `shareable` that is neither True nor False")
     by_name = _devices(driver, claim, allocation)
     names = {each.device: name for name, each in by_name.items() if each.device != name}
     envelope = negotiation_envelope(
@@ -109,34 +109,36 @@ def _to_result(
     )
     devices = AllocatedDevices(results=tuple(by_name.values()), config=(envelope,))
     if _size(envelope.wire()) > _LARGEST_CONFIG or _size(devices.wire()) > _LARGEST_DEVICES:
-        raise Nonsense("device names and `data` that are too large together; shorten either")
+        raise InvalidResult("device names and `data` that are too large together; shorten either")
     selector = _selector(allocation.available_on, node)
     if node and selector and not selector.matches(node.name, node.labels):
-        raise Nonsense(f"an `available_on` that leaves out the selected node {node.name}")
+        raise InvalidResult(f"an `available_on` that leaves out the selected node {node.name}")
     return AllocationResult(devices=devices, node_selector=selector)
 
 
 def _devices(driver: str, claim: Claim, allocation: Allocation) -> dict[str, DeviceResult]:
     wanted = [request.name for request in claim.requests]
     if not isinstance(allocation.devices, Mapping) or set(allocation.devices) != set(wanted):
-        raise Nonsense(f"`devices` whose keys are not the requests of {claim.name}, {wanted}")
+        raise InvalidResult(f"`devices` whose keys are not the requests of {claim.name}, {wanted}")
     results: dict[str, DeviceResult] = {}
     for request in claim.requests:
         names = allocation.devices[request.name]
         if not _is_list(names, str):
-            raise Nonsense(f"{_type_of(names)} for request {request.name}, not a list of names")
+            raise InvalidResult(
+                f"{_type_of(names)} for request {request.name}, not a list of names"
+            )
         if len(names) != request.count:
-            raise Nonsense(
+            raise InvalidResult(
                 f"{len(names)} devices for request {request.name}, which asks for {request.count}"
             )
         for name in names:
             if not (name.isprintable() and 0 < len(name) <= _LONGEST_DEVICE_NAME):
-                raise Nonsense(
+                raise InvalidResult(
                     f"the device name {name[:80]!r}; use 1 to {_LONGEST_DEVICE_NAME} printable "
                     "characters"
                 )
             if name in results:
-                raise Nonsense(f"the device {name} twice for {claim.name}")
+                raise InvalidResult(f"the device {name} twice for {claim.name}")
             results[name] = DeviceResult(
                 request=request.name, driver=driver, pool=NEGOTIATED_POOL, device=device_label(name)
             )
@@ -147,9 +149,11 @@ def _data(allocation: Allocation) -> Any:
     try:
         data = json.loads(json.dumps(allocation.data, allow_nan=False))
     except (TypeError, ValueError, RecursionError):
-        raise Nonsense("`data` that is not JSON; use dicts, lists, strings and numbers") from None
+        raise InvalidResult(
+            "`data` that is not JSON; use dicts, lists, strings and numbers"
+        ) from None
     if (size := _size(data)) > _LARGEST_DATA:
-        raise Nonsense(f"{size} bytes of `data`, over the limit of {_LARGEST_DATA}")
+        raise InvalidResult(f"{size} bytes of `data`, over the limit of {_LARGEST_DATA}")
     return data
 
 
@@ -164,7 +168,7 @@ def _selector(where: Any, node: Node | None) -> NodeSelector | None:
     if 0 < len(names) <= _MOST_NAMED_NODES and all(map(is_subdomain, names)):
         terms = (NodeSelector.only(name).node_selector_terms[0] for name in names)
         return NodeSelector(node_selector_terms=tuple(terms))
-    raise Nonsense(
+    raise InvalidResult(
         "an `available_on` that is neither valid node labels nor a list of "
         f"1 to {_MOST_NAMED_NODES} node names"
     )
@@ -185,7 +189,7 @@ def _available_on(selector: NodeSelector | None) -> dict[str, str] | list[str] |
     where = names or dict(pairs)
     try:
         return where if _selector(where, None) == selector else None
-    except Nonsense:
+    except InvalidResult:
         return None
 
 

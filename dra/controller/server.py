@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dra.controller.allocator import Allocator
+from dra.controller.cache import ClusterCache
 from dra.controller.config import ControllerConfig, configure
-from dra.controller.driver import Driver
-from dra.controller.telemetry import Observer
-from dra.controller.world import World
+from dra.controller.runner import AllocatorRunner
+from dra.controller.telemetry import ControllerTelemetry
 from dra.kube import Client
 from dra.runtime.config import parse_config
 from dra.runtime.lifecycle import background, forever
@@ -29,37 +29,41 @@ class Controller:
         # Set once every allocator serves, or has failed to start and is being tried again.
         self.ready = asyncio.Event()
         self._client = client
-        self._drivers: list[Driver] = []
+        self._runners: list[AllocatorRunner] = []
         self._allocators = list(allocators)
         self._config = parse_config(config or {}, ControllerConfig, "The config")
         configure(self._allocators, self._config)
         client.served.require_negotiation()
-        self._observer = Observer([each.driver for each in allocators], tracing or Tracing())
-        self.metrics = self._observer.metrics
+        self._telemetry = ControllerTelemetry(
+            [each.driver for each in allocators], tracing or Tracing()
+        )
+        self.metrics = self._telemetry.metrics
 
     async def run(self) -> None:
         """Until cancelled. Each run starts from what the API server has, and nothing else."""
-        world = World(self._client)
+        cache = ClusterCache(self._client)
         recheck = self._config.recheck_seconds
-        drivers = [Driver(world, each, recheck, self._observer) for each in self._allocators]
-        self._drivers = drivers
+        runners = [
+            AllocatorRunner(cache, each, recheck, self._telemetry) for each in self._allocators
+        ]
+        self._runners = runners
         try:
             async with background() as tasks:
-                tasks.start(world.recorder.run())
-                for informer in world.informers:
+                tasks.start(cache.recorder.run())
+                for informer in cache.informers:
                     tasks.start(informer.run())
-                for informer in world.informers:
+                for informer in cache.informers:
                     await informer.synced.wait()
-                for driver in drivers:
-                    tasks.start(driver.run())
-                for driver in drivers:
-                    await driver.tried.wait()
+                for runner in runners:
+                    tasks.start(runner.run())
+                for runner in runners:
+                    await runner.tried.wait()
                 self.ready.set()
                 await forever()
         finally:
             self.ready.clear()
-            await self._observer.tracer.flush()
+            await self._telemetry.tracer.flush()
 
     async def drain(self) -> None:
         """Allocate no more, and wait until the calls under way have ended and are recorded."""
-        await asyncio.gather(*(driver.drain() for driver in self._drivers))
+        await asyncio.gather(*(runner.drain() for runner in self._runners))

@@ -19,14 +19,14 @@ _MOST_REASONS = 6
 
 
 @dataclass
-class Call:
+class CallOutcome:
     """The caller fills in one of them."""
 
     result: object = None
     failure: str = ""
 
 
-class Observer:
+class ControllerTelemetry:
     def __init__(self, drivers: Sequence[str], tracing: Tracing) -> None:
         self.metrics = metrics = Metrics()
         self.tracer = tracing.tracer(CONTROLLER, metrics)
@@ -75,8 +75,8 @@ class Observer:
     @contextmanager
     def call(
         self, driver: str, hook: str, claims: Sequence[ResourceClaim], nodes: Sequence[Node]
-    ) -> Iterator[Call]:
-        call, began = Call(), time.monotonic()
+    ) -> Iterator[CallOutcome]:
+        call, began = CallOutcome(), time.monotonic()
         with self.tracer.step("negotiate" if hook in _QUESTIONS else hook, claims) as span:
             span.outcome, span.attributes = "cancelled", {"dra.driver": driver}
             try:
@@ -89,7 +89,7 @@ class Observer:
             if hook in ("restore", "close"):
                 self._up[driver,] = int(hook == "restore")
             elif self.tracer and claims:
-                span.outcome, more = _account(hook, claims, nodes, call.result)
+                span.outcome, more = _span_fields(hook, claims, nodes, call.result)
                 span.attributes = {**span.attributes, **more}
 
     def problem(self, driver: str, claims: Sequence[ResourceClaim], kind: str, text: str) -> None:
@@ -128,7 +128,7 @@ def _is_due(claim: ResourceClaim | None) -> bool:
     return not claim.status.reserved_for and (claim.deleting or claim.status.deallocation_requested)
 
 
-def _account(
+def _span_fields(
     hook: str, claims: Sequence[ResourceClaim], nodes: Sequence[Node], result: object
 ) -> tuple[str, Attributes]:
     """The outcome and the attributes of a call that has returned."""

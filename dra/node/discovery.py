@@ -6,10 +6,10 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from dra.runtime.extensions import describe_exception
 from dra.api.text import printable
 from dra.node import slices
 from dra.node.driver import Device, Driver
+from dra.runtime.extensions import describe_exception
 
 log = logging.getLogger(__name__)
 

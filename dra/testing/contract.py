@@ -145,7 +145,7 @@ class _Bench:
             if claim.uid not in self.held:
                 await self.deallocate(claim, "a claim that was refused")
             return False
-        except results.Nonsense as nonsense:
+        except results.InvalidResult as nonsense:
             raise AssertionError(f"The allocator returned {nonsense}.") from None
         except ParametersError as error:
             raise AssertionError(f"No claim can be made: {error}. Pass parameters.") from None

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from dra import Allocation, Allocator, Unsuitable
-from dra.controller.hooks import Hooks
+from dra.controller.hooks import HookCaller
 from dra.testing import check_allocator
 
 
@@ -148,7 +148,7 @@ async def test_a_broken_allocator_fails(allocator, complaint):
 
 
 async def test_the_controller_takes_a_plain_start_and_close_too():
-    hooks = Hooks(allocator := StartsPlainly(), recorder=None)
+    hooks = HookCaller(allocator := StartsPlainly(), recorder=None)
     await hooks.start()
     assert allocator.size == 2
     await hooks.close()

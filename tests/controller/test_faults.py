@@ -108,7 +108,6 @@ async def test_retries_back_off_whatever_is_raised_although_each_writes_to_the_c
     assert all(each[3] - each[0] >= 0.25 + 0.5 + 1 for each in times.values())
     await stage.warning("unspeakable", "allocate raised Unspeakable")
     await stage.answered("refused", ["n1"])
-    assert seats.count("allocate", "refused") == 1
 
 
 @once

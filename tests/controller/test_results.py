@@ -49,7 +49,7 @@ def convert(returned, node=NODE):
     ],
 )
 def test_nonsense_is_named(returned, complaint):
-    with pytest.raises(results.Nonsense, match=complaint):
+    with pytest.raises(results.InvalidResult, match=complaint):
         convert(returned)
 
 
@@ -95,13 +95,13 @@ def test_reasons_are_printable_bounded_and_about_the_nodes_asked():
 
 @pytest.mark.parametrize("returned", [None, ["n1"], {NODE: "full"}, {"n1": True}])
 def test_reasons_must_be_text_by_node_name(returned):
-    with pytest.raises(results.Nonsense, match="not a dict from node names to reasons"):
+    with pytest.raises(results.InvalidResult, match="not a dict from node names to reasons"):
         results.to_reasons([NODE], returned)
 
 
 def test_room_is_made_only_from_candidates():
     assert results.to_room([NODE], [CLAIM], {"n1": [CLAIM, CLAIM], "n9": []}) == {"n1": ("uid",)}
-    with pytest.raises(results.Nonsense, match="not among the candidates"):
+    with pytest.raises(results.InvalidResult, match="not among the candidates"):
         results.to_room([NODE], [], {"n1": [CLAIM]})
-    with pytest.raises(results.Nonsense, match="lists of claims"):
+    with pytest.raises(results.InvalidResult, match="lists of claims"):
         results.to_room([NODE], [CLAIM], {"n1": ["uid"]})

@@ -10,10 +10,10 @@ from dra import Allocation, Allocator
 from dra.api.claims import AllocationResult, negotiation_envelope
 from dra.api.redaction import redacted
 from dra.controller import views
-from dra.controller.demands import Demand
-from dra.controller.hooks import Hooks
-from dra.controller.pacing import Later
-from dra.controller.telemetry import Observer
+from dra.controller.hooks import HookCaller
+from dra.controller.resolution import ResolvedClaim
+from dra.controller.retries import RetryAfter
+from dra.controller.telemetry import ControllerTelemetry
 from dra.devices.policy import Use
 from dra.kube.parameters import ParametersError
 from dra.node import Claim, ClaimError, Driver, Request, telemetry
@@ -110,7 +110,7 @@ async def test_an_allocators_exception_loses_its_values(receiver, everything, fa
             self.append(message)
 
     claim, config = a_claim(), (views.opaque(DRIVER, views.FROM_CLAIM, GIVEN),)
-    demands = [Demand(claim, None, config, None)]
+    demands = [ResolvedClaim(claim, None, config, None)]
     held = claim.replace(
         status=claim.status.replace(
             allocation=AllocationResult(
@@ -119,14 +119,14 @@ async def test_an_allocators_exception_loses_its_values(receiver, everything, fa
         )
     )
     tracing = receiver.tracing()
-    hooks = Hooks(Clumsy(), events := Events(), Observer([DRIVER], tracing))
+    hooks = HookCaller(Clumsy(), events := Events(), ControllerTelemetry([DRIVER], tracing))
     for call in (
         hooks.unsuitable_nodes(demands, []),
         hooks.allocate(demands, None),
         hooks.deallocate(held),
         hooks.restore([held]),
     ):
-        with pytest.raises(Later):
+        with pytest.raises(RetryAfter):
             await call
     await tracing.flush(60)
     assert [cause in message for message in events] == [True] * 3

@@ -16,7 +16,7 @@ def is_live(pod: Pod) -> bool:
     return not (pod.finished or pod.deleting)
 
 
-class World:
+class ClusterCache:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.claims = Informer(client, kinds.CLAIM)

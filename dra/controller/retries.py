@@ -19,7 +19,7 @@ def now() -> float:
     return asyncio.get_running_loop().time()
 
 
-class Later(Exception):
+class RetryAfter(Exception):
     """Try again in `seconds`. Whoever raises it has reported the cause."""
 
     def __init__(self, seconds: float) -> None:
@@ -61,7 +61,7 @@ class Turns:
         self._free += 1
 
 
-class Damper:
+class Debouncer:
     """Runs `action` after each request, but ever later while the requests keep coming."""
 
     def __init__(self, action: Callable[[], None], longest: float) -> None:
@@ -90,7 +90,7 @@ class ClaimLocks:
             yield
 
 
-class Setbacks:
+class ClaimBackoff:
     """Back-off by claim and step.
 
     The work queue's own is not enough: any event ends that, and our own writes are events.
@@ -103,12 +103,12 @@ class Setbacks:
         return uid in self._claims
 
     def check(self, step: str, uids: Iterable[str]) -> None:
-        """Raise Later while one of the claims has to wait."""
+        """Raise RetryAfter while one of the claims has to wait."""
         wait = max((self._of(uid, step)[1] for uid in uids), default=0.0) - now()
         if wait > 0:
-            raise Later(wait)
+            raise RetryAfter(wait)
 
-    def note(self, step: str, uids: Iterable[str], took: float = 0.0) -> Later:
+    def note(self, step: str, uids: Iterable[str], took: float = 0.0) -> RetryAfter:
         """The longer the failure `took`, the longer the pause, so that others get their turns."""
         uids = list(uids)
         failures = 1 + max((self._of(uid, step)[0] for uid in uids), default=0)
@@ -116,7 +116,7 @@ class Setbacks:
         pause = backoff(failures, max(_FIRST_PAUSE, took), longest)
         for uid in uids:
             self._claims.setdefault(uid, {})[step] = (failures, now() + pause)
-        return Later(pause)
+        return RetryAfter(pause)
 
     def clear(self, step: str, uids: Iterable[str]) -> None:
         for uid in uids:

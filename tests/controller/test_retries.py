@@ -6,17 +6,17 @@ import math
 import pytest
 
 from dra import Node
-from dra.controller.hooks import Hooks
-from dra.controller.pacing import Damper, Later, Setbacks, Turns
-from dra.controller.refusals import Refusals
+from dra.controller.hooks import HookCaller
+from dra.controller.refusals import RefusedNodes
+from dra.controller.retries import ClaimBackoff, Debouncer, RetryAfter, Turns
 from tests.controller.support import Seats
 
 NODE = Node("n1", {"rack": "a"})
 
 
 async def test_turns_go_to_deallocations_then_by_priority_and_last_to_claims_that_failed():
-    hooks = Hooks(Seats(), recorder=None)
-    hooks.setbacks.note("allocate", ["failed"])
+    hooks = HookCaller(Seats(), recorder=None)
+    hooks.backoff.note("allocate", ["failed"])
     order = []
 
     async def take(uid, priority):
@@ -52,17 +52,17 @@ async def test_a_cancelled_waiter_does_not_lose_the_turn(already_granted):
     [(0, [0.25, 0.5, 1, 2, 4, 8, 16, 32, 60, 60]), (10, [10, 20, 40, 80, 160, 300, 300])],
 )
 async def test_a_slow_failure_waits_longer(took, pauses):
-    setbacks = Setbacks()
-    assert [setbacks.note("allocate", ["a"], took).seconds for _ in pauses] == pauses
-    with pytest.raises(Later):
-        setbacks.check("allocate", ["b", "a"])
-    setbacks.check("deallocate", ["a"])
-    setbacks.keep_only({"b"})
-    assert "a" not in setbacks
+    backoff = ClaimBackoff()
+    assert [backoff.note("allocate", ["a"], took).seconds for _ in pauses] == pauses
+    with pytest.raises(RetryAfter):
+        backoff.check("allocate", ["b", "a"])
+    backoff.check("deallocate", ["a"])
+    backoff.keep_only({"b"})
+    assert "a" not in backoff
 
 
 def refused(now=0):
-    refusals = Refusals(lifetime=60)
+    refusals = RefusedNodes(lifetime=60)
     refusals.refresh("terms", now)
     refusals.add(NODE, "full", now)
     return refusals
@@ -104,9 +104,9 @@ def test_rollbacks_of_other_pods_count_at_once_and_then_ever_more_slowly():
 
 async def test_a_damper_merges_requests_slows_down_and_recovers(monkeypatch):
     clock, due = [0.0], []
-    damper = Damper(lambda: None, longest=1.0)
+    damper = Debouncer(lambda: None, longest=1.0)
     with monkeypatch.context() as patch:
-        patch.setattr("dra.controller.pacing.now", lambda: clock[0])
+        patch.setattr("dra.controller.retries.now", lambda: clock[0])
         patch.setattr(asyncio.get_running_loop(), "call_at", lambda when, _: due.append(when))
         for clock[0] in (0, 0.1, 0.25, 0.75, 1.75, 10):
             damper.request()

@@ -10,12 +10,12 @@ from dra.api.cluster import Node
 from dra.api.contexts import PodSchedulingContext
 from dra.api.pods import Pod
 from dra.controller.allocator import Allocator
-from dra.controller.custody import Custody
-from dra.controller.hooks import Hooks
-from dra.controller.negotiation import Key, Negotiation
-from dra.controller.pacing import Damper, Later, now
-from dra.controller.telemetry import Observer
-from dra.controller.world import World
+from dra.controller.cache import ClusterCache
+from dra.controller.claim_lifecycle import ClaimLifecycle
+from dra.controller.hooks import HookCaller
+from dra.controller.negotiation import Negotiator, WorkKey
+from dra.controller.retries import Debouncer, RetryAfter, now
+from dra.controller.telemetry import ControllerTelemetry
 from dra.kube import ApiError, Conflict, NotFound
 from dra.runtime.lifecycle import background
 from dra.runtime.workqueue import Retry, WorkQueue
@@ -27,31 +27,35 @@ _API_RETRY_SECONDS = 2.0
 _REST_PER_WAITER = 0.002
 
 
-class Driver:
+class AllocatorRunner:
     """Create it before the informers run, so that it sees every claim that they do."""
 
     def __init__(
-        self, world: World, allocator: Allocator, recheck_seconds: float, observer: Observer
+        self,
+        cache: ClusterCache,
+        allocator: Allocator,
+        recheck_seconds: float,
+        telemetry: ControllerTelemetry,
     ) -> None:
         # Set once it serves, or has failed to start for the first time.
         self.tried = asyncio.Event()
-        self._world = world
-        self._hooks = Hooks(allocator, world.recorder, observer, world.client.guard)
+        self._cache = cache
+        self._hooks = HookCaller(allocator, cache.recorder, telemetry, cache.client.guard)
         self._queue = WorkQueue(self._reconcile)
-        self._custody = Custody(world, self._hooks, self._on_freed)
-        observer.watch(allocator.driver, self._custody.held, world.claims_by_uid)
-        self._negotiation = Negotiation(
-            world, self._hooks, self._custody, self._queue.add_after, recheck_seconds
+        self._lifecycle = ClaimLifecycle(cache, self._hooks, self._on_freed)
+        telemetry.watch(allocator.driver, self._lifecycle.held, cache.claims_by_uid)
+        self._negotiator = Negotiator(
+            cache, self._hooks, self._lifecycle, self._queue.add_after, recheck_seconds
         )
         self._answers_stale = asyncio.Event()
-        self._changed_in_hook = Damper(self._on_capacity, recheck_seconds)
+        self._changed_in_hook = Debouncer(self._on_capacity, recheck_seconds)
         self._loop = asyncio.get_running_loop()
-        world.claims.subscribe(self._on_claim)
-        world.pods.subscribe(self._on_pod)
-        world.contexts.subscribe(self._on_context)
-        world.nodes.subscribe(self._on_node)
-        world.resource_classes.subscribe(self._on_class)
-        world.device_classes.subscribe(self._on_class)
+        cache.claims.subscribe(self._on_claim)
+        cache.pods.subscribe(self._on_pod)
+        cache.contexts.subscribe(self._on_context)
+        cache.nodes.subscribe(self._on_node)
+        cache.resource_classes.subscribe(self._on_class)
+        cache.device_classes.subscribe(self._on_class)
 
     async def run(self) -> None:
         allocator = self._hooks.allocator
@@ -66,7 +70,7 @@ class Driver:
                 await self._queue.run()
         finally:
             allocator._on_changed = None
-            await self._negotiation.parameters.close()
+            await self._negotiator.parameters.close()
             await self._hooks.close()
 
     async def drain(self) -> None:
@@ -75,38 +79,38 @@ class Driver:
         await self._hooks.calls_ended()
 
     async def _restore(self) -> None:
-        await self._hooks.restore(await self._custody.recover())
+        await self._hooks.restore(await self._lifecycle.recover())
 
     async def _until_done(self, step: Callable[[], Awaitable[None]]) -> None:
         while True:
             try:
                 return await step()
-            except Later as later:
-                pause = later.seconds
+            except RetryAfter as retry:
+                pause = retry.seconds
             except ApiError as error:
                 log.warning("%s cannot take over its claims yet: %s", self._hooks.driver, error)
                 pause = _API_RETRY_SECONDS
             self.tried.set()
             await asyncio.sleep(pause)
 
-    async def _reconcile(self, key: Key) -> None:
+    async def _reconcile(self, key: WorkKey) -> None:
         try:
             if key.kind == "pod":
-                await self._negotiation.serve_pod(key)
+                await self._negotiator.serve_pod(key)
             else:
-                await self._custody.settle(key.id)
-                await self._negotiation.serve_claim(key)
-                if key.id not in self._world.claims_by_uid:
-                    self._hooks.setbacks.keep_only(self._world.claims_by_uid, self._custody.held)
-        except Later as later:
-            self._queue.add_after(key, later.seconds)
+                await self._lifecycle.release_if_due(key.id)
+                await self._negotiator.serve_claim(key)
+                if key.id not in self._cache.claims_by_uid:
+                    self._hooks.backoff.keep_only(self._cache.claims_by_uid, self._lifecycle.held)
+        except RetryAfter as retry:
+            self._queue.add_after(key, retry.seconds)
         except ApiError as error:
             if not isinstance(error, Conflict | NotFound):
                 log.warning("%s will try %s %s again: %s", self._hooks.driver, *key, error)
             raise Retry from error
 
     async def _answer_again(self) -> None:
-        waiting = self._negotiation.waiting
+        waiting = self._negotiator.waiting
         while True:
             await self._answers_stale.wait()
             self._answers_stale.clear()
@@ -123,20 +127,20 @@ class Driver:
             self._loop.call_soon_threadsafe(self._changed_in_hook.request)
 
     def _on_capacity(self) -> None:
-        for waiter in self._negotiation.waiting.values():
+        for waiter in self._negotiator.waiting.values():
             waiter.refusals.capacity_grew()
         self._answers_stale.set()
 
     def _on_freed(self, freed: ResourceClaim) -> None:
-        claim = self._world.claims_by_uid.get(freed.uid)
+        claim = self._cache.claims_by_uid.get(freed.uid)
         still_waiting = set()
         if claim and not claim.deleting:
-            still_waiting = {Key("pod", pod.key) for pod in self._world.users(claim)}
-            still_waiting |= {Key("claim", claim.uid)} if claim.immediate else set()
+            still_waiting = {WorkKey("pod", pod.key) for pod in self._cache.users(claim)}
+            still_waiting |= {WorkKey("claim", claim.uid)} if claim.immediate else set()
         if not still_waiting:
             self._on_capacity()
             return
-        for key, waiter in self._negotiation.waiting.items():
+        for key, waiter in self._negotiator.waiting.items():
             if key not in still_waiting:
                 waiter.refusals.other_rolled_back(now())
         self._answers_stale.set()
@@ -150,19 +154,23 @@ class Driver:
         if self._hooks.driver in {*old.finalizing_drivers} - {*new.finalizing_drivers}:
             self._answers_stale.set()
         # Advice on making room rests on who holds what.
-        if self._hooks.advises_on_room and self._custody.is_ours(new) and old.status != new.status:
+        if (
+            self._hooks.advises_on_room
+            and self._lifecycle.is_ours(new)
+            and old.status != new.status
+        ):
             self._answers_stale.set()
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
         if pod is None or not pod.spec.resource_claims:
             return
-        if old and new and _standing(old) == _standing(new):
+        if old and new and _relevant_fields(old) == _relevant_fields(new):
             return
-        self._queue.add(Key("pod", pod.key))
+        self._queue.add(WorkKey("pod", pod.key))
         for key in pod.claim_keys():
-            if (claim := self._world.claims.objects.get(key)) and claim.uid in self._custody.held:
-                self._queue.add(Key("claim", claim.uid))
+            if (claim := self._cache.claims.objects.get(key)) and claim.uid in self._lifecycle.held:
+                self._queue.add(WorkKey("claim", claim.uid))
 
     def _on_context(
         self, old: PodSchedulingContext | None, new: PodSchedulingContext | None
@@ -171,7 +179,7 @@ class Driver:
         if old and new and _question(old) == _question(new) and _keeps_answers(old, new):
             return
         if context := new or old:
-            self._queue.add(Key("pod", context.key))
+            self._queue.add(WorkKey("pod", context.key))
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         if not (old and new and old.labels == new.labels):
@@ -179,17 +187,17 @@ class Driver:
 
     def _on_class(self, old: Object | None, new: Object | None) -> None:
         changed = new or old
-        for claim in self._world.claims.objects.values():
+        for claim in self._cache.claims.objects.values():
             if changed and not claim.status.allocation and changed.name in claim.spec.class_names():
                 self._add_claim(claim)
 
     def _add_claim(self, claim: ResourceClaim) -> None:
-        self._queue.add(Key("claim", claim.uid))
-        for pod in self._world.users(claim):
-            self._queue.add(Key("pod", pod.key))
+        self._queue.add(WorkKey("claim", claim.uid))
+        for pod in self._cache.users(claim):
+            self._queue.add(WorkKey("pod", pod.key))
 
 
-def _standing(pod: Pod) -> object:
+def _relevant_fields(pod: Pod) -> object:
     """All of a pod that can change and that matters here."""
     state = (pod.finished, pod.deleting, pod.spec.node_name, pod.status.resource_claim_statuses)
     return *state, pod.labels, pod.metadata.annotations

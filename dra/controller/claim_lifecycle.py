@@ -17,11 +17,11 @@ from dra.api import kinds
 from dra.api.claims import AllocationResult, Consumer, ResourceClaim, driver_finalizer
 from dra.api.pods import Pod
 from dra.controller.allocator import Node, Unsuitable
-from dra.controller.demands import Demand
-from dra.controller.hooks import Hooks
-from dra.controller.pacing import ClaimLocks, Later
+from dra.controller.cache import ClusterCache
+from dra.controller.hooks import HookCaller
+from dra.controller.resolution import ResolvedClaim
 from dra.controller.results import with_config
-from dra.controller.world import World
+from dra.controller.retries import ClaimLocks, RetryAfter
 from dra.kube import ApiError, Conflict, NotFound
 from dra.telemetry.logs import about
 
@@ -32,14 +32,14 @@ _MOST_CONFLICTS = 8
 Write = Callable[[ResourceClaim], Awaitable[ResourceClaim]]
 
 
-class Custody:
+class ClaimLifecycle:
     """`on_freed(claim)` runs after each deallocation but that of a claim just refused."""
 
     def __init__(
-        self, world: World, hooks: Hooks, on_freed: Callable[[ResourceClaim], None]
+        self, cache: ClusterCache, hooks: HookCaller, on_freed: Callable[[ResourceClaim], None]
     ) -> None:
-        self._world = world
-        self._writer = world.writer
+        self._cache = cache
+        self._writer = cache.writer
         self._hooks = hooks
         self._on_freed = on_freed
         self._finalizer = driver_finalizer(hooks.driver)
@@ -47,38 +47,38 @@ class Custody:
         # The claims that are owed a `deallocate`, each as it last was with its allocation. This
         # outlasts a finalizer that someone else removes.
         self.held: dict[str, ResourceClaim] = {}
-        world.claims.subscribe(self._note)
+        cache.claims.subscribe(self._note)
 
     def is_ours(self, claim: ResourceClaim) -> bool:
         """Whether this driver has allocated it."""
         allocation = claim.status.allocation
         return allocation is not None and allocation.negotiated_by == self._hooks.driver
 
-    def is_unsettled(self, claim: ResourceClaim) -> bool:
-        return not self.is_ours(claim) and (self._is_marked(claim) or claim.uid in self.held)
+    def needs_undo(self, claim: ResourceClaim) -> bool:
+        return not self.is_ours(claim) and (self._has_finalizer(claim) or claim.uid in self.held)
 
     async def recover(self) -> list[ResourceClaim]:
         """The allocated claims, once no write of an earlier process can add to them.
 
         One whose release has begun is left out: its devices may be another claim's by now.
         """
-        claims, _ = await self._world.client.list(kinds.CLAIM)
-        if unsettled := [c for c in claims if self._is_marked(c) and not self.is_ours(c)]:
+        claims, _ = await self._cache.client.list(kinds.CLAIM)
+        if unsettled := [c for c in claims if self._has_finalizer(c) and not self.is_ours(c)]:
             for claim in unsettled:
-                await self._insist(claim, self._writer.touch, self.is_unsettled)
-            claims, _ = await self._world.client.list(kinds.CLAIM)
-        ours = [self._world.claims.observe(claim) for claim in claims if self.is_ours(claim)]
-        return [claim for claim in ours if not self._is_spent(claim)]
+                await self._write_while(claim, self._writer.touch, self.needs_undo)
+            claims, _ = await self._cache.client.list(kinds.CLAIM)
+        ours = [self._cache.claims.observe(claim) for claim in claims if self.is_ours(claim)]
+        return [claim for claim in ours if not self._is_being_released(claim)]
 
     async def allocate(
-        self, demands: Sequence[Demand], pod: Pod | None, node: Node | None
+        self, resolved: Sequence[ResolvedClaim], pod: Pod | None, node: Node | None
     ) -> bool | Unsuitable:
         """False if the claims, or the wish for them, have changed meanwhile."""
-        uids = [demand.claim.uid for demand in demands]
+        uids = [each.claim.uid for each in resolved]
         async with self._locks.hold(uids):
             self._hooks.check("allocate", uids)
             claims = self._unallocated(uids)
-            if not claims or any(map(self.is_unsettled, claims)):
+            if not claims or any(map(self.needs_undo, claims)):
                 return False
             with self._step("allocate", claims):
                 if not await self._confirm(pod, node):
@@ -89,21 +89,21 @@ class Custody:
                     claims = self._unallocated(uids)
                     if not (claims and self._is_wanted(pod, node)):
                         return False
-                    outcome = await self._hooks.allocate(demands, node)
+                    outcome = await self._hooks.allocate(resolved, node)
                     # In the same turn, so that what it took before it refused stops nobody else.
                     undone = await self._undo(claims) if isinstance(outcome, Unsuitable) else []
                 for claim in undone:
-                    await self._unmark(claim)
+                    await self._remove_finalizer(claim)
                 if not isinstance(outcome, Unsuitable):
-                    for claim, demand, result in zip(claims, demands, outcome, strict=True):
-                        await self._record(claim, self._configured(demand, result), pod, node)
-            self._hooks.setbacks.clear("allocate", uids)
+                    for claim, each, result in zip(claims, resolved, outcome, strict=True):
+                        await self._record(claim, self._configured(each, result), pod, node)
+            self._hooks.backoff.clear("allocate", uids)
             return outcome if isinstance(outcome, Unsuitable) else True
 
-    async def settle(self, uid: str) -> None:
+    async def release_if_due(self, uid: str) -> None:
         """Release the claim if it is unsettled, gone or no longer needed."""
         async with self._locks.hold([uid]):
-            claim = self._world.claims_by_uid.get(uid)
+            claim = self._cache.claims_by_uid.get(uid)
             subject = claim or self.held.get(uid)
             if subject is None or (claim and not self._is_due(claim)):
                 return
@@ -117,50 +117,52 @@ class Custody:
                     await self._deallocate(self.held.get(uid, subject))
                 log.info("%s deallocated %s", self._hooks.driver, subject.key)
                 self._on_freed(subject)
-                if claim := claim and await self._insist(claim, self._writer.clear, self._is_spent):
-                    await self._unmark(claim)
-            self._hooks.setbacks.clear("deallocate", [uid])
+                if claim := claim and await self._write_while(
+                    claim, self._writer.clear, self._is_being_released
+                ):
+                    await self._remove_finalizer(claim)
+            self._hooks.backoff.clear("deallocate", [uid])
 
     def _is_due(self, claim: ResourceClaim) -> bool:
         if not self.is_ours(claim):
-            return self.is_unsettled(claim)
+            return self.needs_undo(claim)
         if claim.status.reserved_for:
             return False
-        needed = claim.immediate or self._world.users(claim)
+        needed = claim.immediate or self._cache.users(claim)
         return claim.deleting or claim.status.deallocation_requested or not needed
 
-    def _is_spent(self, claim: ResourceClaim) -> bool:
+    def _is_being_released(self, claim: ResourceClaim) -> bool:
         return self.is_ours(claim) and claim.status.deallocation_requested
 
-    def _is_marked(self, claim: ResourceClaim) -> bool:
+    def _has_finalizer(self, claim: ResourceClaim) -> bool:
         return self._finalizer in claim.metadata.finalizers or self.is_ours(claim)
 
     def _is_open(self, claim: ResourceClaim) -> bool:
         return claim.status.allocation is None and not claim.deleting
 
     def _is_wanted(self, pod: Pod | None, node: Node | None) -> bool:
-        return pod is None or node is None or self._world.selected_node(pod) == node.name
+        return pod is None or node is None or self._cache.selected_node(pod) == node.name
 
     async def _confirm(self, pod: Pod | None, node: Node | None) -> bool:
         """The watches are not in step: a claim's release may be known before what led to it."""
         if pod is None:
             return True
-        context = None if pod.spec.node_name else self._world.context_of(pod)
-        if context and not await self._world.contexts.reread(context):
+        context = None if pod.spec.node_name else self._cache.context_of(pod)
+        if context and not await self._cache.contexts.reread(context):
             return False
-        return bool(await self._world.pods.reread(pod)) and self._is_wanted(pod, node)
+        return bool(await self._cache.pods.reread(pod)) and self._is_wanted(pod, node)
 
     def _unallocated(self, uids: Sequence[str]) -> list[ResourceClaim]:
         """All of these claims as they are now, or none if one can no longer be allocated."""
-        found = (self._world.claims_by_uid.get(uid) for uid in uids)
+        found = (self._cache.claims_by_uid.get(uid) for uid in uids)
         claims = [claim for claim in found if claim and self._is_open(claim)]
         return claims if len(claims) == len(uids) else []
 
-    def _configured(self, demand: Demand, result: AllocationResult) -> AllocationResult:
-        configured = with_config(result, demand.node_config)
+    def _configured(self, each: ResolvedClaim, result: AllocationResult) -> AllocationResult:
+        configured = with_config(result, each.node_config)
         if configured is None:
             text = "the parameters do not fit in the allocation, so the node's driver gets none"
-            self._hooks.warn([demand.claim], "ParametersTooLarge", text)
+            self._hooks.warn([each.claim], "ParametersTooLarge", text)
         return configured or result
 
     async def _record(
@@ -174,20 +176,20 @@ class Custody:
                 return current
             return await self._writer.allocate(current, result, [Consumer.of(pod)] if pod else [])
 
-        written = await self._insist(
-            claim, write, lambda c: self._is_open(c) and self._is_marked(c)
+        written = await self._write_while(
+            claim, write, lambda c: self._is_open(c) and self._has_finalizer(c)
         )
         if written and self.is_ours(written):
             devices = ", ".join(map(result.device_name, result.devices.results))
             message = f"{self._hooks.driver} allocated {devices or 'it'}"
             message += f" for pod {pod.name} on node {node.name}" if pod and node else ""
             log.info("%s (%s)", message, claim.key)
-            self._world.recorder.record(written, "Normal", "Allocated", message)
+            self._cache.recorder.record(written, "Normal", "Allocated", message)
 
     async def _undo(self, claims: Sequence[ResourceClaim]) -> list[ResourceClaim]:
         """Returns those that it deallocated. The rest stay unsettled."""
         undone = []
-        with suppress(Later):
+        with suppress(RetryAfter):
             for claim in claims:
                 await self._deallocate(claim)
                 undone.append(claim)
@@ -197,14 +199,14 @@ class Custody:
         await self._hooks.deallocate(claim)
         self.held.pop(claim.uid, None)
 
-    async def _unmark(self, claim: ResourceClaim) -> None:
-        await self._insist(
+    async def _remove_finalizer(self, claim: ResourceClaim) -> None:
+        await self._write_while(
             claim,
             lambda current: self._writer.remove_finalizer(current, self._finalizer),
             lambda current: not self.is_ours(current),
         )
 
-    async def _insist(
+    async def _write_while(
         self, claim: ResourceClaim, write: Write, applies: Callable[[ResourceClaim], bool]
     ) -> ResourceClaim | None:
         """Write, rereading after conflicts for as long as it applies. None if the claim is gone."""
@@ -218,7 +220,7 @@ class Custody:
             except Conflict:
                 if (conflicts := conflicts + 1) >= _MOST_CONFLICTS:
                     raise
-                current = await self._world.claims.reread(claim)
+                current = await self._cache.claims.reread(claim)
         return current
 
     @contextmanager
@@ -230,12 +232,12 @@ class Custody:
             raise  # Our copy is behind, and the watch is about to say so.
         except ApiError as error:
             self._hooks.warn(claims, "WriteFailed", f"cannot {step} the claim: {error}")
-            raise self._hooks.setbacks.note(step, [claim.uid for claim in claims]) from error
+            raise self._hooks.backoff.note(step, [claim.uid for claim in claims]) from error
 
     def _note(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         if new is None:
             return
-        newly_marked = self._is_marked(new) and not (old and self._is_marked(old))
+        newly_marked = self._has_finalizer(new) and not (old and self._has_finalizer(old))
         newly_ours = self.is_ours(new) and not (old and self.is_ours(old))
         if newly_marked or newly_ours or (new.uid in self.held and self.is_ours(new)):
             self.held[new.uid] = new

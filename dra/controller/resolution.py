@@ -15,7 +15,7 @@ K = TypeVar("K")
 
 
 @dataclass(frozen=True)
-class Demand:
+class ResolvedClaim:
     claim: ResourceClaim
     route: Negotiated
     # The classes' parameters, then the claim's, in whichever form they were given.
@@ -44,7 +44,7 @@ async def resolve(
     pod: Pod | None,
     parameters: ParameterReader[K],
     reader: K,
-) -> Demand:
+) -> ResolvedClaim:
     """Raises ParametersError."""
     if isinstance(route, Unroutable):
         raise ParametersError(route.problem)
@@ -67,7 +67,9 @@ async def resolve(
     if ref := claim.spec.parameters_ref:
         values = await parameters.for_claim(reader, ref, claim.namespace)
         config.append(views.opaque(driver, FROM_CLAIM, values))
-    return Demand(claim, route, tuple(config), views.pending_view(allocator, claim, config, pod))
+    return ResolvedClaim(
+        claim, route, tuple(config), views.pending_view(allocator, claim, config, pod)
+    )
 
 
 def _requests_of(claim: ResourceClaim, its_class: ResourceClass | DeviceClass) -> tuple[str, ...]:
