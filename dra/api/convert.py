@@ -43,6 +43,8 @@ class ListMeta(Model):
 
 
 class Page(Model, Generic[T]):
+    """One answer to a list request."""
+
     metadata: ListMeta
     items: list[T]
 

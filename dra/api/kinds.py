@@ -14,6 +14,8 @@ _STORAGE = "storage.k8s.io/v1"
 
 @dataclass(frozen=True, eq=False)
 class Kind(Generic[T_co]):
+    """A kind's names in the API, and its model."""
+
     name: str
     plural: str
     model: type[T_co]

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from pydantic import BaseModel
 
-from dra.api.framing import TYPE_FIELDS
+from dra.api.type_fields import TYPE_FIELDS
 
 HIDDEN = "***"
 # Shorter values would match parts of most messages.

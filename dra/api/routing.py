@@ -11,6 +11,8 @@ from dra.api.selectors import NodeSelector
 
 @dataclass(frozen=True)
 class Negotiated:
+    """The route of a claim that its driver's controller allocates."""
+
     driver: str
     classes: tuple[ResourceClass | DeviceClass, ...]
 
@@ -26,6 +28,8 @@ class Negotiated:
 
 @dataclass(frozen=True)
 class Published:
+    """The route of a claim that a scheduler allocates from ResourceSlices."""
+
     classes: Mapping[str, DeviceClass]
 
 

@@ -10,6 +10,8 @@ _FILE_FLAGS = ("-f", "--filename")
 
 
 class Format(StrEnum):
+    """The values of `-o`."""
+
     TEXT = "text"
     JSON = "json"
 

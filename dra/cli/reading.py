@@ -15,7 +15,9 @@ from dra.runtime.files import load_files
 
 
 @dataclass
-class Reading:
+class CommandInput:
+    """The objects that a command answers from, and what it must say about them."""
+
     objects: list[Object]
     notes: list[str]
     # As in a cluster's listing.
@@ -28,11 +30,11 @@ class Reading:
 
 def read_files(
     files: Sequence[str], kubeconfig: Path | None = None, context: str | None = None
-) -> Reading:
+) -> CommandInput:
     if kubeconfig or context:
         raise InputError("-f reads files instead of a cluster. Drop --kubeconfig and --context.")
     loaded = load_files(files)
-    return Reading(loaded.objects, loaded.notes, unplanned=loaded.unplanned)
+    return CommandInput(loaded.objects, loaded.notes, unplanned=loaded.unplanned)
 
 
 def read_cluster(
@@ -41,13 +43,13 @@ def read_cluster(
     wanted: Iterable[Kind[Any]] = kinds.ALL,
     namespace: str = "",
     pod_name: str = "",
-) -> Reading:
+) -> CommandInput:
     """The pod of that name, if there is one, is read even if it has finished or is not listed."""
     from dra.kube import ApiError, connect
     from dra.kube.credentials import Credentials
     from dra.kube.listing import list_cluster, unusable
 
-    async def read() -> Reading:
+    async def read() -> CommandInput:
         async with connect(kubeconfig, context, attempts=2) as client:
             home = namespace or Credentials(kubeconfig, context).namespace()
             try:
@@ -61,7 +63,7 @@ def read_cluster(
         notes = _rights_notes(listing.hidden)
         if kinds.CLAIM not in client.served:
             notes.append(f"Kubernetes {client.served.release} does not serve ResourceClaims here")
-        return Reading(objects, notes, listing.hidden, home)
+        return CommandInput(objects, notes, listing.hidden, home)
 
     return asyncio.run(read())
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 from pydantic import BaseModel
 
 from dra.api.extension import Extension
-from dra.api.subjects import Allocation, Claim, Node, Pod, Request
+from dra.api.extension_views import Allocation, Claim, Node, Pod, Request
 
 __all__ = ["Allocation", "Allocator", "Claim", "Node", "Pod", "Request", "Unsuitable"]
 

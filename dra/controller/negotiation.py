@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from dra.api import kinds, subjects
+from dra.api import extension_views, kinds
 from dra.api.claims import ResourceClaim
 from dra.api.pods import Pod
 from dra.api.routing import Negotiated, Unroutable
@@ -202,7 +202,7 @@ class Negotiator:
         self, key: WorkKey, pending: Sequence[Pending], pod: Pod | None
     ) -> list[ResolvedClaim] | str:
         """Or the reason why no node can suit."""
-        waiter, view = self.waiting[key], subjects.Pod.of(pod) if pod else None
+        waiter, view = self.waiting[key], extension_views.Pod.of(pod) if pod else None
         resolved = []
         for claim, route in pending:
             try:

@@ -13,8 +13,8 @@ from pydantic import BaseModel, ValidationError
 from dra.api import cluster
 from dra.api.claims import DEFAULT_REQUEST, MOST_RESULTS, DeviceConfig, Opaque, ResourceClaim
 from dra.api.errors import describe_invalid
-from dra.api.framing import TYPE_FIELDS, unframed
 from dra.api.redaction import redacted
+from dra.api.type_fields import TYPE_FIELDS, without_type_fields
 from dra.controller.allocator import Allocator, Claim, Node, Pod, Request
 from dra.controller.results import to_allocation
 from dra.kube.parameters import ParametersError
@@ -91,11 +91,11 @@ def _view(
     counts: Mapping[str, int],
     config: Sequence[DeviceConfig],
 ) -> Claim:
-    framing = (*TYPE_FIELDS, COUNT) if claim.spec.parameters_ref else TYPE_FIELDS
+    ignored = (*TYPE_FIELDS, COUNT) if claim.spec.parameters_ref else TYPE_FIELDS
 
     def of_claim(names: Iterable[str]) -> Any:
         values = _merged(config, FROM_CLAIM, names)
-        return _parse(allocator.Parameters, values, framing, "its parameters")
+        return _parse(allocator.Parameters, values, ignored, "its parameters")
 
     def of_class(names: Iterable[str]) -> Any:
         values = _merged(config, FROM_CLASS, names)
@@ -121,13 +121,13 @@ def _merged(config: Sequence[DeviceConfig], source: str, requests: Iterable[str]
 
 
 def _parse(
-    model: type[BaseModel] | None, values: dict[str, Any], framing: Sequence[str], what: str
+    model: type[BaseModel] | None, values: dict[str, Any], ignored: Sequence[str], what: str
 ) -> Any:
     try:
         values = copy.deepcopy(values)
         if model is None:
             return values
-        values = unframed(model, values, framing)
+        values = without_type_fields(model, values, ignored)
         try:
             return model.model_validate(values)
         except ValidationError as error:

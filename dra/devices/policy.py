@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 
 from dra.api.extension import Extension
-from dra.api.subjects import Claim, Node
+from dra.api.extension_views import Claim, Node
 
 
 @dataclass(frozen=True)

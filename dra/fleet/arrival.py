@@ -15,15 +15,15 @@ from dra.api import kinds
 from dra.api.base import Object, ObjectMeta
 from dra.api.claims import ClaimSpec, ResourceClaim, ResourceClaimTemplate
 from dra.api.cluster import Namespace
-from dra.api.manifests import surroundings
-from dra.api.manifests.admission import Admission
-from dra.api.manifests.identity import made_up_uid
-from dra.api.manifests.pod_claims import with_claims
-from dra.api.manifests.report import Report
-from dra.api.manifests.sources import LimitRange, RuntimeClass
 from dra.api.pods import Pod
 from dra.api.storage import PersistentVolumeClaim
 from dra.fleet.workload import Workload
+from dra.manifests import implied_objects
+from dra.manifests.admission import Admission
+from dra.manifests.pod_claims import with_claims
+from dra.manifests.report import LoadReport
+from dra.manifests.uids import made_up_uid
+from dra.manifests.workload_kinds import LimitRange, RuntimeClass
 from dra.scheduler.offline import simulation
 
 T = TypeVar("T", bound=Object)
@@ -46,10 +46,10 @@ class Arrival:
 
 class Destination:
     def __init__(self, objects: Sequence[Object]) -> None:
-        self._admission = Admission(objects, Report())
+        self._admission = Admission(objects, LoadReport())
         self._runtimes = {obj.name for obj in objects if isinstance(obj, RuntimeClass)}
         modelled = [obj for obj in objects if not isinstance(obj, LimitRange | RuntimeClass)]
-        stored = with_claims(modelled, Report())
+        stored = with_claims(modelled, LoadReport())
         self.snapshot = simulation.snapshot_of(stored)
         self._claims = _by_key(stored, ResourceClaim)
         self._families: dict[_Family, list[Pod]] = defaultdict(list)
@@ -61,7 +61,7 @@ class Destination:
         self._taken: set[str] = set()
 
     def receive(self, workload: Workload, *, only_existing: bool = False) -> Arrival:
-        made = workload.created(self._admission, Report())
+        made = workload.created(self._admission, LoadReport())
         claims = _by_key(made, ResourceClaim)
         templates = {**self.snapshot.objects(kinds.CLAIM_TEMPLATE)}
         templates |= _by_key(made, ResourceClaimTemplate)
@@ -141,10 +141,10 @@ class Destination:
             snapshot.put(added[-1])
             if pod.namespace not in snapshot.objects(kinds.NAMESPACE):
                 namespace = Namespace(metadata=ObjectMeta(name=pod.namespace))
-                snapshot.put(surroundings.completed(namespace, Report()))
+                snapshot.put(implied_objects.completed(namespace, LoadReport()))
         known: list[Object] = [*templates.values(), *snapshot.claims.current.values()]
         known += snapshot.objects(kinds.VOLUME_CLAIM).values()
-        for obj in with_claims([*known, *added], Report())[len(known) :]:
+        for obj in with_claims([*known, *added], LoadReport())[len(known) :]:
             snapshot.put(self._admission.storage(obj))
         return [snapshot.pods[pod.uid].pod for pod in added]
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from dra.api import kinds
 from dra.api.base import Object
 from dra.api.errors import InputError
-from dra.api.manifests.sources import SOURCE_KINDS
 from dra.fleet.fit import Fit
 from dra.kube import connect
 from dra.kube.listing import list_cluster
+from dra.manifests.workload_kinds import SOURCE_KINDS
 from dra.scheduler.framework import Status
 
 log = logging.getLogger(__name__)

@@ -8,14 +8,14 @@ from typing import Any
 
 from dra.api.base import Object
 from dra.api.errors import InputError
-from dra.api.manifests import sources
-from dra.api.manifests.admission import Admission
-from dra.api.manifests.decoding import decode
-from dra.api.manifests.entries import at, collect, malformed
-from dra.api.manifests.reader import documents
-from dra.api.manifests.report import Report
-from dra.api.manifests.workloads import Workloads
 from dra.api.pods import Pod
+from dra.manifests.admission import Admission
+from dra.manifests.decoding import decode
+from dra.manifests.entries import at, collect, malformed
+from dra.manifests.reader import documents
+from dra.manifests.report import LoadReport
+from dra.manifests.workload_kinds import WorkloadObject
+from dra.manifests.workloads import WorkloadExpander
 
 _POD_MAKERS = ("Pod", "Deployment", "ReplicaSet", "StatefulSet", "Job")
 _CLAIMS = ("ResourceClaim", "ResourceClaimTemplate", "PersistentVolumeClaim")
@@ -31,12 +31,12 @@ class Workload:
     # The parts that ask something of a cluster, and that `written` lacks.
     unplanned: tuple[str, ...] = ()
 
-    def created(self, admission: Admission, report: Report) -> list[Object]:
+    def created(self, admission: Admission, report: LoadReport) -> list[Object]:
         """Every replica, and the claims and templates, as a cluster would admit them."""
-        controllers = Workloads([obj for _, obj in self.written], admission, report)
+        controllers = WorkloadExpander([obj for _, obj in self.written], admission, report)
         made: list[Object] = []
         for where, obj in self.written:
-            if isinstance(obj, sources.Workload):
+            if isinstance(obj, WorkloadObject):
                 made += controllers.expand(obj, where)
             else:
                 made.append(admission.pod(obj, where) if isinstance(obj, Pod) else obj)
@@ -45,7 +45,7 @@ class Workload:
 
 def parse_workload(files: Iterable[tuple[str, list[Any]]], namespace: str) -> Workload:
     """`namespace` is for the objects that name none. Raises InputError."""
-    report, own = Report(), deepcopy(list(files))
+    report, own = LoadReport(), deepcopy(list(files))
     for _, each in own:
         _default_namespace(each, namespace)
     written: list[tuple[str, Object]] = []
@@ -59,7 +59,7 @@ def parse_workload(files: Iterable[tuple[str, list[Any]]], namespace: str) -> Wo
         if (at(entry.data, "spec", "template", "spec") or at(entry.data, "spec")).get("nodeName"):
             raise malformed(entry.where, "nodeName: such a pod is never scheduled. Leave it out")
         written.append((entry.where, decode(entry)))
-    made = Workload(tuple(written)).created(Admission((), Report()), report)
+    made = Workload(tuple(written)).created(Admission((), LoadReport()), report)
     if not any(isinstance(obj, Pod) for obj in made):
         raise InputError(
             f"The workload makes no pods. Give it one of {', '.join(_POD_MAKERS)}, "

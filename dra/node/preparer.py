@@ -19,8 +19,8 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from dra.api.errors import exception_text
-from dra.api.framing import unframed
 from dra.api.redaction import redacted
+from dra.api.type_fields import without_type_fields
 from dra.node.cdi import CdiSpecs
 from dra.node.checkpoint import Checkpoint, Record
 from dra.node.driver import Claim, ClaimError, Driver, Request
@@ -164,7 +164,7 @@ class Preparer:
             return claim
 
         def validate(request: Request) -> Request:
-            values = unframed(model, request.parameters)
+            values = without_type_fields(model, request.parameters)
             try:
                 return replace(request, parameters=model.model_validate(values))
             except Exception as error:  # A validator may have a bug of its own.

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from dra.api.errors import InputError
-from dra.api.manifests.load import Loaded, load
-from dra.api.manifests.reader import MOST_BYTES, documents, too_large
 from dra.api.text import printable
+from dra.manifests.load import LoadedObjects, load
+from dra.manifests.reader import MOST_BYTES, documents, too_large
 
-__all__ = ["Loaded", "documents", "load_files", "read_documents"]
+__all__ = ["LoadedObjects", "documents", "load_files", "read_documents"]
 
 MOST_FILES = 10_000
 
@@ -20,7 +20,7 @@ _STANDARD_INPUT = "-"
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
-def load_files(paths: Sequence[str]) -> Loaded:
+def load_files(paths: Sequence[str]) -> LoadedObjects:
     """Each path is a file, a folder or "-". Raises InputError."""
     return load(read_documents(paths))
 

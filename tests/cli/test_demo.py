@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from dra.api.errors import InputError
-from dra.cli.demo.stage import run_demo
-from dra.cli.demo.story import Story
+from dra.cli.demo.environment import run_demo
+from dra.cli.demo.scenario import DemoScenario
 from dra.testing.binaries import kubernetes_binaries
 from dra.testing.jaeger import jaeger_program
 from tests.controller.test_tutorial import ALLOCATOR, COMMAND, CONFIG, MANIFESTS
@@ -103,7 +103,7 @@ def test_a_step_that_fails_is_an_exit_code_but_a_missing_jaeger_stops_nothing(
         raise InputError("Cannot install jaeger.")
 
     monkeypatch.setattr("dra.testing.jaeger.install", offline)
-    monkeypatch.setattr(Story, "tell", stumble)
+    monkeypatch.setattr(DemoScenario, "tell", stumble)
     assert run_demo(dra_version, stay=False) == 1
     out, err = capsys.readouterr()
     assert "Going on without traces. Cannot install jaeger." in out

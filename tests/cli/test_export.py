@@ -10,13 +10,13 @@ import pytest
 
 from dra.api import kinds
 from dra.api.base import GROUP
-from dra.api.manifests.sources import SOURCE_KINDS, Workload
+from dra.manifests.workload_kinds import SOURCE_KINDS, WorkloadObject
 from tests.support.commands import dra
 from tests.test_manual import blocks
 
 COMMAND = blocks("docs/plan-input.md", "sh")[0]
 # A workload's pods are exported in its place.
-READ = [kind for kind in (*kinds.ALL, *SOURCE_KINDS.values()) if kind.model is not Workload]
+READ = [kind for kind in (*kinds.ALL, *SOURCE_KINDS.values()) if kind.model is not WorkloadObject]
 GPU = "gpu.example.com"
 
 

@@ -6,9 +6,9 @@ import json
 import pytest
 
 from dra.api.errors import InputError
-from dra.api.manifests.sources import LimitRange
 from dra.fleet.fit import Assessor, Promise
 from dra.fleet.workload import parse_workload, stored_workload
+from dra.manifests.workload_kinds import LimitRange
 from dra.scheduler.config import SchedulerConfig
 from dra.scheduler.framework import Code
 from tests.fleet.support import lone_pod, pod_spec, replicated, template

@@ -2,7 +2,7 @@
 
 import copy
 
-from dra.api.manifests.load import load
+from dra.manifests.load import load
 
 VERSIONS = {
     **dict.fromkeys(["Deployment", "ReplicaSet", "StatefulSet"], "apps/v1"),

@@ -10,6 +10,6 @@ Version = Annotated[str, typer.Option("--kubernetes", metavar="VERSION", help="F
 
 def demo(version: Version = "1.34") -> None:
     """Show the whole story on a real local control plane, with simulated nodes."""
-    from dra.cli.demo.stage import run_demo
+    from dra.cli.demo.environment import run_demo
 
     raise typer.Exit(run_demo(version, stay=sys.stdin.isatty() and sys.stdout.isatty()))

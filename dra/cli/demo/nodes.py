@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from dra.api import kinds
 from dra.api.pods import Pod
-from dra.cli.demo.narrator import Narrator
+from dra.cli.demo.printer import DemoPrinter
 from dra.kube import Client, Informer, NotFound
 from dra.runtime.lifecycle import background, forever
 from dra.runtime.workqueue import Retry, WorkQueue
@@ -19,7 +19,11 @@ class Kubelets:
     """Prepares the claims of bound pods and calls them running; undoes that when they go."""
 
     def __init__(
-        self, client: Client, cluster: Cluster, kubelets: Mapping[str, Kubelet], narrator: Narrator
+        self,
+        client: Client,
+        cluster: Cluster,
+        kubelets: Mapping[str, Kubelet],
+        printer: DemoPrinter,
     ) -> None:
         self.ready = asyncio.Event()
         # By pod key: the variables that its containers would get.
@@ -27,7 +31,7 @@ class Kubelets:
         self._client = client
         self._cluster = cluster
         self._kubelets = kubelets
-        self._narrator = narrator
+        self._printer = printer
         # By node.
         self._drivers: dict[str, list[str]] = {}
         # The keys of the pods that are known not to start.
@@ -83,9 +87,7 @@ class Kubelets:
     def _hold_back(self, pod: Pod, reason: str) -> NoReturn:
         if pod.key not in self._stuck:
             self._stuck.add(pod.key)
-            self._narrator.note(
-                f"{pod.key} is on {pod.spec.node_name}, but stays Pending: {reason}"
-            )
+            self._printer.note(f"{pod.key} is on {pod.spec.node_name}, but stays Pending: {reason}")
         raise Retry
 
     async def _unprepare(self, key: str) -> None:

@@ -14,8 +14,8 @@ from pydantic import BaseModel, ValidationError
 
 from dra.api.claims import Opaque
 from dra.api.errors import describe_invalid
+from dra.api.extension_views import Node
 from dra.api.redaction import redacted
-from dra.api.subjects import Node
 from dra.devices.explain.diagnosis import Miss, blocked_devices
 from dra.devices.explain.reasons import Check, Reason
 from dra.devices.inventory.inventory import Inventory

@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from dra.api import subjects
+from dra.api import extension_views
 from dra.api.claims import DeviceConfig
 from dra.api.errors import describe_invalid
-from dra.api.framing import unframed
 from dra.api.redaction import redacted
+from dra.api.type_fields import without_type_fields
 from dra.devices import policy
 from dra.devices.cel.selector import AttributeValue
 from dra.devices.cel.semver import Semver
@@ -38,7 +38,7 @@ def show_device(device: PublishedDevice, share: Sequence[int]) -> policy.Device:
 
 def show_claim(
     demand: Demand, option: Option, counts: Mapping[Option, int], asker: policy.DevicePolicy
-) -> subjects.Claim:
+) -> extension_views.Claim:
     """With the parameters that apply to this option. `counts` has all the pod's chosen ones."""
     claim, device_class = demand.claims[option.claim], demand.sources[option.number][1]
 
@@ -48,7 +48,7 @@ def show_claim(
         if model is None:
             return merged
         try:
-            return model.model_validate(unframed(model, merged))
+            return model.model_validate(without_type_fields(model, merged))
         except Exception as error:  # Another one's message may quote a secret.
             invalid = isinstance(error, ValidationError) and redacted(
                 describe_invalid(error), found
@@ -58,14 +58,16 @@ def show_claim(
                 f"or its class's: {invalid or type(error).__name__}"
             ) from None
 
-    return subjects.Claim(
+    return extension_views.Claim(
         claim.uid,
         claim.namespace,
         claim.name,
-        tuple(subjects.Request(o.name, n) for o, n in counts.items() if o.claim == option.claim),
+        tuple(
+            extension_views.Request(o.name, n) for o, n in counts.items() if o.claim == option.claim
+        ),
         read(asker.Parameters, claim.spec.devices.config),
         read(asker.ClassParameters, device_class.spec.config),
-        subjects.Pod.of(demand.pod) if demand.pod else None,
+        extension_views.Pod.of(demand.pod) if demand.pod else None,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dra.api.migration import driver_for, migration_of
+from dra.api.csi_migration import driver_for, migration_of
 from dra.api.storage import (
     OLD_ZONE,
     ZONE,

@@ -12,8 +12,8 @@ from pydantic import Field, PositiveFloat
 
 from dra.api.base import Object
 from dra.api.cluster import Node
+from dra.api.csi_migration import migrated_plugins
 from dra.api.kinds import Kind
-from dra.api.migration import migrated_plugins
 from dra.api.pods import Volume
 from dra.api.storage import (
     CsiDriver,

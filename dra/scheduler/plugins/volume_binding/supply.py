@@ -4,7 +4,7 @@ from bisect import bisect_left, insort
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from dra.api.migration import migrated_plugins, migration_of, translated_affinity
+from dra.api.csi_migration import migrated_plugins, migration_of, translated_affinity
 from dra.api.selectors import Requirement
 from dra.api.storage import (
     CsiNode,

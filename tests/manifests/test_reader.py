@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from dra.api.errors import InputError
-from dra.api.manifests import reader
-from dra.api.manifests.reader import documents
+from dra.manifests import reader
+from dra.manifests.reader import documents
 
 
 @pytest.fixture(autouse=True, params=["libyaml", "python"])

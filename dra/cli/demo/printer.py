@@ -8,7 +8,7 @@ from dra.cli.terminal import Piece, console_on, say
 _COLOURS = {"you": "magenta", "scheduler": "cyan", "controller": "green"}
 
 
-class Narrator:
+class DemoPrinter:
     def __init__(self) -> None:
         self.console = console_on(sys.stdout)
         self._chapters = 0

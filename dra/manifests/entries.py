@@ -12,10 +12,10 @@ from dra.api.base import GROUP, object_key
 from dra.api.convert import V1ALPHA2, kind_for
 from dra.api.errors import InputError
 from dra.api.kinds import RESOURCE_GROUP, Kind
-from dra.api.manifests.report import Report
-from dra.api.manifests.sources import SOURCE_KINDS
-from dra.api.manifests.unread_kinds import why_needed
 from dra.api.text import printable
+from dra.manifests.report import LoadReport
+from dra.manifests.unread_kinds import why_needed
+from dra.manifests.workload_kinds import SOURCE_KINDS
 
 Json = dict[str, Any]
 
@@ -25,7 +25,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,252}")
 
 
 @dataclass
-class Entry:
+class RawObject:
     """An object of a kind that we read, not yet decoded."""
 
     source: str
@@ -56,9 +56,9 @@ def each(parent: Json, key: str) -> Iterator[tuple[int, Json]]:
             yield index, item
 
 
-def collect(files: Iterable[tuple[str, list[Any]]], report: Report) -> list[Entry]:
+def collect(files: Iterable[tuple[str, list[Any]]], report: LoadReport) -> list[RawObject]:
     """In file order. An object that comes again keeps its first place."""
-    found: dict[tuple[str, str], Entry] = {}
+    found: dict[tuple[str, str], RawObject] = {}
     unread: list[tuple[str, Json]] = []
     generated = 0
     for source, documents in files:
@@ -75,7 +75,9 @@ def collect(files: Iterable[tuple[str, list[Any]]], report: Report) -> list[Entr
                 if not metadata.get("name") and isinstance(metadata.get("generateName"), str):
                     generated += 1
                     metadata["name"] = f"{metadata['generateName']}g{generated:04}"
-                entry = Entry(source, kind, _key(f"{where} ({kind.name})", kind, metadata), data)
+                entry = RawObject(
+                    source, kind, _key(f"{where} ({kind.name})", kind, metadata), data
+                )
                 if earlier := found.get((kind.name, entry.key)):
                     _apply_over(earlier, entry, report)
                 found[kind.name, entry.key] = entry
@@ -148,7 +150,9 @@ def _meant_kind(group: str, name: str) -> Kind[Any] | None:
     return _KNOWN.get(re.sub(r"\W", "", normalize("NFKC", name)).lower()) if ours else None
 
 
-def _report_unread(unread: list[tuple[str, Json]], read: Iterable[Entry], report: Report) -> None:
+def _report_unread(
+    unread: list[tuple[str, Json]], read: Iterable[RawObject], report: LoadReport
+) -> None:
     owners = {
         str(owner.get("uid"))
         for data in (*(entry.data for entry in read), *(data for _, data in unread))
@@ -190,7 +194,7 @@ def _key(where: str, kind: Kind[Any], metadata: Json) -> str:
     return object_key(str(namespace), metadata["name"])
 
 
-def _apply_over(earlier: Entry, later: Entry, report: Report) -> None:
+def _apply_over(earlier: RawObject, later: RawObject, report: LoadReport) -> None:
     """Like `kubectl apply`, keep what the cluster wrote: a manifest must not free held devices."""
     old, new = earlier.data, later.data
     kept = [(old, new, "status"), (at(old, "spec"), at(new, "spec"), "nodeName")]

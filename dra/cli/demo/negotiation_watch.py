@@ -5,18 +5,18 @@ import asyncio
 from dra.api import kinds
 from dra.api.claims import ResourceClaim
 from dra.api.contexts import PodSchedulingContext
-from dra.cli.demo.narrator import Narrator
+from dra.cli.demo.printer import DemoPrinter
 from dra.cli.terminal import some
 from dra.kube import Client, Informer
 from dra.runtime.lifecycle import background, forever
 
 
-class Commentary:
-    def __init__(self, client: Client, narrator: Narrator, driver: str) -> None:
+class NegotiationWatch:
+    def __init__(self, client: Client, printer: DemoPrinter, driver: str) -> None:
         self.ready = asyncio.Event()
         self.claims = Informer(client, kinds.CLAIM)
         self.contexts = Informer(client, kinds.CONTEXT)
-        self._narrator = narrator
+        self._printer = printer
         self._driver = driver
 
     async def run(self) -> None:
@@ -35,7 +35,7 @@ class Commentary:
         if new is None:
             return
         old = old or PodSchedulingContext()
-        step = self._narrator.step
+        step = self._printer.step
         if new.spec.selected_node not in ("", old.spec.selected_node):
             offered = some(new.spec.potential_nodes)
             step("scheduler", f"selects {new.spec.selected_node}, out of {offered}")
@@ -48,7 +48,7 @@ class Commentary:
         allocation = new and new.status.allocation
         if new and allocation and not (old and old.status.allocation):
             devices = some([result.device for result in allocation.devices.results])
-            self._narrator.step("controller", f"allocates {devices} to claim {new.name}")
+            self._printer.step("controller", f"allocates {devices} to claim {new.name}")
 
     def _is_waiting(self) -> bool:
         return any(claim.status.allocation is None for claim in self.claims.objects.values())

@@ -11,7 +11,7 @@ _MOST_NOTES = 100
 _NAMES_SHOWN = 3
 
 
-class Report:
+class LoadReport:
     """Collects the notes of one load and what it leaves unplanned, and counts its objects."""
 
     def __init__(self) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from itertools import count, islice
 
 from dra.api.base import Object, ObjectMeta, OwnerReference
-from dra.api.manifests.admission import Admission
-from dra.api.manifests.entries import malformed
-from dra.api.manifests.report import Report
-from dra.api.manifests.sources import Workload
 from dra.api.pods import Pod, Volume, VolumeClaimSource
 from dra.api.storage import PersistentVolumeClaim
+from dra.manifests.admission import Admission
+from dra.manifests.entries import malformed
+from dra.manifests.report import LoadReport
+from dra.manifests.workload_kinds import WorkloadObject
 
 MOST_REPLICAS = 10_000
 
@@ -18,11 +18,11 @@ _JOB_IS_OVER = ("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
 _Id = tuple[str, str, str]  # kind, namespace, name
 
 
-class Workloads:
-    def __init__(self, objects: Sequence[Object], admission: Admission, report: Report) -> None:
+class WorkloadExpander:
+    def __init__(self, objects: Sequence[Object], admission: Admission, report: LoadReport) -> None:
         self._admission = admission
         self._report = report
-        self._workloads = {_id(obj): obj for obj in objects if isinstance(obj, Workload)}
+        self._workloads = {_id(obj): obj for obj in objects if isinstance(obj, WorkloadObject)}
         self._volume_claims = {o.key for o in objects if isinstance(o, PersistentVolumeClaim)}
         self._taken: set[str] = set()
         self._owned: dict[_Id, list[Pod]] = defaultdict(list)
@@ -33,7 +33,7 @@ class Workloads:
                 owner = self._owner(pod)
                 (self._owned[owner] if owner else self._orphans[pod.namespace]).append(pod)
 
-    def expand(self, workload: Workload, where: str) -> list[Object]:
+    def expand(self, workload: WorkloadObject, where: str) -> list[Object]:
         """New pods, and a StatefulSet's new volume claims."""
         managed = workload.kind == "ReplicaSet" and self._owner(workload) in self._workloads
         if managed or workload.deleting:
@@ -66,7 +66,7 @@ class Workloads:
             above = ("Deployment", obj.namespace, owner.name.rpartition("-")[0])
         return above if above in self._workloads else direct
 
-    def _missing(self, workload: Workload, title: str) -> int:
+    def _missing(self, workload: WorkloadObject, title: str) -> int:
         spec = workload.spec
         pods = list(self._owned[_id(workload)])
         if not spec.selector.empty:
@@ -87,7 +87,7 @@ class Workloads:
         wanted = _job_pods(workload, pods) if workload.kind == "Job" else spec.replicas
         return max(wanted - sum(not (pod.finished or pod.deleting) for pod in pods), 0)
 
-    def _free_names(self, workload: Workload) -> Iterator[str]:
+    def _free_names(self, workload: WorkloadObject) -> Iterator[str]:
         """A StatefulSet of the same name has the right to NAME-0."""
         contested = ("StatefulSet", workload.namespace, workload.name) in self._workloads
         for index in count():
@@ -100,7 +100,7 @@ class Workloads:
         self._taken.add(f"{namespace}/{name}")
         return free
 
-    def _stateful(self, workload: Workload, template: Pod) -> Iterator[Object]:
+    def _stateful(self, workload: WorkloadObject, template: Pod) -> Iterator[Object]:
         spec = workload.spec
         for ordinal in range(spec.ordinals.start, spec.ordinals.start + spec.replicas):
             name = f"{workload.name}-{ordinal}"
@@ -132,11 +132,11 @@ class Workloads:
                 yield _named(pod, name, identity)
 
 
-def _id(workload: Workload) -> _Id:
+def _id(workload: WorkloadObject) -> _Id:
     return workload.kind, workload.namespace, workload.name
 
 
-def _job_pods(job: Workload, pods: list[Pod]) -> int:
+def _job_pods(job: WorkloadObject, pods: list[Pod]) -> int:
     """How many should be running."""
     if any(c.type in _JOB_IS_OVER and c.status == "True" for c in job.status.conditions):
         return 0
@@ -146,7 +146,7 @@ def _job_pods(job: Workload, pods: list[Pod]) -> int:
     return min(job.spec.parallelism, job.spec.completions - succeeded)
 
 
-def _template(workload: Workload) -> Pod:
+def _template(workload: WorkloadObject) -> Pod:
     template = workload.spec.template
     labels = template.metadata.labels
     if workload.kind == "Job":

@@ -5,27 +5,27 @@ from itertools import count
 
 from dra.api.base import Object, ObjectMeta, OwnerReference
 from dra.api.claims import Consumer, ResourceClaim, ResourceClaimTemplate
-from dra.api.manifests.identity import made_up_uid
-from dra.api.manifests.report import Report
-from dra.api.manifests.sources import EphemeralSource
 from dra.api.pods import Pod, PodClaim, PodClaimStatus
 from dra.api.storage import PersistentVolumeClaim
+from dra.manifests.report import LoadReport
+from dra.manifests.uids import made_up_uid
+from dra.manifests.workload_kinds import EphemeralSource
 
 _ENTRY_ANNOTATION = "resource.kubernetes.io/pod-claim-name"
 _MOST_CONSUMERS = 256  # what reservedFor holds
 
 
-def with_claims(objects: Sequence[Object], report: Report) -> list[Object]:
+def with_claims(objects: Sequence[Object], report: LoadReport) -> list[Object]:
     """Each new claim comes just before its pod. All objects must have UIDs."""
-    claims = _Claims(objects, report)
+    claims = _ClaimGenerator(objects, report)
     result: list[Object] = []
     for obj in objects:
         result += claims.serve(obj) if isinstance(obj, Pod) and not obj.finished else [obj]
     return [claims.by_key[obj.key] if isinstance(obj, ResourceClaim) else obj for obj in result]
 
 
-class _Claims:
-    def __init__(self, objects: Sequence[Object], report: Report) -> None:
+class _ClaimGenerator:
+    def __init__(self, objects: Sequence[Object], report: LoadReport) -> None:
         self._report = report
         self.by_key = {obj.key: obj for obj in objects if isinstance(obj, ResourceClaim)}
         self._templates = {o.key: o for o in objects if isinstance(o, ResourceClaimTemplate)}

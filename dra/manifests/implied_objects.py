@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from dra.api.base import Condition, Object, ObjectMeta
 from dra.api.cluster import Namespace, Node, NodeStatus
-from dra.api.manifests.report import Report
 from dra.api.pods import Pod
 from dra.api.quantity import Quantity
 from dra.api.selectors import NAME_FIELD
 from dra.api.slices import Device, ResourceSlice, SliceSpec
+from dra.manifests.report import LoadReport
 
 _AMPLE = Quantity.parse("1Pi")
 _ROOM = {"cpu": Quantity.parse("1M"), "memory": _AMPLE, "pods": Quantity.parse("1M")}
 
 
-def assumed_nodes(objects: Sequence[Object], report: Report) -> list[Node]:
+def assumed_nodes(objects: Sequence[Object], report: LoadReport) -> list[Node]:
     """One for each name that only a slice gives."""
     known = {obj.name for obj in objects if isinstance(obj, Node)}
     named = (name for obj in objects if isinstance(obj, ResourceSlice) for name in _reach(obj))
@@ -42,7 +42,7 @@ def missing_namespaces(objects: Sequence[Object]) -> list[Namespace]:
     return [Namespace(metadata=ObjectMeta(name=name)) for name in used if name not in known]
 
 
-def completed(obj: Object, report: Report) -> Object:
+def completed(obj: Object, report: LoadReport) -> Object:
     """A namespace with the label of its name, or a node with what every kubelet reports."""
     if isinstance(obj, Namespace):
         labels = obj.labels | {"kubernetes.io/metadata.name": obj.name}

@@ -12,6 +12,8 @@ _MIGRATED_PLUGINS = "storage.alpha.kubernetes.io/migrated-plugins"
 
 @dataclass(frozen=True)
 class Migration:
+    """An in-tree volume plugin, and the CSI driver that has replaced it."""
+
     plugin: str
     driver: str
     # The field of the volume's source that identifies the disk.

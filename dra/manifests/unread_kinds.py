@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from dra.api import kinds
-from dra.api.manifests.sources import SOURCE_KINDS
+from dra.manifests.workload_kinds import SOURCE_KINDS
 
 _MAKES_PODS = "it makes pods that dra cannot work out. Give them as Pods, a Deployment or a Job"
 _BUILT_IN_WORKLOADS = ("CronJob", "DaemonSet", "ReplicationController")

@@ -5,20 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from dra.api.base import Object
-from dra.api.manifests import surroundings
-from dra.api.manifests.admission import Admission
-from dra.api.manifests.decoding import decode
-from dra.api.manifests.entries import collect
-from dra.api.manifests.identity import with_uids
-from dra.api.manifests.pod_claims import with_claims
-from dra.api.manifests.report import Report
-from dra.api.manifests.sources import SOURCE_KINDS, Workload
-from dra.api.manifests.workloads import Workloads
 from dra.api.pods import Pod
+from dra.manifests import implied_objects
+from dra.manifests.admission import Admission
+from dra.manifests.decoding import decode
+from dra.manifests.entries import collect
+from dra.manifests.pod_claims import with_claims
+from dra.manifests.report import LoadReport
+from dra.manifests.uids import with_uids
+from dra.manifests.workload_kinds import SOURCE_KINDS, WorkloadObject
+from dra.manifests.workloads import WorkloadExpander
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedObjects:
     """`objects` are in file order, with made-up nodes and namespaces last. Notes are printable."""
 
     objects: list[Object]
@@ -28,27 +28,27 @@ class Loaded:
     unplanned: list[str]
 
 
-def load(files: Iterable[tuple[str, list[Any]]]) -> Loaded:
+def load(files: Iterable[tuple[str, list[Any]]]) -> LoadedObjects:
     """`files` are names and their documents, which may be edited. Raises InputError."""
-    report = Report()
+    report = LoadReport()
     entries = collect(files, report)
     written = [decode(entry) for entry in entries]
     admission = Admission(written, report)
-    workloads = Workloads(written, admission, report)
+    workloads = WorkloadExpander(written, admission, report)
 
     objects: list[Object] = []
     for entry, obj in zip(entries, written, strict=True):
-        if isinstance(obj, Workload):
+        if isinstance(obj, WorkloadObject):
             objects += workloads.expand(obj, entry.where)
         elif isinstance(obj, Pod):
             objects.append(admission.pod(obj, f"Pod {obj.key}"))
         elif entry.kind.name not in SOURCE_KINDS:
             objects.append(obj)
-    nodes = surroundings.assumed_nodes(objects, report)
-    objects += [*nodes, *surroundings.missing_namespaces(objects)]
+    nodes = implied_objects.assumed_nodes(objects, report)
+    objects += [*nodes, *implied_objects.missing_namespaces(objects)]
     objects = with_claims(with_uids(objects, report), report)
-    objects = [surroundings.completed(admission.storage(obj), report) for obj in objects]
+    objects = [implied_objects.completed(admission.storage(obj), report) for obj in objects]
     if report.empty_files and not any(isinstance(o, Pod) and not o.spec.node_name for o in objects):
         for source in report.empty_files:  # Most likely, the command that wrote it has failed.
             report.leave_unplanned("there is no pod to plan, and there are no objects in", source)
-    return Loaded(objects, report.notes(), [node.name for node in nodes], report.unplanned())
+    return LoadedObjects(objects, report.notes(), [node.name for node in nodes], report.unplanned())

@@ -14,10 +14,10 @@ from dra.api.base import Object
 from dra.api.claims import ClaimSpec, ResourceClaim, ResourceClaimTemplate
 from dra.api.convert import V1ALPHA2, V1ALPHA3, V1BETA1, decode_dict
 from dra.api.errors import describe_invalid
-from dra.api.manifests.entries import Entry, Json, at, each, malformed
-from dra.api.manifests.sources import EphemeralSource, Workload
 from dra.api.pods import Pod, PodSpec
 from dra.api.slices import Attribute, ResourceSlice, SliceSpec
+from dra.manifests.entries import Json, RawObject, at, each, malformed
+from dra.manifests.workload_kinds import EphemeralSource, WorkloadObject
 
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _METADATA = re.compile(
@@ -35,7 +35,7 @@ _PLAIN_WORDS = {
 }
 
 
-def decode(entry: Entry) -> Object:
+def decode(entry: RawObject) -> Object:
     data, version = entry.data, entry.data["apiVersion"]
     _default_claim(entry)
     try:
@@ -61,7 +61,7 @@ def _as_written(problem: str, version: str) -> str:
     return problem.replace("].exactly.", "].") if version in (V1ALPHA3, V1BETA1) else problem
 
 
-def _default_claim(entry: Entry) -> None:
+def _default_claim(entry: RawObject) -> None:
     """To Kubernetes a zero is an absent value, and so gets the default."""
     if entry.kind not in (kinds.CLAIM, kinds.CLAIM_TEMPLATE):
         return
@@ -89,7 +89,7 @@ def _problems(obj: Object, data: Json) -> Iterator[str]:
     match obj:
         case Pod():
             yield from _under("spec.", _pod_problems(obj.spec, at(data, "spec")))
-        case Workload():
+        case WorkloadObject():
             written = at(data, "spec", "template", "spec")
             yield from _under("spec.template.spec.", _pod_problems(obj.spec.template.spec, written))
             for field in data["spec"]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dra.api.base import Object
 from dra.api.claims import ResourceClaim
 from dra.api.kinds import kind_of
-from dra.api.manifests.report import Report
+from dra.manifests.report import LoadReport
 
 _Id = tuple[str, str, str]  # kind, namespace, name
 
@@ -16,7 +16,7 @@ def made_up_uid(kind: str, namespace: str, name: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_OID, f"dra/{kind}/{namespace}/{name}"))
 
 
-def with_uids(objects: Sequence[Object], report: Report) -> list[Object]:
+def with_uids(objects: Sequence[Object], report: LoadReport) -> list[Object]:
     # A manifest has no UID, but a dump of its claims may know the one that it was given.
     known = {target: uid for obj in objects for target, uid in _references(obj) if uid}
     given = {obj.uid for obj in objects}

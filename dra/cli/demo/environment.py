@@ -15,9 +15,9 @@ import yaml
 
 from dra.api.errors import InputError
 from dra.api.text import printable
-from dra.cli.demo.narrator import Narrator
 from dra.cli.demo.nodes import Kubelets
-from dra.cli.demo.story import Story
+from dra.cli.demo.printer import DemoPrinter
+from dra.cli.demo.scenario import DemoScenario
 from dra.node import Device, NodeServer
 from dra.runtime.lifecycle import run_until_signalled
 from dra.telemetry.ids import JAEGER_VARIABLE
@@ -41,16 +41,16 @@ class _Unsplit(Simulated):
 
 
 def run_demo(version: str, *, stay: bool) -> int:
-    """The exit code. With `stay`, the cluster stays up after the story, until a signal."""
-    logging.basicConfig(level=logging.ERROR)  # Advice for operators would interrupt the story.
-    narrator = Narrator()
+    """The exit code. With `stay`, the cluster stays up after the scenario, until a signal."""
+    logging.basicConfig(level=logging.ERROR)  # Advice for operators would interrupt the scenario.
+    printer = DemoPrinter()
     told = asyncio.Event()
     plane = ControlPlane(version)
-    narrator.heading(f"Starting Kubernetes {version} and Jaeger, on loopback")
+    printer.heading(f"Starting Kubernetes {version} and Jaeger, on loopback")
     try:
         with plane, ExitStack() as exits:
-            jaeger = _start_jaeger(exits, narrator)
-            run_until_signalled(_play(plane, jaeger, narrator, told, stay))
+            jaeger = _start_jaeger(exits, printer)
+            run_until_signalled(_play(plane, jaeger, printer, told, stay))
     except AssertionError as failure:
         lines = map(printable, str(failure).splitlines())
         print("dra: a step of the demo failed.", *lines, sep="\n", file=sys.stderr)
@@ -58,25 +58,29 @@ def run_demo(version: str, *, stay: bool) -> int:
     return 0 if told.is_set() else 128 + signal.SIGINT
 
 
-def _start_jaeger(exits: ExitStack, narrator: Narrator) -> Jaeger | None:
-    """The story does not need it, and a machine with Kubernetes in a folder may have no network."""
+def _start_jaeger(exits: ExitStack, printer: DemoPrinter) -> Jaeger | None:
+    """The demo does not need it, and a machine with Kubernetes in a folder may have no network."""
     try:
         return exits.enter_context(Jaeger())
     except InputError as error:
-        narrator.note(("Going on without traces. ", "bold"), printable(str(error)))
+        printer.note(("Going on without traces. ", "bold"), printable(str(error)))
         return None
 
 
 async def _play(
-    plane: ControlPlane, jaeger: Jaeger | None, narrator: Narrator, told: asyncio.Event, stay: bool
+    plane: ControlPlane,
+    jaeger: Jaeger | None,
+    printer: DemoPrinter,
+    told: asyncio.Event,
+    stay: bool,
 ) -> None:
-    narrator.note(
+    printer.note(
         ("Real: ", "bold"),
         f"etcd, kube-apiserver, kube-controller-manager, {'Jaeger, ' if jaeger else ''}dra's "
         "scheduler and controller, and the sample driver's code that publishes and prepares "
         "devices.",
     )
-    narrator.note(
+    printer.note(
         ("Simulated: ", "bold"),
         f"{len(_RACKS)} nodes, their accelerators, the fabric, and the kubelet. No container runs.",
     )
@@ -90,28 +94,28 @@ async def _play(
         await cluster.run_controller(fabric, tracing=tracing)
         await cluster.run_scheduler(tracing=tracing)
         kubelets = {name: await _add_node(stack, cluster, name, tracing) for name in _RACKS}
-        build = partial(Kubelets, cluster=cluster, kubelets=kubelets, narrator=narrator)
+        build = partial(Kubelets, cluster=cluster, kubelets=kubelets, printer=printer)
         nodes = await cluster.run("nodes", build)
         stack.push_async_callback(nodes.stop)
 
-        story = Story(cluster, narrator, nodes.program)
-        await story.tell()
+        scenario = DemoScenario(cluster, printer, nodes.program)
+        await scenario.tell()
         if jaeger:
             await tracing.flush()
-            await _link_traces(story, jaeger, stay)
+            await _link_traces(scenario, jaeger, stay)
         told.set()
         if stay:
-            _invite(narrator, cluster, jaeger)
+            _invite(printer, cluster, jaeger)
             await cluster.wait_for(lambda: False, timeout=float("inf"))
 
 
-async def _link_traces(story: Story, jaeger: Jaeger, stay: bool) -> None:
-    narrator = story.narrator
-    narrator.heading("Each claim's life in Jaeger" + ("" if stay else " (while the demo runs)"))
-    for name, uid in story.claims.items():
+async def _link_traces(scenario: DemoScenario, jaeger: Jaeger, stay: bool) -> None:
+    printer = scenario.printer
+    printer.heading("Each claim's life in Jaeger" + ("" if stay else " (while the demo runs)"))
+    for name, uid in scenario.claims.items():
         arrived = partial(asyncio.to_thread, jaeger.spans, uid)
-        await story.cluster.wait_for(arrived, what=f"the trace of {name}")
-        narrator.note(f"{name:<10}", jaeger.link(uid))
+        await scenario.cluster.wait_for(arrived, what=f"the trace of {name}")
+        printer.note(f"{name:<10}", jaeger.link(uid))
 
 
 async def _add_node(
@@ -134,7 +138,7 @@ async def _add_node(
     return kubelet
 
 
-def _invite(narrator: Narrator, cluster: Cluster, jaeger: Jaeger | None) -> None:
+def _invite(printer: DemoPrinter, cluster: Cluster, jaeger: Jaeger | None) -> None:
     config = yaml.safe_load(cluster.kubeconfig.read_text())
     config["contexts"][0]["context"]["namespace"] = cluster.namespace
     kubeconfig = cluster.kubeconfig.with_name("demo.kubeconfig")
@@ -142,7 +146,7 @@ def _invite(narrator: Narrator, cluster: Cluster, jaeger: Jaeger | None) -> None
     kubeconfig.write_text(yaml.safe_dump(config))
     folders = (cluster.control_plane.kubectl.parent, Path(sys.executable).parent)
     traces = f" {JAEGER_VARIABLE}={jaeger.url}" if jaeger else ""
-    narrator.heading("The cluster stays up until you press Ctrl-C. In another terminal:")
+    printer.heading("The cluster stays up until you press Ctrl-C. In another terminal:")
     for line in (
         f"export KUBECONFIG={shlex.quote(str(kubeconfig))}{traces}",
         f'export PATH="$PATH":{":".join(shlex.quote(str(folder)) for folder in folders)}',

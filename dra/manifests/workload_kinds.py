@@ -38,7 +38,7 @@ class WorkloadStatus(Model):
     conditions: tuple[Condition, ...] = ()
 
 
-class Workload(Object):
+class WorkloadObject(Object):
     """A Deployment, ReplicaSet, StatefulSet or Job."""
 
     kind: str
@@ -82,10 +82,10 @@ class EphemeralSource(Model):
 
 
 _KINDS: list[Kind[Any]] = [
-    Kind("Deployment", "deployments", Workload, "apps/v1", namespaced=True),
-    Kind("ReplicaSet", "replicasets", Workload, "apps/v1", namespaced=True),
-    Kind("StatefulSet", "statefulsets", Workload, "apps/v1", namespaced=True),
-    Kind("Job", "jobs", Workload, "batch/v1", namespaced=True),
+    Kind("Deployment", "deployments", WorkloadObject, "apps/v1", namespaced=True),
+    Kind("ReplicaSet", "replicasets", WorkloadObject, "apps/v1", namespaced=True),
+    Kind("StatefulSet", "statefulsets", WorkloadObject, "apps/v1", namespaced=True),
+    Kind("Job", "jobs", WorkloadObject, "batch/v1", namespaced=True),
     Kind("LimitRange", "limitranges", LimitRange, "v1", namespaced=True),
     Kind("RuntimeClass", "runtimeclasses", RuntimeClass, "node.k8s.io/v1"),
 ]

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 from dra.api.base import Object
 from dra.api.cluster import PriorityClass
-from dra.api.manifests.report import Report
-from dra.api.manifests.sources import LimitRange, RuntimeClass
 from dra.api.pods import Affinity, Container, Pod, PodAffinity, PodAffinityTerm, PodSpec, Resources
 from dra.api.quantity import Quantity
 from dra.api.selectors import Requirement
 from dra.api.storage import PersistentVolume, PersistentVolumeClaim, Phase, StorageClass
+from dra.manifests.report import LoadReport
+from dra.manifests.workload_kinds import LimitRange, RuntimeClass
 
 _BUILT_IN_PRIORITIES = {
     "system-cluster-critical": 2_000_000_000,
@@ -20,7 +20,9 @@ _DEFAULT_STORAGE = "storageclass.kubernetes.io/is-default-class"
 
 
 class Admission:
-    def __init__(self, objects: Iterable[Object], report: Report) -> None:
+    """Applies the input's PriorityClasses, RuntimeClasses, LimitRanges and StorageClasses."""
+
+    def __init__(self, objects: Iterable[Object], report: LoadReport) -> None:
         self._report = report
         self._priorities = {
             name: PriorityClass(value=v) for name, v in _BUILT_IN_PRIORITIES.items()

@@ -70,7 +70,7 @@ def documents(data: bytes, source: str) -> list[Any]:
     # Joining files with `cat` leaves each one's byte order mark at the start of a line.
     data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")
     try:
-        found = list(islice(_Builder(source).documents(data), MOST_DOCUMENTS + 1))
+        found = list(islice(_ValueBuilder(source).documents(data), MOST_DOCUMENTS + 1))
     except yaml.YAMLError as error:
         raise InputError(f"{source}, {json_problem or _yaml_problem(error, data)}.") from None
     if len(found) > MOST_DOCUMENTS:
@@ -117,7 +117,7 @@ class _JsonStream(json.JSONDecoder):
     def __init__(self, source: str) -> None:
         self._source = source
 
-    def decode(self, s: str, *_: Any) -> list[Any]:  # type: ignore[override]
+    def decode(self, s: str, *_: Any) -> list[Any]:
         if s.lstrip()[:1] not in ("{", "["):
             raise _NotJson
         found = _json_documents(s, self._source)
@@ -179,7 +179,7 @@ def _number(text: str) -> Any:
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenCollection:
     """A list or mapping that is being read."""
 
     value: Any
@@ -190,13 +190,13 @@ class _Open:
     merged: dict[str, Any] = field(default_factory=dict)
 
 
-class _Builder:
+class _ValueBuilder:
     """Builds plain values from the YAML parser's events."""
 
     def __init__(self, source: str) -> None:
         self._source = source
         self._event: Any = None
-        self._open: list[_Open] = []
+        self._open: list[_OpenCollection] = []
         self._anchors: dict[str, tuple[Any, int, int]] = {}  # value, weight, height
         self._weight = 0
         self._repeated = 0
@@ -236,7 +236,7 @@ class _Builder:
     def _start(self, value: Any, anchor: str | None) -> None:
         if len(self._open) >= MOST_DEPTH:
             raise _too_deep(self._where())
-        self._open.append(_Open(value, anchor, self._weight))
+        self._open.append(_OpenCollection(value, anchor, self._weight))
         self._weight += 1
 
     def _scalar(self, event: Any) -> Any:
@@ -271,7 +271,7 @@ class _Builder:
         return _copy(value), weight, height
 
     @staticmethod
-    def _expects_key(parent: _Open) -> bool:
+    def _expects_key(parent: _OpenCollection) -> bool:
         return isinstance(parent.value, dict) and parent.key is _NO_KEY
 
     def _add(self, value: Any, height: int) -> None:
@@ -303,7 +303,7 @@ class _Builder:
             )
         return key
 
-    def _merge(self, parent: _Open, value: Any) -> None:
+    def _merge(self, parent: _OpenCollection, value: Any) -> None:
         for mapping in value if isinstance(value, list) else [value]:
             if not isinstance(mapping, dict):
                 self._refuse("<< takes a mapping, or a list of mappings")

@@ -8,9 +8,9 @@ from typing import Any
 
 import typer
 
-from dra.cli.demo.commentary import Commentary
-from dra.cli.demo.narrator import Narrator
+from dra.cli.demo.negotiation_watch import NegotiationWatch
 from dra.cli.demo.nodes import Kubelets
+from dra.cli.demo.printer import DemoPrinter
 from dra.cli.explain import explain
 from dra.cli.status import status
 from dra.cli.terminal import counted
@@ -25,9 +25,11 @@ _SAME_NUMA = [{"matchAttribute": f"{_ACCEL}/numaNode"}]
 
 
 @dataclass
-class Story:
+class DemoScenario:
+    """Creates the demo's pods and classes in order, and prints what becomes of them."""
+
     cluster: Cluster
-    narrator: Narrator
+    printer: DemoPrinter
     kubelets: Kubelets
     # Pod name -> its claim's UID.
     claims: dict[str, str] = field(default_factory=dict)
@@ -38,16 +40,16 @@ class Story:
             await self._published()
             await self._preemption("accel", constraints=_SAME_NUMA)
         else:
-            self.narrator.chapter("A full fabric (published devices need Kubernetes 1.31)")
+            self.printer.chapter("A full fabric (published devices need Kubernetes 1.31)")
             await self._fill("fabric", {"train": 4, "notebook": 2})
             await self._waiting("fabric")
             await self._preemption("fabric")
 
     async def _negotiation(self) -> None:
-        cluster, step = self.cluster, self.narrator.step
-        self.narrator.chapter("A negotiated claim: only its driver knows what the fabric has")
-        commentary = await cluster.run(
-            "commentary", lambda client: Commentary(client, self.narrator, Fabric.driver)
+        cluster, step = self.cluster, self.printer.step
+        self.printer.chapter("A negotiated claim: only its driver knows what the fabric has")
+        watch = await cluster.run(
+            "watch", lambda client: NegotiationWatch(client, self.printer, Fabric.driver)
         )
         step("you", "create pod render, which claims 3 devices of the class fabric")
         pod = await self._add_pod("render", "fabric", 3, driver=Fabric.driver)
@@ -55,7 +57,7 @@ class Story:
         step("you", "create the class fabric")
         await cluster.add_class("fabric", Fabric.driver)
         node = await cluster.bound(pod)
-        await commentary.stop()
+        await watch.stop()
         step("scheduler", f"binds render to {node}")
         step(node, f"prepares the claim: {await self._running(pod)}")
         claim = await cluster.claim_of(pod)
@@ -67,7 +69,7 @@ class Story:
         step("controller", "deallocates it, and the claim is gone")
 
     async def _published(self) -> None:
-        self.narrator.chapter("Published devices: the nodes list them, and the scheduler packs")
+        self.printer.chapter("Published devices: the nodes list them, and the scheduler packs")
         await self.cluster.add_device_class("accel", driver=_ACCEL)
         await self._fill("accel", {"notebook": 1, "train-0": 8, "serve": 4, "train-1": 8})
         await self._waiting("accel", constraints=_SAME_NUMA)
@@ -76,24 +78,22 @@ class Story:
         for name, count in counts.items():
             pod = await self._add_pod(name, class_name, count)
             node = await self.cluster.bound(pod)
-            self.narrator.step(
+            self.printer.step(
                 "scheduler", f"binds {name}, with {counted(count, 'device')}, to {node}"
             )
             await self._running(pod)
 
     async def _waiting(self, class_name: str, **options: Any) -> None:
         alike = " on one NUMA node" if options else ""
-        self.narrator.step("you", f"create pod finetune, which claims 4 devices{alike}")
+        self.printer.step("you", f"create pod finetune, which claims 4 devices{alike}")
         pod = await self._add_pod("finetune", class_name, 4, **options)
-        self.narrator.step(
-            "scheduler", await self.cluster.unschedulable(pod, "nodes are available")
-        )
+        self.printer.step("scheduler", await self.cluster.unschedulable(pod, "nodes are available"))
         await self._show("dra status", status)
         await self._show("dra explain finetune", explain, pod["metadata"]["name"])
 
     async def _preemption(self, class_name: str, **options: Any) -> None:
-        cluster, step = self.cluster, self.narrator.step
-        self.narrator.chapter("Preemption: an urgent pod takes devices from as few pods as it can")
+        cluster, step = self.cluster, self.printer.step
+        self.printer.chapter("Preemption: an urgent pod takes devices from as few pods as it can")
         before = await self._placed()
         step("you", "create pod urgent, with a higher priority and the same claim as finetune")
         pod = await self._add_pod("urgent", class_name, 4, priority=1000, **options)
@@ -128,7 +128,7 @@ class Story:
         return {pod["metadata"]["name"] for pod in pods if pod["spec"].get("nodeName")}
 
     async def _show(self, line: str, command: Callable[..., None], *pod_name: str) -> None:
-        self.narrator.command(line)
+        self.printer.command(line)
         arguments = [f"{self.cluster.namespace}/{name}" for name in pod_name]
         with suppress(typer.Exit):
             await asyncio.to_thread(command, *arguments, kubeconfig=self.cluster.kubeconfig)
