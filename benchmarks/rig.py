@@ -148,6 +148,7 @@ class Rig:
         link.unlink(missing_ok=True)
         link.symlink_to(Path(sys.executable).with_name("dra"))
         common = ["--kubeconfig", str(self.plane.kubeconfig), "--listen", address]
+        common.append("--no-leader-elect")
         variables["PYTHONPATH"] = str(Path(__file__).parent.parent)
         return self._start(link, [command, *common, *flags], f"http://{address}", variables)
 

@@ -292,6 +292,10 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
     verbs: [list]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [dra-scheduler]
+    verbs: [get, list, update]
 ---
 # Source: dra/templates/scheduler.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -323,16 +327,44 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
+---
+# Source: dra/templates/scheduler.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  namespace: "kube-system"
+  name: dra-scheduler
+  labels:
+    app.kubernetes.io/name: dra
+    app.kubernetes.io/instance: "dra"
+    app.kubernetes.io/component: scheduler
+rules:
+  # RBAC cannot limit `create` to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [dra-scheduler]
-    verbs: [get, update]
+    verbs: [create]
 ---
 # Source: dra/templates/scheduler.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   namespace: "dra-system"
+  name: dra-scheduler
+  labels:
+    app.kubernetes.io/name: dra
+    app.kubernetes.io/instance: "dra"
+    app.kubernetes.io/component: scheduler
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: dra-scheduler}
+subjects:
+  - kind: ServiceAccount
+    name: dra-scheduler
+    namespace: "dra-system"
+---
+# Source: dra/templates/scheduler.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  namespace: "kube-system"
   name: dra-scheduler
   labels:
     app.kubernetes.io/name: dra
@@ -398,6 +430,7 @@ spec:
           args:
             - --config=config.yaml
             - --listen=:8080
+            # The default, except in images that are built on 0.1.
             - --leader-elect
           ports:
             - {name: metrics, containerPort: 8080}
@@ -455,4 +488,4 @@ spec:
         - apiGroups: [coordination.k8s.io]
           resources: [leases]
           verbs: [get, create, update]
-          namespaces: ["dra-system"]
+          namespaces: ["*"]

@@ -25,7 +25,7 @@ def controller(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     listen: Listen = None,
-    leader_elect: LeaderElect = False,
+    leader_elect: LeaderElect = True,
     lease: LeaseName = None,
     lease_duration: LeaseDuration = None,
     log_format: LogFormat = "text",

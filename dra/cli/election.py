@@ -1,4 +1,4 @@
-"""The options that turn leader election on."""
+"""The options of leader election."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,10 @@ _DEFAULT_SECONDS = 15
 
 LeaderElect = Annotated[
     bool,
-    typer.Option("--leader-elect", help="Act only while holding a Lease, so replicas can run."),
+    typer.Option(
+        "--leader-elect/--no-leader-elect",
+        help="Act only while holding a Lease, so that two copies never act at once.",
+    ),
 ]
 LeaseName = Annotated[
     str | None,
@@ -20,7 +23,7 @@ LeaseName = Annotated[
         "--lease",
         metavar="[NAMESPACE/]NAME",
         help="By default dra-scheduler, dra-fleet, or dra-controller-DRIVER for each driver, "
-        "in the namespace of the pod or the context.",
+        "in kube-system and in the namespace of the pod or the context.",
     ),
 ]
 LeaseDuration = Annotated[
@@ -36,7 +39,9 @@ LeaseDuration = Annotated[
 
 @dataclass(frozen=True)
 class Candidacy:
-    # Empty for that of the pod or the context.
+    """The Leases that a program must hold before it acts."""
+
+    # Empty unless --lease names one.
     namespace: str
     names: Sequence[str]
     duration: int
@@ -50,7 +55,9 @@ def candidacy(
 
     if not elect:
         if lease is not None or duration is not None:
-            raise InputError("--lease and --lease-duration do nothing alone. Add --leader-elect.")
+            raise InputError(
+                "--lease and --lease-duration do nothing with --no-leader-elect. Leave out either."
+            )
         return None
     if lease is None:
         return Candidacy("", default_names, duration or _DEFAULT_SECONDS)

@@ -36,6 +36,7 @@ def serve(
 ) -> None:
     """Run the program until a signal ends it. Raises InputError."""
     from dra.kube import connect
+    from dra.kube.lease import LEASE_NAMESPACE
     from dra.runtime.health import listening
     from dra.runtime.leadership import run_alone, run_elected
     from dra.runtime.lifecycle import run_until_signalled
@@ -54,8 +55,8 @@ def serve(
             if candidacy is None:
                 await run_alone(program, health)
                 return
-            namespace = candidacy.namespace or client.default_namespace()
-            leases = [(namespace, name) for name in candidacy.names]
-            await run_elected(program, health, client, leases, candidacy.duration)
+            leases = [(candidacy.namespace or LEASE_NAMESPACE, name) for name in candidacy.names]
+            own = None if candidacy.namespace else client.default_namespace()
+            await run_elected(program, health, client, leases, candidacy.duration, own)
 
     run_until_signalled(main())

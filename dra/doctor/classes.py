@@ -40,12 +40,12 @@ def check_negotiated_classes(survey: Survey) -> Results:
     for driver, classes in sorted(_negotiated_classes(survey).items()):
         subject, lease = f"driver {driver}", controller_lease(driver)
         in_chart = any(each.driver == driver for each in survey.running("controller"))
-        # Another controller, or ours without --leader-elect, works without such a Lease.
+        # Another controller, or ours with --no-leader-elect, works without such a Lease.
         expected = in_chart or any(each.name == lease for each in survey.leases or ())
         led = survey.has_leader(lease)
         start = (
-            "Add its allocator to the chart's `controllers`, or run `dra controller "
-            "--leader-elect` with it. If it is there, read its log."
+            "Add its allocator to the chart's `controllers`, or run `dra controller` with it. "
+            "If it is there, read its log."
         )
         if driver in (survey.fenced or ()) and survey.programs is not None and not in_chart:
             yield Finding(

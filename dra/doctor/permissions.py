@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dra.api import kinds
 from dra.api.base import GROUP
 from dra.kube.installation import Program, Right
+from dra.kube.lease import LEASE_NAMESPACE
 from dra.kube.served import Served
 
 SCHEDULER_LEASE = "dra-scheduler"
@@ -65,9 +66,10 @@ def needed(program: Program, served: Served) -> Iterator[Right]:
                     yield Right(verb, negotiation if group == _NEGOTIATION else group, resource)
     if tuple(map(int, re.findall(r"[0-9]+", served.release)[:2])) >= _FIRST_WITH_BINDING:
         yield BINDING
-    yield Right("create", "coordination.k8s.io", "leases", program.namespace)
-    for verb in ("get", "update"):
-        yield Right(verb, "coordination.k8s.io", "leases", program.namespace, lease_of(program))
+    for namespace in sorted({LEASE_NAMESPACE, program.namespace}):
+        yield Right("create", "coordination.k8s.io", "leases", namespace)
+    for verb in ("get", "list", "update"):
+        yield Right(verb, "coordination.k8s.io", "leases", name=lease_of(program))
 
 
 def dangerous(program: Program) -> Iterator[Right]:

@@ -55,9 +55,10 @@ async def run_elected(
     client: Client,
     leases: Sequence[tuple[str, str]],
     duration: int,
+    own_namespace: str | None = None,
 ) -> None:
     """`run_alone`, once this process holds the leases and for as long as it does."""
-    election = Election(client, leases, duration, _exit_at_once)
+    election = Election(client, leases, duration, _exit_at_once, own_namespace=own_namespace)
     health.metrics.gauge(
         "dra_leader",
         "1 while this replica leads, 0 while it stands by.",

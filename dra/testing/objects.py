@@ -40,7 +40,7 @@ class _Kind:
     namespaced: bool
 
     def path(self, namespace: str, *parts: str | None) -> str:
-        scope = ("namespaces", namespace) if self.namespaced else ()
+        scope = ("namespaces", namespace) if self.namespaced and namespace else ()
         rest = (quote(part, safe="") for part in (*scope, self.plural, *parts) if part)
         return "/".join((_root(self.api_version), *rest))
 
@@ -186,7 +186,10 @@ class Objects:
 
     async def _shared_objects(self) -> builtins.list[Object]:
         kinds = await self._served(_SHARED_KINDS)
-        return [found for kind in kinds for found in await self._list(kind, "", {})]
+        shared = [found for kind in kinds for found in await self._list(kind, "", {})]
+        # The next test would have to wait for the Lease of a program that this one has killed.
+        leases = await self._list(await self._kind("Lease"), "", {})
+        return shared + [each for each in leases if name_of(each).startswith("dra-")]
 
     async def _wait_until_served(self, definition: Object) -> None:
         version = next(each["name"] for each in definition["versions"] if each["served"])

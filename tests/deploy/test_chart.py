@@ -23,11 +23,11 @@ def pod_of(objects, name):
 
 
 def granted(objects, name):
-    roles = (("ClusterRole", ""), ("Role", chart.NAMESPACE))
+    roles = [o for o in objects if o["kind"].endswith("Role") and o["metadata"]["name"] == name]
     return {
-        Right(verb, group, resource, namespace, only)
-        for kind, namespace in roles
-        for rule in named(objects, kind, name)["rules"]
+        Right(verb, group, resource, role["metadata"].get("namespace", ""), only)
+        for role in roles
+        for rule in role["rules"]
         for group in rule["apiGroups"]
         for resource in rule["resources"]
         for verb in rule["verbs"]

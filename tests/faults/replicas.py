@@ -36,7 +36,7 @@ class Replicas:
         self._wanted = 2
         self._cluster = cluster
         self._folder = folder
-        self._arguments = [*arguments, "--leader-elect", f"--lease-duration={lease_seconds}"]
+        self._arguments = [*arguments, f"--lease-duration={lease_seconds}"]
 
     async def run(self):
         """A proxy outlives its process, since it may still hold that one's writes."""

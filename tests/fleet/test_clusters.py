@@ -455,8 +455,8 @@ async def test_the_command_and_what_it_refuses(hub, cluster, tmp_path):
     async with FaultProxy(cluster.kubeconfig) as offered:
         await join(hub, "c", {"accessProviders": [{"cluster": {"server": offered.server}}]})
         account = hub.control_plane.service_account_kubeconfig("default", "dra-fleet")
-        words = ["fleet", f"--members={members}", f"--inventory={hub.namespace}", "--leader-elect"]
-        words += ["--lease=default/dra-fleet", "--lease-duration=60"]
+        words = ["fleet", f"--members={members}", f"--inventory={hub.namespace}"]
+        words += ["--lease-duration=60"]
         replica = Replica(hub.control_plane, words, account, tmp_path / "log")
         try:
             placed = await hub.create(placement("p", json.dumps(lone_pod(8))))

@@ -108,7 +108,8 @@ class Node:
 
     def start_dra(self, command, *arguments):
         dra = Path(sys.executable).with_name("dra")
-        self.start(command, dra, command, f"--kubeconfig={self.plane.kubeconfig}", *arguments)
+        options = (f"--kubeconfig={self.plane.kubeconfig}", "--no-leader-elect")
+        self.start(command, dra, command, *options, *arguments)
 
     def start(self, name, *command):
         self.kill(name)

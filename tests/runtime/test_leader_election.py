@@ -21,13 +21,13 @@ LEASES = "/leases"
 class Candidate:
     """Its clock stands still, so that a slow machine ends no term."""
 
-    def __init__(self, cluster, client, proxy, names):
+    def __init__(self, cluster, client, proxy, names, own):
         self.client, self.proxy = client, proxy
         self.now = uptime()
         self.lost = []
         self.looks = 0
         leases = [(cluster.namespace, name) for name in names]
-        self.election = Election(client, leases, DURATION, self._on_lost, lambda: self.now)
+        self.election = Election(client, leases, DURATION, self._on_lost, lambda: self.now, own)
         client.guard_with(self.election.check)
         self._cluster = cluster
         self.task = asyncio.create_task(self._run())
@@ -62,11 +62,11 @@ class Candidate:
 async def candidate(cluster):
     async with AsyncExitStack() as exits:
 
-        async def make(*names, prepare=lambda proxy: None):
+        async def make(*names, own=None, prepare=lambda proxy: None):
             proxy = await exits.enter_async_context(FaultProxy(cluster.kubeconfig))
             client = await exits.enter_async_context(connect(proxy.kubeconfig))
             prepare(proxy)
-            made = Candidate(cluster, client, proxy, names or ["lease"])
+            made = Candidate(cluster, client, proxy, names or ["lease"], own)
             exits.push_async_callback(made.stop)
             return made
 
@@ -188,9 +188,38 @@ async def test_no_hook_is_called_once_the_term_has_ended(cluster, candidate):
     assert not seats.calls
 
 
+async def held_by_the_release(cluster, namespace):
+    metadata = {"name": "lease", "namespace": namespace}
+    spec = {"holderIdentity": "release-0.1", "leaseDurationSeconds": DURATION}
+    return await cluster.create({"kind": "Lease", "metadata": metadata, "spec": spec})
+
+
+@pytest.mark.parametrize("own", ["default", "kube-public", "absent"])
+async def test_a_leader_of_the_release_is_waited_for_and_then_kept_out(cluster, candidate, own):
+    old = await held_by_the_release(cluster, "default")
+    new = await (await candidate(own=own)).stands_by()
+    new.now += DURATION + 0.01
+    await new.leads()
+    assert (await cluster.get(old))["spec"]["holderIdentity"] == new.election.identity
+    await cluster.delete("Lease", "lease", namespace="kube-public")
+
+
+async def test_a_younger_lease_counts_only_in_the_candidates_own_namespace(cluster, candidate):
+    main = await cluster.create({"kind": "Lease", "metadata": {"name": "lease"}})
+
+    async def younger():
+        await cluster.delete("Lease", "lease", namespace="default")
+        made = await held_by_the_release(cluster, "default")
+        return made["metadata"]["creationTimestamp"] > main["metadata"]["creationTimestamp"]
+
+    await cluster.wait_for(younger)
+    await (await candidate(own="default")).stands_by()
+    await (await candidate(own="absent")).leads()
+
+
 async def test_a_refusal_names_the_lease_and_the_remedy(candidate):
     refused = await candidate(prepare=lambda proxy: proxy.fail(403, "GET", LEASES))
-    with pytest.raises(InputError, match=r"/lease: injected\. Grant this account get, create and"):
+    with pytest.raises(InputError, match=r"/lease: injected\. Grant this account get, list and"):
         await refused.task
 
 

@@ -1,6 +1,6 @@
 {{/*
 A program's service account. `rules` is its cluster role's, as YAML. With `lease`, it may also hold
-the Lease of that name in the release's namespace.
+the Leases of that name. dra/runtime/election.py says why there are several.
 */}}
 {{- define "dra.account" }}
 ---
@@ -15,6 +15,12 @@ metadata:
   {{- include "dra.clusterMetadata" . | nindent 2 }}
 rules:
   {{- .rules | trim | nindent 2 }}
+  {{- with .lease }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ . }}]
+    verbs: [get, list, update]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -23,27 +29,27 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "dra.name" . }}}
 {{ include "dra.subjects" . }}
 {{- if .lease }}
+{{- range uniq (list .root.Release.Namespace "kube-system") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  {{- include "dra.metadata" . | nindent 2 }}
+  namespace: {{ . | quote }}
+  {{- include "dra.clusterMetadata" $ | nindent 2 }}
 rules:
   # RBAC cannot limit `create` to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [{{ .lease }}]
-    verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  {{- include "dra.metadata" . | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "dra.name" . }}}
-{{ include "dra.subjects" . }}
+  namespace: {{ . | quote }}
+  {{- include "dra.clusterMetadata" $ | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "dra.name" $ }}}
+{{ include "dra.subjects" $ }}
+{{- end }}
 ---
 # Otherwise a busy API server queues a renewal behind the program's own burst of writes.
 apiVersion: flowcontrol.apiserver.k8s.io/v1
@@ -64,7 +70,7 @@ spec:
         - apiGroups: [coordination.k8s.io]
           resources: [leases]
           verbs: [get, create, update]
-          namespaces: [{{ .root.Release.Namespace | quote }}]
+          namespaces: ["*"]
 {{- end }}
 {{- end }}
 

@@ -83,6 +83,7 @@ spec:
           args:
             - --config=config.yaml
             - --listen=:8080
+            # The default, except in images that are built on 0.1.
             - --leader-elect
             {{- range concat .args ($values.args | default list) }}
             - {{ . | quote }}
