@@ -40,7 +40,7 @@ def explain(
     from dra.scheduler.offline.simulation import claims_of, snapshot_of
 
     namespace, name = _parse(reference, namespace or "")
-    config, left_out = load_config(config_file, SchedulerConfig).without_wasm()
+    config = load_config(config_file, SchedulerConfig)
     if files:
         reading = read_files(files, kubeconfig, context)
     else:
@@ -50,7 +50,7 @@ def explain(
     pod = _find(pods, namespace or reading.namespace, name)
     source = str(config_file or "--config")
     planner = Planner(snapshot_of(reading.objects), config, policies=policies or (), source=source)
-    terminal.print_notes([*reading.notes, *left_out])
+    terminal.print_notes([*reading.notes, *planner.notes])
     # One that was never in a cluster has no trace.
     claims = [c for c in claims_of(planner.snapshot, pod) if c.metadata.creation_timestamp]
     found = explanation.explain(planner, pod, time.time(), live=not files, hidden=reading.hidden)

@@ -72,6 +72,8 @@ def _headline(found: Explanation) -> list[Piece]:
             return ["waits, and ", (outcome.reason, "yellow"), "."]
         case Verdict.DEPENDS:
             return ["would go to ", node, ", if the drivers of its claims agree."]
+        case Verdict.DEPENDS_ON_PLUGIN:
+            return ["would go to ", node, ", if the WebAssembly plugins of its profile agree."]
         case Verdict.FITS if outcome.evicts or outcome.awaits or outcome.releases:
             return ["would fit on ", node, " once room is made."]
         case Verdict.FITS:

@@ -23,13 +23,13 @@ def plan(
     from dra.scheduler.offline.planner import Planner
     from dra.scheduler.offline.simulation import snapshot_of
 
-    config, left_out = load_config(config_file, SchedulerConfig).without_wasm()
+    config = load_config(config_file, SchedulerConfig)
     reading = read_files(files)
     snapshot = snapshot_of(reading.objects)
     source = str(config_file or "--config")
     planner = Planner(snapshot, config, policies=policies or (), source=source)
     lacking = plan_view.input_notes(snapshot, planner.policies)
-    terminal.print_notes([*reading.notes, *left_out, *lacking])
+    terminal.print_notes([*reading.notes, *planner.notes, *lacking])
     unplanned = [*reading.unplanned, *plan_view.doomed_presets(snapshot)]
     terminal.print_notes(f"not planned: {line}" for line in unplanned if output is Format.JSON)
     outcomes = planner.plan(time.time())

@@ -74,6 +74,7 @@ def as_json(outcome: Outcome) -> dict[str, Any]:
     """The fields after `claims` are there only where they have something to say."""
     added = {
         "negotiated": outcome.negotiated,
+        "pluginsNotRun": outcome.plugins_not_run,
         "evicts": [_pod_json(pod) for pod in outcome.evicts],
         "awaits": [_pod_json(pod) for pod in outcome.awaits],
         "releases": [_named(claim) for claim in outcome.releases],
@@ -118,6 +119,8 @@ def print_placement(console: Console, outcome: Outcome) -> None:
             devices = (", ".join(map(_device_text, group)), "cyan")
             origin = (f" ({driver}/{pool})", "dim")
             say(console, f"claim {name}, {request}: ", devices, origin, indent=2)
+    for name in outcome.plugins_not_run:
+        say(console, (f"depends on the WebAssembly plugin {name}", "yellow"), indent=2)
     for pod in outcome.evicts:
         where = f" (priority {pod.spec.priority}, on {pod.spec.node_name})"
         say(console, ("evicts ", "red"), pod.key, where, indent=2)
@@ -131,11 +134,13 @@ def _summary(outcomes: Sequence[Outcome]) -> str:
     if not outcomes:
         return "No pending pods."
     verdicts = Counter(outcome.verdict for outcome in outcomes)
-    placed = verdicts[Verdict.FITS] + verdicts[Verdict.DEPENDS]
+    placed = sum(bool(outcome.node) for outcome in outcomes)
+    unchecked = sum(bool(outcome.plugins_not_run) for outcome in outcomes)
     evicted = sum(len(outcome.evicts) for outcome in outcomes)
     parts = {
         f"{placed} of {counted(len(outcomes), 'pod')} placed": True,
         f"{verdicts[Verdict.DEPENDS]} depending on a driver": verdicts[Verdict.DEPENDS],
+        f"{unchecked} depending on a plugin": unchecked,
         f"{verdicts[Verdict.UNDECIDED]} undecided": verdicts[Verdict.UNDECIDED],
         f"{counted(evicted, 'pod')} evicted": evicted,
     }

@@ -71,7 +71,6 @@ class Assessor:
         cpu_seconds: float = 30.0,
     ) -> None:
         """Raises InputError, which names the config by `source`."""
-        config, self.notes = config.without_wasm()
         self._planner = partial(
             Planner,
             config=_without_preemption(config),
@@ -79,7 +78,7 @@ class Assessor:
             source=source,
             makes_room=False,
         )
-        self._planner(Snapshot())
+        self.notes = self._planner(Snapshot()).notes
         self._cpu_seconds = cpu_seconds
         self._slots = asyncio.Semaphore(_MOST_PLANS_AT_ONCE)
 
@@ -163,7 +162,7 @@ class _Plan:
             return Fit(Status.unschedulable(f"{DOES_NOT_FIT}: {room}{first.pod.key}: {why}"))
         if unplanned:
             return Fit.unknown(f"not planned: {unplanned[0]}")
-        doubt = next((f"not sure: {each.reason}" for each in outcomes if each.negotiated), "")
+        doubt = next((f"not sure: {each.reason}" for each in outcomes if each.reason), "")
         if outcomes and arrival.replaced and not doubt:
             doubt = f"not sure: it counts on replacing {len(arrival.replaced)} of its earlier pods"
         if outcomes and self._awaits_rollout and not doubt:

@@ -30,6 +30,7 @@ _PLAIN_WORDS = {
     r"Input should be a valid tuple": "must be a list",
     r"Input should be a valid dictionary( or instance of \w+)?": "must be a mapping",
     r"Input should be a valid string(?!,)": "must be a string (quote numbers and true or false)",
+    r"Input should be a valid integer(?!,)": "must be a whole number, without quotes",
     r"Input should": "must",
     r"Field required": "missing",
 }

@@ -189,7 +189,9 @@ def _key(where: str, kind: Kind[Any], metadata: Json) -> str:
         if not isinstance(name, str):
             raise malformed(where, f"metadata.{field}: must be a string. Put it in quotes")
         if not _NAME.fullmatch(name):
-            raise malformed(where, f"metadata.{field}: {name[:100]!r} is not a valid name")
+            raise malformed(
+                where, f"metadata.{field}: {name[:100]!r} is not a valid name. Use a-z, 0-9 and -"
+            )
     metadata["namespace"] = namespace
     return object_key(str(namespace), metadata["name"])
 

@@ -46,6 +46,7 @@ _HALF_CHARACTER = "a \\u escape gives half of a character"
 _HINTS = {
     b"\t": "Indent with spaces, not tabs",
     "\u00a0".encode(): "Replace the no-break spaces with plain ones",
+    b"// ": "Remove the // comments",
     b"```": "Remove the ``` lines",
 }
 _MERGE = object()
@@ -92,7 +93,8 @@ def _yaml_problem(error: yaml.YAMLError, data: bytes) -> str:
     line = error.problem_mark.line + 1
     if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has a limit of its own
         return f"line {line}: {_TOO_DEEP}"
-    nearby = b"".join(data.split(b"\n", line)[max(line - 2, 0) : line])
+    # The parser stops a line or two after the mistake.
+    nearby = b"".join(data.split(b"\n", line)[max(line - 3, 0) : line])
     hints = "".join(f". {hint}" for sign, hint in _HINTS.items() if sign in nearby)
     return f"line {line}: not valid YAML: {printable(str(error.problem), 200)}{hints}"
 

@@ -111,3 +111,26 @@ def test_pods_that_name_their_node_must_have_room_there(cpus, code, tmp_path):
     pods = (asking("cpu", cpus, name, nodeName="n") for name in "ab")
     result = dra("plan", "-f", write(tmp_path, node, *pods))
     assert (result.code, "default/a, default/b" in result.out) == (code, bool(code))
+
+
+def test_a_verdict_depends_on_the_wasm_plugins_of_the_pods_profile(tmp_path):
+    (config := tmp_path / "config.yaml").write_text(
+        "profiles: [{plugins: [{wasm: racks.wasm}, {wasm: off.wasm, enabled: false}]},"
+        " {schedulerName: plain}]"
+    )
+    pods = write(tmp_path, pod("p"), pod("q", schedulerName="plain"))
+    words = "-f", CLUSTER, pods, "--config", config
+    result = dra("plan", "-o", "json", *words)
+    guarded, plain = result.json["pods"]
+    assert (result.code, guarded["pluginsNotRun"]) == (0, ["racks"])
+    assert guarded["reason"] == "depends on the WebAssembly plugin racks"
+    assert (plain["reason"], "pluginsNotRun" in plain) == ("", False)
+    assert "2 of 2 pods placed, 1 depending on a plugin" in dra("plan", *words).out
+    assert dra("explain", "p", "-o", "json", *words).json["state"] == "depends-on-plugin"
+    assert guarded["reason"] in dra("explain", "p", *words).out
+
+
+def test_a_number_in_quotes_is_named_as_that(tmp_path):
+    job = other("batch/v1", "Job", parallelism="2", **TEMPLATE)
+    result = dra("plan", "-f", write(tmp_path, job))
+    assert "spec.parallelism: must be a whole number, without quotes" in result.err

@@ -1,5 +1,7 @@
 """A workload that is planned only in part selects no cluster."""
 
+from pathlib import Path
+
 import pytest
 
 from dra.fleet.fit import Assessor
@@ -19,3 +21,10 @@ async def test_the_fit_is_unknown(named):
     assert fit.status.code is Code.ERROR
     assert fit.status.reason.startswith("unknown: not planned")
     assert named in fit.status.reason
+
+
+async def test_a_fit_is_not_sure_without_the_wasm_plugins():
+    assessor = Assessor(SchedulerConfig().with_wasm([Path("racks.wasm")]))
+    fit = await assessor.assess([*map(model, cluster_with(1).objects)], parsed(lone_pod(1)))
+    assert fit.status.code is Code.SUCCESS
+    assert fit.status.reason == "not sure: depends on the WebAssembly plugin racks"

@@ -100,6 +100,7 @@ def doubling(step):
         ('{"a": 1, "a": 2}', 'the key "a" is repeated'),
         ('{"a": "\\ud800"}', "half of a character"),
         ("```yaml\na: 1\n```", "Remove the ``` lines"),
+        ('// exported\n{\n "a": 1\n}', "Remove the // comments"),
         ("a:\u00a01\nb: 2", "no-break spaces"),
         ("a: " + "[" * 100_000, "limit of 100 levels"),
         ("a: {{ .Values.a }}", "render it first"),

@@ -30,6 +30,7 @@ _MOST_CYCLES = 12
 class Verdict(StrEnum):
     FITS = "fits"
     DEPENDS = "depends-on-driver"
+    DEPENDS_ON_PLUGIN = "depends-on-plugin"
     DOES_NOT_FIT = "does-not-fit"
     UNDECIDED = "undecided"
     ERROR = "error"
@@ -42,13 +43,15 @@ _MAY_CHANGE = (Verdict.DOES_NOT_FIT, Verdict.UNDECIDED)
 class Outcome:
     pod: Pod
     verdict: Verdict = Verdict.DOES_NOT_FIT
-    # Empty unless it fits, or depends only on drivers.
+    # Empty unless it fits, or depends only on drivers and on plugins that were not run.
     node: str = ""
     # Empty if it fits. Names objects of all namespaces.
     reason: str = ""
     # By claim name: the devices, and the driver of each that has yet to be negotiated.
     claims: dict[str, tuple[DeviceResult, ...]] = field(default_factory=dict)
     negotiated: dict[str, str] = field(default_factory=dict)
+    # The WebAssembly plugins of its profile, which run only in the live scheduler.
+    plugins_not_run: tuple[str, ...] = ()
     # What has to go first: pods to evict, pods that are terminating already, and claims.
     evicts: list[Pod] = field(default_factory=list)
     awaits: list[Pod] = field(default_factory=list)
@@ -95,9 +98,13 @@ class Planner:
         """Raises InputError, which names the config by `source`."""
         self.snapshot = snapshot
         self._makes_room = makes_room
-        self._profiles = build_profiles(
-            config or SchedulerConfig(), snapshot, policies=policies, source=source
-        )
+        config = config or SchedulerConfig()
+        self._wasm_plugins = {
+            profile.scheduler_name: tuple(e.name for e in profile.plugins if e.wasm and e.enabled)
+            for profile in config.profiles
+        }
+        config, self.notes = config.without_wasm()
+        self._profiles = build_profiles(config, snapshot, policies=policies, source=source)
         self._first = next(iter(self._profiles.values()))
         self.policies = self._first.plugins[0].handle.policies
         # Grows with whatever could change another pod's outcome.
@@ -174,10 +181,13 @@ class Planner:
         self._changes += 1
         outcome.node, outcome.claims = node, devices_of(self.snapshot, pod)
         outcome.negotiated = negotiating_drivers(self.snapshot, pod)
-        outcome.verdict = Verdict.DEPENDS if outcome.negotiated else Verdict.FITS
+        first = next(iter(self._wasm_plugins.values()))
+        outcome.plugins_not_run = self._wasm_plugins.get(pod.spec.scheduler_name, first)
+        sure = Verdict.DEPENDS_ON_PLUGIN if outcome.plugins_not_run else Verdict.FITS
+        outcome.verdict = Verdict.DEPENDS if outcome.negotiated else sure
         outcome.reason = "; ".join(
-            f"claim {name} depends on its driver {driver}"
-            for name, driver in outcome.negotiated.items()
+            [f"claim {name} depends on its driver {by}" for name, by in outcome.negotiated.items()]
+            + [f"depends on the WebAssembly plugin {name}" for name in outcome.plugins_not_run]
         )
         for name in outcome.negotiated:
             self._selected.setdefault(f"{pod.namespace}/{name}", node)
