@@ -22,7 +22,7 @@ def time_hard_claims() -> None:
     for name, (resource_slice, claims, _) in HARD.items():
         seconds = []
         for _ in range(_REPEATS):
-            bench = Bench.of(resource_slice)  # A new placer remembers no verdict.
+            bench = Bench.of(resource_slice)  # A new placer remembers no result.
             start = time.process_time()
             survey = bench.survey(*claims)
             seconds.append(time.process_time() - start)

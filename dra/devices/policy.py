@@ -1,4 +1,4 @@
-"""`DevicePolicy`: a driver's own say in which of its published devices a request gets."""
+"""`DevicePolicy`, by which a driver's own code chooses among its published devices."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class Device:
 
 
 @dataclass(frozen=True)
-class Use:
+class RequestDevices:
     """The devices that one request has, and the opaque parameters that go with them."""
 
     namespace: str
@@ -45,9 +45,9 @@ class PolicyRequest:
     # What the request would get without a policy; empty if that is another driver's devices.
     default: Sequence[Device]
     # The pod's earlier requests, of any driver.
-    earlier: Sequence[Use]
+    earlier: Sequence[RequestDevices]
     # The allocations that use the pools of the free devices, counting writes in flight.
-    allocations: Sequence[Use]
+    allocations: Sequence[RequestDevices]
 
 
 class DevicePolicy(Extension):

@@ -14,7 +14,7 @@ from dra.controller.hooks import HookCaller
 from dra.controller.resolution import ResolvedClaim
 from dra.controller.retries import RetryAfter
 from dra.controller.telemetry import ControllerTelemetry
-from dra.devices.policy import Use
+from dra.devices.policy import RequestDevices
 from dra.kube.parameters import ParametersError
 from dra.node import Claim, ClaimError, Driver, Request, telemetry
 from dra.node.cdi import CdiSpecs
@@ -136,7 +136,9 @@ async def test_an_allocators_exception_loses_its_values(receiver, everything, fa
 
 def test_what_an_extension_is_given_can_be_logged():
     prepared = Claim("u", "team", "c", (Request("r", (), GIVEN),), GIVEN)
-    assert "hunter2" not in repr([prepared, Allocation({}, GIVEN), Use("n", "c", "r", [], [GIVEN])])
+    assert "hunter2" not in repr(
+        [prepared, Allocation({}, GIVEN), RequestDevices("n", "c", "r", [], [GIVEN])]
+    )
 
 
 def test_a_validators_message_loses_its_values():

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from dra.devices.cel.errors import unsupported
 from dra.devices.cel.lookups import DEVICE, FLAT
 from dra.devices.cel.rewrite import INVOKE
-from dra.devices.cel.tree import Node
+from dra.devices.cel.tree import Expr
 
 
 class _Wrapping(NamedTuple):
@@ -28,12 +28,12 @@ _PLAIN = _Wrapping()
 _NEVER_PLAIN = _Wrapping(math.inf)
 
 
-def require_convertible(tree: Node) -> None:
+def require_convertible(tree: Expr) -> None:
     if _wrapping(tree, {DEVICE: _PLAIN, FLAT: _PLAIN}).layers:
         raise unsupported("a result that may be an optional, a type or a time", "it must be a bool")
 
 
-def _wrapping(node: Node, scope: Mapping[str, _Wrapping]) -> _Wrapping:
+def _wrapping(node: Expr, scope: Mapping[str, _Wrapping]) -> _Wrapping:
     if node.kind == "ident":
         return scope.get(node.name, _NEVER_PLAIN)  # any other name is a type's
     if node.kind == "bind":
@@ -47,7 +47,7 @@ def _wrapping(node: Node, scope: Mapping[str, _Wrapping]) -> _Wrapping:
     return _operation(node, [_wrapping(arg, scope) for arg in node.args])
 
 
-def _operation(node: Node, args: list[_Wrapping]) -> _Wrapping:
+def _operation(node: Expr, args: list[_Wrapping]) -> _Wrapping:
     layers = [arg.layers for arg in args]
     if node.kind in ("list", "map"):
         for position in node.value:

@@ -8,7 +8,7 @@ from cel_expr_python import cel
 
 from dra.devices.cel.errors import SelectorError, unsupported
 from dra.devices.cel.messages import POOL
-from dra.devices.cel.tree import Node, decode, decode_unchecked
+from dra.devices.cel.tree import Expr, decode, decode_unchecked
 
 MOST_BYTES = 10 * 1024  # Kubernetes' own limit
 
@@ -74,7 +74,7 @@ _LEFT_OUT = {
 }
 
 
-def check(expression: str) -> Node:
+def check(expression: str) -> Expr:
     """The typed tree of a valid selector."""
     try:
         if len(expression.encode()) > MOST_BYTES:
@@ -95,7 +95,7 @@ def too_deep() -> SelectorError:
     return unsupported("nesting an expression this deeply", "split it into several selectors")
 
 
-def _tests_device_field(node: Node) -> bool:
+def _tests_device_field(node: Expr) -> bool:
     """With typed fields, the checker would take `has(device.driver)` for `device.driver`."""
     if node.kind == "has" and node.args[0].name.lstrip(".") == "device":
         return True

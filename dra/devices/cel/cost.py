@@ -11,7 +11,7 @@ from functools import cached_property
 
 from dra.devices.cel.errors import SelectorError
 from dra.devices.cel.strings import LARGEST_PATTERN, pattern
-from dra.devices.cel.tree import Node
+from dra.devices.cel.tree import Expr
 
 MOST_WORK = 2_000_000
 MOST_ITERATIONS = 10_000  # the library stops there
@@ -54,7 +54,7 @@ _SCALAR = _Bound()
 _Scope = Mapping[str, _Bound]
 
 
-def require_affordable(tree: Node, longest: int = LONGEST_VALUE) -> None:
+def require_affordable(tree: Expr, longest: int = LONGEST_VALUE) -> None:
     """`longest` is the greatest length of a string or list in the device, or twice a map's."""
     text = _Bound(longest)
     domain = _Bound(
@@ -66,12 +66,14 @@ def require_affordable(tree: Node, longest: int = LONGEST_VALUE) -> None:
 
 
 class _Estimate:
+    """Walks a selector, adding up the most work that it could take."""
+
     def __init__(self, fields: _Scope) -> None:
         self._work = 0
         self._fields = fields
         self._device = _Bound(entries=4, key_text=32, inner=_union(*fields.values()))
 
-    def bound(self, node: Node, scope: _Scope, times: int) -> _Bound:
+    def bound(self, node: Expr, scope: _Scope, times: int) -> _Bound:
         """Bound the node's value, and charge for computing it `times` times."""
         work = 0
         if node.kind == "const":
@@ -98,7 +100,7 @@ class _Estimate:
             return self._device
         return self._fields.get(name.removeprefix("device."), _SCALAR)
 
-    def _loop(self, node: Node, scope: _Scope, times: int) -> tuple[_Bound, int]:
+    def _loop(self, node: Expr, scope: _Scope, times: int) -> tuple[_Bound, int]:
         over, start, condition, step, result = node.args
         source, empty = self.bound(over, scope, times), self.bound(start, scope, times)
         rounds = min(max(source.count, source.entries), MOST_ITERATIONS)
@@ -118,7 +120,7 @@ class _Estimate:
         return self.bound(result, {**scope, node.name: total}, times), rounds * copied // 2
 
 
-def _operation(node: Node, args: list[_Bound]) -> tuple[_Bound, int]:
+def _operation(node: Expr, args: list[_Bound]) -> tuple[_Bound, int]:
     name = node.function
     if node.kind == "list":
         return _Bound(count=len(args), inner=_union(*args)), 0
@@ -135,7 +137,7 @@ def _operation(node: Node, args: list[_Bound]) -> tuple[_Bound, int]:
     return result, _CALL + sum(arg.size for arg in args) + result.size + _extra_work(node, args)
 
 
-def _result(node: Node, args: list[_Bound]) -> _Bound:
+def _result(node: Expr, args: list[_Bound]) -> _Bound:
     widest = _union(*args)
     first, last = (args[0], args[-1]) if args else (_SCALAR, _SCALAR)
     match node.function:
@@ -169,7 +171,7 @@ def _result(node: Node, args: list[_Bound]) -> _Bound:
     return _Bound(first.text) if node.function in _SHORTENS_TEXT else widest
 
 
-def _extra_work(node: Node, args: list[_Bound]) -> int:
+def _extra_work(node: Expr, args: list[_Bound]) -> int:
     """What a function does beyond reading its arguments and writing its result."""
     name = node.function
     if name in ("matches", "find", "findAll"):

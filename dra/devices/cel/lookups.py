@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from dra.devices.cel.errors import SelectorError, unsupported
-from dra.devices.cel.tree import Node, call, literal, method
+from dra.devices.cel.tree import Expr, call, literal, method
 
 # A flat map from "attributes domain/name" and "capacity domain/name" to the value. A failed lookup
 # in it names the whole key, where one in the nested maps names only the last part.
@@ -44,7 +44,7 @@ _Scope = Mapping[str, _Part | None]
 _DRIVER = _Part("driver")
 
 
-def resolve(tree: Node) -> tuple[Node, Reads | None]:
+def resolve(tree: Expr) -> tuple[Expr, Reads | None]:
     """The rewritten tree, and what it reads if that is known."""
     resolver = _Resolver()
     tree = resolver.value(tree, {})
@@ -54,14 +54,16 @@ def resolve(tree: Node) -> tuple[Node, Reads | None]:
 
 
 class _Resolver:
+    """Rewrites the lookups in `device`, and collects the names that they read."""
+
     def __init__(self) -> None:
         self.names: dict[str, set[str]] = {group: set() for group in _GROUPS}
         self.reads_anything = False
 
-    def value(self, node: Node, scope: _Scope, *, inspected: bool = False) -> Node:
+    def value(self, node: Expr, scope: _Scope, *, inspected: bool = False) -> Expr:
         return self._release(*self._follow(node, scope), inspected=inspected)
 
-    def _release(self, node: Node, part: _Part | None, *, inspected: bool = False) -> Node:
+    def _release(self, node: Expr, part: _Part | None, *, inspected: bool = False) -> Expr:
         """Lose track of a value. `inspected` says that it goes no further than this use."""
         if part is not None and part.field in (None, *_GROUPS):
             self.reads_anything = True
@@ -72,7 +74,7 @@ class _Resolver:
                 )
         return node
 
-    def _follow(self, node: Node, scope: _Scope) -> tuple[Node, _Part | None]:
+    def _follow(self, node: Expr, scope: _Scope) -> tuple[Expr, _Part | None]:
         if node.kind == "ident":
             return self._variable(node, scope)
         if node.kind == "bind":
@@ -92,7 +94,7 @@ class _Resolver:
         args = tuple(self.value(arg, scope, inspected=inspected) for arg in node.args)
         return replace(node, args=args), None
 
-    def _variable(self, node: Node, scope: _Scope) -> tuple[Node, _Part | None]:
+    def _variable(self, node: Expr, scope: _Scope) -> tuple[Expr, _Part | None]:
         if node.name in scope:
             return node, scope[node.name]
         root, _, field = node.name.lstrip(".").partition(".")
@@ -100,9 +102,9 @@ class _Resolver:
             return node, None
         if not field:
             return replace(node, name=DEVICE), _Part()
-        return Node("select", field, (Node("ident", DEVICE),), type=node.type), _Part(field)
+        return Expr("select", field, (Expr("ident", DEVICE),), type=node.type), _Part(field)
 
-    def _loop(self, node: Node, scope: _Scope) -> Node:
+    def _loop(self, node: Expr, scope: _Scope) -> Expr:
         over, start, condition, step, result = node.args
         after = {**scope, node.name: None}
         inside = {**after, **dict.fromkeys(node.value)}
@@ -115,7 +117,7 @@ class _Resolver:
         )
         return replace(node, args=args)
 
-    def _lookup(self, node: Node, scope: _Scope) -> tuple[Node, _Part | None]:
+    def _lookup(self, node: Expr, scope: _Scope) -> tuple[Expr, _Part | None]:
         tests = node.kind == "has" or node.function == "@in"
         operands = (*node.args, literal(node.name))[:2]
         source, key = reversed(operands) if node.function == "@in" else operands
@@ -139,9 +141,9 @@ class _Resolver:
             self.reads_anything = True
             return node, None
         if tests:
-            return Node("const", "bool", value=True, type=node.type), None
+            return Expr("const", "bool", value=True, type=node.type), None
 
-        found = method("orValue", call("_[?_]", source, key), Node("map"))
+        found = method("orValue", call("_[?_]", source, key), Expr("map"))
         if node.type.name == "optional":
             found = call("optional.of", found)
         if key_part == _DRIVER and key.type.name != "optional":
@@ -151,7 +153,7 @@ class _Resolver:
         self.reads_anything = True
         return replace(found, type=node.type), None
 
-    def _name(self, node: Node, group: str, domain: str, name: str | None, tests: bool) -> Node:
+    def _name(self, node: Expr, group: str, domain: str, name: str | None, tests: bool) -> Expr:
         if name is None or "/" in name:
             self.reads_anything = True
             return node
@@ -160,6 +162,6 @@ class _Resolver:
             return node
         key = literal(f"{group} {domain}/{name}")
         if domain == _OWN_DOMAIN:
-            driver = Node("select", "driver", (Node("ident", DEVICE),))
+            driver = Expr("select", "driver", (Expr("ident", DEVICE),))
             key = call("_+_", call("_+_", literal(f"{group} "), driver), literal(f"/{name}"))
-        return Node("call", "_[_]", (Node("ident", FLAT), key), type=node.type)
+        return Expr("call", "_[_]", (Expr("ident", FLAT), key), type=node.type)

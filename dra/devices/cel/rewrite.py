@@ -6,7 +6,7 @@ from dra.devices.cel import strings
 from dra.devices.cel.errors import SelectorError, unsupported
 from dra.devices.cel.functions import OVERLOADS
 from dra.devices.cel.messages import HIDDEN_FIELD
-from dra.devices.cel.tree import Node, call, literal
+from dra.devices.cel.tree import Expr, call, literal
 
 # The library cannot pass an argument of any type, but can pass a list of them.
 INVOKE = "@invoke"
@@ -20,7 +20,7 @@ _NATIVE_UNLESS_OPAQUE = (
 )
 
 
-def rewrite(node: Node, *, in_format: bool = False) -> Node:
+def rewrite(node: Expr, *, in_format: bool = False) -> Expr:
     _validate(node, in_format)
     name = node.function
     in_format = in_format or name == "format"
@@ -40,12 +40,12 @@ def rewrite(node: Node, *, in_format: bool = False) -> Node:
     if name in _RETURNS_ITEMS and any(arg.type.mentions("uint") for arg in args):
         raise unsupported(f"{name.removeprefix('cel.@')} with uint values")
     if name == "sum":
-        zero = Node("const", "double" if node.type.name == "double" else "int", value=0)
+        zero = Expr("const", "double" if node.type.name == "double" else "int", value=0)
         args = (*args, zero)
     return replace(_invoke(name, *args), type=node.type)
 
 
-def _library_is_right(node: Node) -> bool:
+def _library_is_right(node: Expr) -> bool:
     """A comparison can go wrong only where a quantity or a version may take part."""
     if node.function not in _NATIVE_UNLESS_OPAQUE:
         return False
@@ -58,20 +58,20 @@ def _library_is_right(node: Node) -> bool:
     return not all(arg.type.mentions(*_OPAQUE) for arg in node.args)
 
 
-def _lists_literals(node: Node) -> bool:
+def _lists_literals(node: Expr) -> bool:
     return node.kind == "list" and {item.kind for item in node.args} == {"const"}
 
 
-def _invoke(name: str, *args: Node) -> Node:
-    return call(INVOKE, literal(name), Node("list", args=args))
+def _invoke(name: str, *args: Expr) -> Expr:
+    return call(INVOKE, literal(name), Expr("list", args=args))
 
 
-def _as_list(optional: Node) -> Node:
+def _as_list(optional: Expr) -> Expr:
     """An optional as a list of one value or none."""
-    return Node("list", args=(optional,), value=(0,))
+    return Expr("list", args=(optional,), value=(0,))
 
 
-def _validate(node: Node, in_format: bool) -> None:
+def _validate(node: Expr, in_format: bool) -> None:
     """Kubernetes' checks of literals, and our own of what could bypass `rewrite`."""
     if HIDDEN_FIELD in (node.name, node.text):
         raise SelectorError(f"the name {HIDDEN_FIELD} is reserved")

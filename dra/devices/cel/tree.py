@@ -35,7 +35,7 @@ DYN = Type("dyn")
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class Expr:
     """One operation. Macros are already expanded, into "loop" and "bind".
 
     | kind            | name        | args                                  | value              |
@@ -53,7 +53,7 @@ class Node:
         "const", "ident", "select", "has", "call", "method", "list", "map", "bind", "loop"
     ]
     name: str = ""
-    args: tuple["Node", ...] = ()
+    args: tuple["Expr", ...] = ()
     value: Any = ()
     type: Type = DYN
 
@@ -72,28 +72,28 @@ class Node:
         return self.value if self.kind == "const" and self.name == "string" else None
 
 
-def call(function: str, *args: Node) -> Node:
-    return Node("call", function, args)
+def call(function: str, *args: Expr) -> Expr:
+    return Expr("call", function, args)
 
 
-def method(function: str, *args: Node) -> Node:
-    return Node("method", function, args)
+def method(function: str, *args: Expr) -> Expr:
+    return Expr("method", function, args)
 
 
-def literal(text: str) -> Node:
-    return Node("const", "string", value=text)
+def literal(text: str) -> Expr:
+    return Expr("const", "string", value=text)
 
 
-def decode(serialised: bytes) -> Node:
+def decode(serialised: bytes) -> Expr:
     checked = Checked.FromString(Envelope.FromString(serialised).value)
     return _decode(checked.expr, {entry.id: _decode_type(entry.type) for entry in checked.types})
 
 
-def decode_unchecked(serialised: bytes) -> Node:
+def decode_unchecked(serialised: bytes) -> Expr:
     return _decode(Parsed.FromString(Envelope.FromString(serialised).value).expr, {})
 
 
-def encode(node: Node) -> bytes:
+def encode(node: Expr) -> bytes:
     """Without types, so that functions are chosen by their arguments at run time."""
     parsed = Parsed()
     _encode(node, parsed.expr, count(1))
@@ -119,10 +119,10 @@ def _decode_type(message: Any) -> Type:
     return DYN
 
 
-def _decode(expr: Any, types: dict[int, Type]) -> Node:
-    def node(kind: Any, name: str, *children: Any, value: Any = ()) -> Node:
+def _decode(expr: Any, types: dict[int, Type]) -> Expr:
+    def node(kind: Any, name: str, *children: Any, value: Any = ()) -> Expr:
         args = tuple(_decode(child, types) for child in children)
-        return Node(kind, name, args, value, types.get(expr.id, DYN))
+        return Expr(kind, name, args, value, types.get(expr.id, DYN))
 
     field, body = expr.ListFields()[-1]
     match field.name:
@@ -151,12 +151,12 @@ def _decode(expr: Any, types: dict[int, Type]) -> Node:
     return node("loop", body.accumulator, *parts, value=(body.first, body.second))
 
 
-def _encode(node: Node, expr: Any, ids: Iterator[int]) -> None:
+def _encode(node: Expr, expr: Any, ids: Iterator[int]) -> None:
     if node.kind == "bind":
         value, result = node.args
-        never, itself = Node("const", "bool", value=False), Node("ident", node.name)
-        node = Node(
-            "loop", node.name, (Node("list"), value, never, itself, result), ("#unused", "")
+        never, itself = Expr("const", "bool", value=False), Expr("ident", node.name)
+        node = Expr(
+            "loop", node.name, (Expr("list"), value, never, itself, result), ("#unused", "")
         )
     expr.id = next(ids)
     places: list[Any] = []

@@ -7,9 +7,16 @@ from typing import NamedTuple
 from dra.devices.explain.reasons import Check, Reason
 from dra.devices.inventory.node_devices import idle_state
 from dra.devices.inventory.node_index import positions
-from dra.devices.solver.demand import Option
-from dra.devices.solver.node_problem import Scene
-from dra.devices.solver.problem import Budget, Need, OutOfBudgetError, Rule, lowest, union
+from dra.devices.solver.demand import RequestOption
+from dra.devices.solver.node_problem import NodeProblem
+from dra.devices.solver.problem import (
+    AttributeRule,
+    Need,
+    OutOfBudgetError,
+    StepBudget,
+    lowest,
+    union,
+)
 from dra.devices.solver.solve import solve
 
 _STEPS = 1_000
@@ -17,41 +24,46 @@ _STEPS = 1_000
 _LASTING = (Check.SELECTORS, Check.UNUSABLE, Check.POOL, Check.TAINT, Check.ATTRIBUTE)
 
 
-class Miss(NamedTuple):
-    """A reason that holds for any claims of one form, on any node in one state."""
+class NodeMiss(NamedTuple):
+    """A reason that holds for any claims with these requirements, on any node in this state."""
 
     reason: Reason
     claim: int | None
     # Roughly, how many devices the node is short of.
     distance: int = 1
-    # The scene's devices that would help if they were free.
+    # The problem's devices that would help if they were free.
     blocked: int = 0
 
 
-def diagnose(scene: Scene) -> Miss:
-    budget = Budget(_STEPS)
-    misses = list(_too_large(scene)) or list(_unmet_requests(scene, budget))
+def diagnose(problem: NodeProblem) -> NodeMiss:
+    budget = StepBudget(_STEPS)
+    misses = list(_too_large(problem)) or list(_unmet_requests(problem, budget))
     misses.sort(key=lambda miss: miss.reason.test not in _LASTING)
-    miss = misses[0] if misses else _conflict(scene, budget)
+    miss = misses[0] if misses else _conflict(problem, budget)
     distance = sum(own.distance for own in misses) or miss.distance
-    reason = replace(miss.reason, resolvable=_resolvable(scene))
+    reason = replace(miss.reason, resolvable=_resolvable(problem))
     return miss._replace(reason=reason, distance=distance)
 
 
-def blocked_devices(scene: Scene, options: Sequence[Option]) -> int:
-    funnels = [scene.funnels[option.number] for option in options]
-    return union(funnel.tolerated & ~funnel.free for funnel in funnels)
+def blocked_devices(problem: NodeProblem, options: Sequence[RequestOption]) -> int:
+    each = [problem.stages[option.number] for option in options]
+    return union(stages.tolerated & ~stages.free for stages in each)
 
 
-def _resolvable(scene: Scene) -> bool:
+def _resolvable(problem: NodeProblem) -> bool:
     """Releasing claims can only help if the node would fit with nothing held."""
-    idle = [part._replace(state=idle_state(part.match.structure)) for part in scene.parts]
-    if idle == list(scene.parts):
+    idle = [part._replace(state=idle_state(part.match.structure)) for part in problem.parts]
+    if idle == list(problem.parts):
         return False
-    if scene.stock.shared and any(option.wanted is None for option in scene.form.options()):
+    if problem.supply.shared and any(
+        option.wanted is None for option in problem.requirements.options()
+    ):
         return True  # What "all" means then depends on what is held.
     return not _fails(
-        lambda: next(Scene(scene.form, idle, scene.taste).plans(Budget(_STEPS)), None)
+        lambda: next(
+            NodeProblem(problem.requirements, idle, problem.strategy).solutions(StepBudget(_STEPS)),
+            None,
+        )
     )
 
 
@@ -62,89 +74,100 @@ def _fails(attempt: Callable[[], object]) -> bool:
         return False
 
 
-def _unmet(scene: Scene, needs: Sequence[Need], budget: Budget) -> bool:
-    return _fails(lambda: solve(needs, scene.stock, budget))
+def _unmet(problem: NodeProblem, needs: Sequence[Need], budget: StepBudget) -> bool:
+    return _fails(lambda: solve(needs, problem.supply, budget))
 
 
 def _miss(
     test: Check,
-    options: Sequence[Option],
+    options: Sequence[RequestOption],
     needed: int,
     free: int,
     detail: str = "",
     blocked: int = 0,
-) -> Miss:
+) -> NodeMiss:
     claims = {option.claim for option in options}
     names = tuple(dict.fromkeys(option.name for option in options))
     reason = Reason(test, requests=names, needed=needed, free=free, detail=detail)
-    return Miss(reason, claims.pop() if len(claims) == 1 else None, max(needed - free, 1), blocked)
+    return NodeMiss(
+        reason, claims.pop() if len(claims) == 1 else None, max(needed - free, 1), blocked
+    )
 
 
-def _too_large(scene: Scene, choices: Sequence[Sequence[int]] = ()) -> Iterator[Miss]:
-    requests = scene.form.requests
+def _too_large(problem: NodeProblem, choices: Sequence[Sequence[int]] = ()) -> Iterator[NodeMiss]:
+    requests = problem.requirements.requests
     choices = choices or [range(len(request)) for request in requests]
-    if excess := scene.form.excess(choices, [need.wanted for need in scene.needs]):
+    if excess := problem.requirements.excess(choices, [need.wanted for need in problem.needs]):
         claim, what, needed, limit = excess
         options = [request[0] for request in requests if request[0].claim == claim]
         yield _miss(Check.LIMIT, options, needed, limit, what)
 
 
-def _unmet_requests(scene: Scene, budget: Budget) -> Iterator[Miss]:
+def _unmet_requests(problem: NodeProblem, budget: StepBudget) -> Iterator[NodeMiss]:
     """For each request that cannot be met even alone, its nearest alternative."""
-    for request in scene.form.requests:
-        misses = [miss for option in request if (miss := _unmet_option(scene, option, budget))]
+    for request in problem.requirements.requests:
+        misses = [miss for option in request if (miss := _unmet_option(problem, option, budget))]
         if len(misses) == len(request):
             yield min(misses, key=lambda miss: (miss.reason.test is Check.SELECTORS, miss.distance))
 
 
-def _unmet_option(scene: Scene, option: Option, budget: Budget) -> Miss | None:
-    need, funnel = scene.needs[option.number], scene.funnels[option.number]
-    blocked = blocked_devices(scene, [option])
+def _unmet_option(
+    problem: NodeProblem, option: RequestOption, budget: StepBudget
+) -> NodeMiss | None:
+    need, stages = problem.needs[option.number], problem.stages[option.number]
+    blocked = blocked_devices(problem, [option])
 
-    def short(test: Check, devices: int, detail: str = "", blocked: int = 0) -> Miss:
+    def short(test: Check, devices: int, detail: str = "", blocked: int = 0) -> NodeMiss:
         return _miss(test, [option], need.wanted, devices.bit_count(), detail, blocked)
 
-    if option.wanted is None and scene.unsettled:
+    if option.wanted is None and problem.unsettled:
         return short(Check.POOL, 0)
-    if funnel.matched.bit_count() < need.wanted:
-        return short(Check.SELECTORS, funnel.matched)
-    if funnel.usable.bit_count() < need.wanted:
-        problem = scene.slots[lowest(funnel.matched & ~funnel.usable)].traits.problem
-        return short(Check.UNUSABLE if problem else Check.POOL, funnel.usable, problem)
-    if funnel.tolerated.bit_count() < need.wanted:
-        accepted = scene.accepted(option, scene.slots[lowest(funnel.usable & ~funnel.tolerated)])
-        return short(Check.TAINT, funnel.tolerated, (accepted and accepted.taint) or "")
+    if stages.matched.bit_count() < need.wanted:
+        return short(Check.SELECTORS, stages.matched)
+    if stages.usable.bit_count() < need.wanted:
+        flaw = problem.ranked[lowest(stages.matched & ~stages.usable)].traits.problem
+        return short(Check.UNUSABLE if flaw else Check.POOL, stages.usable, flaw)
+    if stages.tolerated.bit_count() < need.wanted:
+        accepted = problem.accepted(
+            option, problem.ranked[lowest(stages.usable & ~stages.tolerated)]
+        )
+        return short(Check.TAINT, stages.tolerated, (accepted and accepted.taint) or "")
     for rule in need.rules:
-        if (having := funnel.tolerated & union(rule.groups)).bit_count() < need.wanted:
-            return short(Check.ATTRIBUTE, having, _attribute(scene, rule))
-    if funnel.free.bit_count() < need.wanted and _frozen(scene, blocked):
-        return short(Check.VANISHED, funnel.free)
-    if not _unmet(scene, [need], budget):
+        if (having := stages.tolerated & union(rule.groups)).bit_count() < need.wanted:
+            return short(Check.ATTRIBUTE, having, _attribute(problem, rule))
+    if stages.free.bit_count() < need.wanted and _frozen(problem, blocked):
+        return short(Check.VANISHED, stages.free)
+    if not _unmet(problem, [need], budget):
         return None
     for rule in need.rules:
-        miss = _unmet_rule(scene, rule, [option])
-        if miss.reason.free < need.wanted and need.wanted + funnel.free.bit_count() > 1:
+        miss = _unmet_rule(problem, rule, [option])
+        if miss.reason.free < need.wanted and need.wanted + stages.free.bit_count() > 1:
             return miss
-    if funnel.free.bit_count() < need.wanted:
-        return short(Check.FREE, funnel.free, blocked=blocked)
-    counters = _unmet(scene, [need._replace(rules=())], budget)
-    return short(Check.COUNTERS if counters else Check.TOGETHER, funnel.free, blocked=blocked)
+    if stages.free.bit_count() < need.wanted:
+        return short(Check.FREE, stages.free, blocked=blocked)
+    counters = _unmet(problem, [need._replace(rules=())], budget)
+    return short(Check.COUNTERS if counters else Check.TOGETHER, stages.free, blocked=blocked)
 
 
-def _frozen(scene: Scene, devices: int) -> bool:
-    slots = (scene.slots[device] for device in positions(devices))
-    return any(scene.parts[slot.part].state.frozen >> slot.position & 1 for slot in slots)
+def _frozen(problem: NodeProblem, devices: int) -> bool:
+    ranked = (problem.ranked[device] for device in positions(devices))
+    return any(
+        problem.parts[ranked_device.part].state.frozen >> ranked_device.position & 1
+        for ranked_device in ranked
+    )
 
 
-def _attribute(scene: Scene, rule: Rule) -> str:
-    return scene.form.constraints[scene.rules.index(rule)].attribute
+def _attribute(problem: NodeProblem, rule: AttributeRule) -> str:
+    return problem.requirements.constraints[problem.rules.index(rule)].attribute
 
 
-def _unmet_rule(scene: Scene, rule: Rule, options: Sequence[Option]) -> Miss:
-    attribute = _attribute(scene, rule).rpartition("/")[2]
-    needs = [(scene.needs[o.number].wanted, scene.funnels[o.number]) for o in options]
+def _unmet_rule(
+    problem: NodeProblem, rule: AttributeRule, options: Sequence[RequestOption]
+) -> NodeMiss:
+    attribute = _attribute(problem, rule).rpartition("/")[2]
+    needs = [(problem.needs[o.number].wanted, problem.stages[o.number]) for o in options]
     needed = sum(wanted for wanted, _ in needs)
-    free, blocked = union(funnel.free for _, funnel in needs), blocked_devices(scene, options)
+    free, blocked = union(stages.free for _, stages in needs), blocked_devices(problem, options)
     if rule.distinct:
         present = [group for group in rule.groups if group & free]
         return _miss(
@@ -153,40 +176,44 @@ def _unmet_rule(scene: Scene, rule: Rule, options: Sequence[Option]) -> Miss:
 
     def merit(group: int) -> tuple[bool, int]:
         """Whether the group could ever do, and how much of what is needed it has free."""
-        large = all((funnel.tolerated & group).bit_count() >= wanted for wanted, funnel in needs)
-        useful = sum(min((funnel.free & group).bit_count(), wanted) for wanted, funnel in needs)
+        large = all((stages.tolerated & group).bit_count() >= wanted for wanted, stages in needs)
+        useful = sum(min((stages.free & group).bit_count(), wanted) for wanted, stages in needs)
         return large, min(useful, (free & group).bit_count())
 
     best = max(rule.groups, key=merit, default=0)
     return _miss(Check.MATCH, options, needed, merit(best)[1], attribute, blocked & best)
 
 
-def _conflict(scene: Scene, budget: Budget) -> Miss:
+def _conflict(problem: NodeProblem, budget: StepBudget) -> NodeMiss:
     """Each request can be met alone. Describes the first alternatives that can."""
     choices = [
-        next((n for n, o in enumerate(request) if not _unmet_option(scene, o, budget)), 0)
-        for request in scene.form.requests
+        next((n for n, o in enumerate(request) if not _unmet_option(problem, o, budget)), 0)
+        for request in problem.requirements.requests
     ]
-    for miss in _too_large(scene, [[n] for n in choices]):
+    for miss in _too_large(problem, [[n] for n in choices]):
         return miss
-    options = [request[n] for request, n in zip(scene.form.requests, choices, strict=True)]
-    for rule in scene.rules:
-        if bound := [option for option in options if rule in scene.needs[option.number].rules]:
-            miss = _unmet_rule(scene, rule, bound)
+    options = [
+        request[n] for request, n in zip(problem.requirements.requests, choices, strict=True)
+    ]
+    for rule in problem.rules:
+        if bound := [option for option in options if rule in problem.needs[option.number].rules]:
+            miss = _unmet_rule(problem, rule, bound)
             if miss.reason.free < miss.reason.needed:
                 return miss
     # Leave out each request without which the others still do not fit.
     for option in reversed(options[:]):
         others = [other for other in options if other is not option]
-        if others and _unmet(scene, [scene.needs[other.number] for other in others], budget):
+        if others and _unmet(problem, [problem.needs[other.number] for other in others], budget):
             options = others
-    needs = [scene.needs[option.number] for option in options]
+    needs = [problem.needs[option.number] for option in options]
     needed = sum(need.wanted for need in needs)
     free = union(need.candidates for need in needs)
     test = Check.TOGETHER
-    if free.bit_count() < needed and not free & scene.stock.shared:
+    if free.bit_count() < needed and not free & problem.supply.shared:
         test = Check.FREE
-    elif not free & scene.stock.shared and all(d in scene.stock.counters for d in positions(free)):
-        unmetered = replace(scene.stock, counters={})
+    elif not free & problem.supply.shared and all(
+        d in problem.supply.counters for d in positions(free)
+    ):
+        unmetered = replace(problem.supply, counters={})
         test = test if _fails(lambda: solve(needs, unmetered, budget)) else Check.COUNTERS
-    return _miss(test, options, needed, free.bit_count(), blocked=blocked_devices(scene, options))
+    return _miss(test, options, needed, free.bit_count(), blocked=blocked_devices(problem, options))

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from dra.devices.explain.reasons import Check, Reason
 from dra.devices.inventory.ledger import Holding, Ledger, vanished
-from dra.devices.inventory.node_devices import Site
+from dra.devices.inventory.node_devices import NodeDevices
 from dra.devices.inventory.node_index import positions
 from dra.devices.inventory.views import holders_of
-from dra.devices.solver.node_problem import Scene
+from dra.devices.solver.node_problem import NodeProblem
 from dra.devices.solver.problem import union
 
 # Shares and partitions of the free devices stand in the way too.
@@ -16,9 +16,13 @@ _COMPETING = (Check.COUNTERS, Check.TOGETHER, Check.POLICY)
 
 
 def locate(
-    reason: Reason, blocked: int, scene: Scene, sites: Sequence[Site], ledger: Ledger
+    reason: Reason,
+    blocked: int,
+    problem: NodeProblem,
+    device_sets: Sequence[NodeDevices],
+    ledger: Ledger,
 ) -> Reason:
-    pools = {pool.key: pool for site in sites for pool in site.pools}
+    pools = {pool.key: pool for device_set in device_sets for pool in device_set.pools}
     if reason.test is Check.POOL:
         pool = next(pool for pool in pools.values() if pool.problem)
         return replace(reason, detail=f"pool {pool.key} {pool.problem}")
@@ -30,13 +34,15 @@ def locate(
         return replace(reason, holders=holders_of(holdings, ledger))
     involved = blocked
     if reason.test in _COMPETING:
-        options = (option for option in scene.form.options() if option.name in reason.requests)
-        involved |= union(scene.funnels[option.number].free for option in options)
+        options = (
+            option for option in problem.requirements.options() if option.name in reason.requests
+        )
+        involved |= union(problem.stages[option.number].free for option in options)
     names = set()
     counters = set()
     for number in positions(involved):
-        slot = scene.slots[number]
-        device = sites[slot.part].devices[slot.position]
+        ranked_device = problem.ranked[number]
+        device = device_sets[ranked_device.part].devices[ranked_device.position]
         names.add((device.pool, device.name))
         if device.name not in ledger.holdings(device.pool):
             counters |= {(device.pool, counter) for counter, _ in device.counters}

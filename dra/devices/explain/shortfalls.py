@@ -8,18 +8,18 @@ from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from dra.devices.inventory.node_devices import Structure
+from dra.devices.inventory.node_devices import DeviceStructure
 from dra.devices.inventory.node_index import positions
-from dra.devices.solver.demand import Form, Option
-from dra.devices.solver.packing import Part
+from dra.devices.solver.demand import DeviceRequirements, RequestOption
+from dra.devices.solver.packing import MatchedDevices
 from dra.devices.solver.problem import union
 
 # Summed over the remembered answers, each of which has a mask for each of its node's devices.
 _MOST_DEVICES = 65_536
 
 
-class Way(NamedTuple):
-    """Devices are bits, which number those of the node's parts one after the other."""
+class ReleaseOption(NamedTuple):
+    """One way to end a shortfall. Bits number the devices of the node's parts in turn."""
 
     # How many of the blocked devices must become free.
     missing: int
@@ -35,55 +35,77 @@ class Way(NamedTuple):
         return sizes[self.missing - 1]
 
 
-class Gap(NamedTuple):
-    """A request that cannot be met as things are. One of its ways has to be opened."""
+class Shortfall(NamedTuple):
+    """A request that cannot be met until the devices of one of its release options are free."""
 
-    ways: tuple[Way, ...]
-    # The least over its ways, and whose devices they are.
+    release_options: tuple[ReleaseOption, ...]
+    # The least over its options, and whose devices they are.
     releases: int
     drivers: frozenset[str]
 
 
-class Gaps:
+class ShortfallCache:
+    """The shortfalls of each node state that was asked about."""
+
     def __init__(self) -> None:
-        self._known: dict[tuple[Form, tuple[Part, ...]], tuple[Gap, ...]] = {}
+        self._known: dict[
+            tuple[DeviceRequirements, tuple[MatchedDevices, ...]], tuple[Shortfall, ...]
+        ] = {}
         self._devices = 0
 
-    def of(self, form: Form, parts: tuple[Part, ...]) -> tuple[Gap, ...]:
-        if (found := self._known.get((form, parts))) is None:
+    def of(
+        self, requirements: DeviceRequirements, parts: tuple[MatchedDevices, ...]
+    ) -> tuple[Shortfall, ...]:
+        if (found := self._known.get((requirements, parts))) is None:
             if self._devices > _MOST_DEVICES:
                 self._known, self._devices = {}, 0
-            found = self._known[form, parts] = _gaps(form, parts)
+            found = self._known[requirements, parts] = _shortfalls(requirements, parts)
             self._devices += 1 + sum(len(part.match.structure.traits) for part in parts)
         return found
 
 
-def _gaps(form: Form, parts: tuple[Part, ...]) -> tuple[Gap, ...]:
+def _shortfalls(
+    requirements: DeviceRequirements, parts: tuple[MatchedDevices, ...]
+) -> tuple[Shortfall, ...]:
     blockers = list(_blockers(parts))
     drivers = [part.match.structure.driver for part in parts for _ in part.match.structure.traits]
     found = []
-    for choices in _wishes(form, parts):
-        ways = []
+    for choices in _counting_conditions(requirements, parts):
+        release_options = []
         for wanted, devices in choices:
             blocked = tuple(blockers[n] for n in positions(devices) if blockers[n])
             if devices.bit_count() >= wanted:
-                ways.append(Way(wanted - devices.bit_count() + len(blocked), blocked))
-        if all(way.missing > 0 for way in ways):
-            held = union(mask for way in ways for mask in way.blocked)
-            releases = min((way.releases for way in ways), default=0)
-            found.append(Gap(tuple(ways), releases, frozenset(drivers[n] for n in positions(held))))
+                release_options.append(
+                    ReleaseOption(wanted - devices.bit_count() + len(blocked), blocked)
+                )
+        if all(release_option.missing > 0 for release_option in release_options):
+            held = union(
+                mask for release_option in release_options for mask in release_option.blocked
+            )
+            releases = min(
+                (release_option.releases for release_option in release_options), default=0
+            )
+            found.append(
+                Shortfall(
+                    tuple(release_options), releases, frozenset(drivers[n] for n in positions(held))
+                )
+            )
     return tuple(found)
 
 
-def _wishes(form: Form, parts: Sequence[Part]) -> Iterator[list[tuple[int, int]]]:
+def _counting_conditions(
+    requirements: DeviceRequirements, parts: Sequence[MatchedDevices]
+) -> Iterator[list[tuple[int, int]]]:
     """Each is a choice between ways to have a number of different devices among a set."""
     least = []
-    for request in form.requests:
+    for request in requirements.requests:
         if any(option.admin for option in request):
             continue
         accepted = [(option.wanted or 1, _accepted(option, parts), option) for option in request]
         least.append((min(n for n, _, _ in accepted), union(own for _, own, _ in accepted)))
-        yield [(n, own & group) for n, own, o in accepted for group in _groups(form, o, parts)]
+        yield [
+            (n, own & group) for n, own, o in accepted for group in _groups(requirements, o, parts)
+        ]
     # Requests that draw on the same devices add up, unless they can share one.
     traits = (traits for part in parts for traits in part.match.structure.traits)
     shared = union(own.shared << n for n, own in enumerate(traits))
@@ -93,16 +115,18 @@ def _wishes(form: Form, parts: Sequence[Part]) -> Iterator[list[tuple[int, int]]
             yield [(sum(counts), devices)]
 
 
-def _accepted(option: Option, parts: Sequence[Part]) -> int:
+def _accepted(option: RequestOption, parts: Sequence[MatchedDevices]) -> int:
     answers = (answer for part in parts for answer in part.match.accepted[option.number])
     return union(1 << n for n, answer in enumerate(answers) if answer and answer.taint is None)
 
 
-def _groups(form: Form, option: Option, parts: Sequence[Part]) -> list[int]:
+def _groups(
+    requirements: DeviceRequirements, option: RequestOption, parts: Sequence[MatchedDevices]
+) -> list[int]:
     """Its devices all come from one of these."""
-    for distinct, attribute in (form.constraints[number] for number in option.constraints):
+    for distinct, attribute in (requirements.constraints[number] for number in option.constraints):
         if not distinct:
-            column = form.compared.index(attribute)
+            column = requirements.compared.index(attribute)
             groups: dict[Hashable, int] = {}
             for n, values in enumerate(own for part in parts for own in part.match.values[column]):
                 for value in values:
@@ -111,7 +135,7 @@ def _groups(form: Form, option: Option, parts: Sequence[Part]) -> list[int]:
     return [-1]
 
 
-def _blockers(parts: Sequence[Part]) -> Iterator[int]:
+def _blockers(parts: Sequence[MatchedDevices]) -> Iterator[int]:
     offset = 0
     for match, state in parts:
         for traits, rivals in zip(match.structure.traits, _rivals(match.structure), strict=True):
@@ -120,7 +144,7 @@ def _blockers(parts: Sequence[Part]) -> Iterator[int]:
 
 
 @lru_cache(maxsize=256)
-def _rivals(structure: Structure) -> list[int]:
+def _rivals(structure: DeviceStructure) -> list[int]:
     """For each device: itself, and those beside which its counters cannot be paid."""
     users: dict[int, list[tuple[int, int]]] = {}
     for position, costs in enumerate(structure.counters):

@@ -14,15 +14,17 @@ def qualified(name: str, driver: str) -> str:
     return sys.intern(name if "/" in name else f"{driver}/{name}")
 
 
-class Capacity(NamedTuple):
+class PublishedCapacity(NamedTuple):
+    """One capacity of a device, with the policy by which requests for it are rounded."""
+
     name: str  # as published
     key: str  # with its domain
     total: int
     policy: slices.RequestPolicy | None
 
     @staticmethod
-    def read(name: str, driver: str, capacity: slices.Capacity) -> "Capacity":
-        return Capacity(
+    def read(name: str, driver: str, capacity: slices.Capacity) -> "PublishedCapacity":
+        return PublishedCapacity(
             name, qualified(name, driver), capacity.value.nanos, capacity.request_policy
         )
 
@@ -43,7 +45,7 @@ class Capacity(NamedTuple):
 
 
 def share_of(
-    capacities: Sequence[Capacity], asked: Mapping[str, int], driver: str
+    capacities: Sequence[PublishedCapacity], asked: Mapping[str, int], driver: str
 ) -> tuple[int, ...] | None:
     """What a request takes of each capacity; None if even the idle device could not give it."""
     wanted = {qualified(name, driver): amount for name, amount in asked.items()}

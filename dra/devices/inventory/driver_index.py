@@ -1,41 +1,54 @@
-"""Keeps a driver's sites grouped by layout and state as pools, nodes and holds change."""
+"""Keeps a driver's device sets grouped by layout and state as pools, nodes and holds change.
+
+A driver has one index for its node-local pools and one for the others. A node has at most one set
+in each, so a change to a network-attached pool does not touch thousands of node-local sets.
+"""
 
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 
 from dra.devices.inventory.ledger import Ledger
-from dra.devices.inventory.node_devices import Layout, Lens, Site, State
+from dra.devices.inventory.node_devices import (
+    AttributeProjection,
+    DeviceLayout,
+    HoldState,
+    NodeDevices,
+)
 from dra.devices.inventory.node_index import NodeIndex
-from dra.devices.inventory.pools import Pool
+from dra.devices.inventory.pools import DevicePool
 from dra.devices.inventory.slices import PoolKey, PublishedDevice, Reach
 
-_MOST_LENSES = 32
+_MOST_PROJECTIONS = 32
 
-Groups = Mapping[Layout, Mapping[State, int]]
+Groups = Mapping[DeviceLayout, Mapping[HoldState, int]]
 
 
 class _Grouping:
-    """The nodes of each layout and state, through one lens. Catches up when it is read."""
+    """The nodes of each layout and state, under one projection. Catches up when it is read."""
 
-    def __init__(self, lens: Lens, sites: Iterable[Site]) -> None:
-        self.changed = set(sites)
-        self.entries: dict[Site, tuple[Layout, State, int]] = {}
-        self.groups: dict[Layout, dict[State, int]] = {}
-        self._lens = lens
+    def __init__(self, projection: AttributeProjection, device_sets: Iterable[NodeDevices]) -> None:
+        self.changed = set(device_sets)
+        self.entries: dict[NodeDevices, tuple[DeviceLayout, HoldState, int]] = {}
+        self.groups: dict[DeviceLayout, dict[HoldState, int]] = {}
+        self._projection = projection
 
     def catch_up(self) -> None:
         # All leave before any joins, because a node's bit may have passed from one to another.
-        layouts = {site: self._leave(site) for site in self.changed if site in self.entries}
-        for site in self.changed:
-            if site.nodes:
-                layout = layouts.get(site) or site.layout(self._lens)
+        layouts = {
+            device_set: self._leave(device_set)
+            for device_set in self.changed
+            if device_set in self.entries
+        }
+        for device_set in self.changed:
+            if device_set.nodes:
+                layout = layouts.get(device_set) or device_set.layout(self._projection)
                 states = self.groups.setdefault(layout, {})
-                states[site.state] = states.get(site.state, 0) | site.nodes
-                self.entries[site] = layout, site.state, site.nodes
+                states[device_set.state] = states.get(device_set.state, 0) | device_set.nodes
+                self.entries[device_set] = layout, device_set.state, device_set.nodes
         self.changed.clear()
 
-    def _leave(self, site: Site) -> Layout:
-        layout, state, nodes = self.entries.pop(site)
+    def _leave(self, device_set: NodeDevices) -> DeviceLayout:
+        layout, state, nodes = self.entries.pop(device_set)
         states = self.groups[layout]
         states[state] ^= nodes
         if not states[state]:
@@ -45,87 +58,89 @@ class _Grouping:
         return layout
 
 
-class Channel:
+class DriverIndex:
+    """Some of one driver's pools, as a `NodeDevices` for each node that sees them."""
+
     def __init__(self, nodes: NodeIndex, ledger: Ledger) -> None:
-        self.pools: dict[PoolKey, Pool] = {}
+        self.pools: dict[PoolKey, DevicePool] = {}
         self._nodes = nodes
         self._ledger = ledger
-        self._by_node: dict[str, Site] = {}
-        self._groupings: OrderedDict[Lens, _Grouping] = OrderedDict()
+        self._by_node: dict[str, NodeDevices] = {}
+        self._groupings: OrderedDict[AttributeProjection, _Grouping] = OrderedDict()
 
-    def site(self, node: str) -> Site | None:
+    def on_node(self, node: str) -> NodeDevices | None:
         return self._by_node.get(node)
 
-    def groups(self, lens: Lens, node: str | None = None) -> Groups:
+    def groups(self, projection: AttributeProjection, node: str | None = None) -> Groups:
         """Of all nodes, or at least of this one."""
-        grouping = self._groupings.get(lens)
+        grouping = self._groupings.get(projection)
         if grouping is None:
-            grouping = self._groupings[lens] = _Grouping(lens, self._by_node.values())
-            if len(self._groupings) > _MOST_LENSES:
+            grouping = self._groupings[projection] = _Grouping(projection, self._by_node.values())
+            if len(self._groupings) > _MOST_PROJECTIONS:
                 self._groupings.popitem(last=False)
-        self._groupings.move_to_end(lens)
+        self._groupings.move_to_end(projection)
         if grouping.changed:
             grouping.catch_up()
         if node is None:
             return grouping.groups
-        if (site := self._by_node.get(node)) is None:
+        if (device_set := self._by_node.get(node)) is None:
             return {}
-        layout, state, nodes = grouping.entries[site]
+        layout, state, nodes = grouping.entries[device_set]
         return {layout: {state: nodes}}
 
-    def _touch(self, site: Site) -> None:
-        site.forget_state()
+    def _touch(self, device_set: NodeDevices) -> None:
+        device_set.forget_state()
         for grouping in self._groupings.values():
-            if site.nodes or site in grouping.entries:
-                grouping.changed.add(site)
+            if device_set.nodes or device_set in grouping.entries:
+                grouping.changed.add(device_set)
             else:
-                grouping.changed.discard(site)
+                grouping.changed.discard(device_set)
 
-    def _move(self, site: Site, nodes: int) -> None:
-        if site.nodes != nodes:
-            site.nodes = nodes
-            self._touch(site)
+    def _move(self, device_set: NodeDevices, nodes: int) -> None:
+        if device_set.nodes != nodes:
+            device_set.nodes = nodes
+            self._touch(device_set)
 
 
-class LocalChannel(Channel):
-    """Pools whose devices are each on one named node. A site is a node."""
+class LocalDriverIndex(DriverIndex):
+    """Pools whose devices are each on one named node. Each node has a set of its own."""
 
-    def set_pool(self, key: PoolKey, pool: Pool | None) -> None:
+    def set_pool(self, key: PoolKey, pool: DevicePool | None) -> None:
         old = self.pools.pop(key, None)
         if pool:
             self.pools[key] = pool
         for reach in {reach for p in (old, pool) if p for reach in p.by_reach}:
             pools = {}
-            if site := self._by_node.pop(reach.node, None):
-                pools = {p: devices for p, devices in site.pools.items() if p is not old}
-                self._move(site, 0)
+            if device_set := self._by_node.pop(reach.node, None):
+                pools = {p: devices for p, devices in device_set.pools.items() if p is not old}
+                self._move(device_set, 0)
             if pool and reach in pool.by_reach:
                 pools[pool] = pool.by_reach[reach]
             if pools:
-                site = self._by_node[reach.node] = Site(pools, self._ledger)
-                self._move(site, self._nodes.bit(reach.node))
+                device_set = self._by_node[reach.node] = NodeDevices(pools, self._ledger)
+                self._move(device_set, self._nodes.bit(reach.node))
 
     def settle(self, nodes_changed: bool) -> None:
-        for node, site in self._by_node.items() if nodes_changed else ():
-            self._move(site, self._nodes.bit(node))
+        for node, device_set in self._by_node.items() if nodes_changed else ():
+            self._move(device_set, self._nodes.bit(node))
 
-    def holds_changed(self, pool: Pool, name: str) -> None:
+    def holds_changed(self, pool: DevicePool, name: str) -> None:
         device = pool.devices.get(name)
         own = [device.reach] if device else []
         for reach in pool.by_reach if pool.counters else own:
             self._touch(self._by_node[reach.node])
 
 
-class WideChannel(Channel):
-    """The other pools. A site is all the nodes that reach the same devices."""
+class MultiNodeDriverIndex(DriverIndex):
+    """The other pools. All the nodes that reach the same devices share one set."""
 
     def __init__(self, nodes: NodeIndex, ledger: Ledger) -> None:
         super().__init__(nodes, ledger)
-        self._sites: dict[tuple[tuple[Pool, Reach], ...], Site] = {}
-        self._by_pool: dict[Pool, list[Site]] = {}
+        self._device_sets: dict[tuple[tuple[DevicePool, Reach], ...], NodeDevices] = {}
+        self._by_pool: dict[DevicePool, list[NodeDevices]] = {}
         self._pools_changed = False
 
-    def set_pool(self, key: PoolKey, pool: Pool | None) -> None:
+    def set_pool(self, key: PoolKey, pool: DevicePool | None) -> None:
         self._pools_changed |= bool(self.pools.pop(key, None) or pool)
         if pool:
             self.pools[key] = pool
@@ -134,22 +149,24 @@ class WideChannel(Channel):
         if not (nodes_changed or self._pools_changed):
             return
         self._pools_changed = False
-        old, self._sites, self._by_node, self._by_pool = self._sites, {}, {}, {}
+        old, self._device_sets, self._by_node, self._by_pool = self._device_sets, {}, {}, {}
         for key, names in self._zones():
-            site = self._sites[key] = old.pop(key) if key in old else self._new_site(key)
-            self._move(site, self._nodes.mask(names))
-            self._by_node.update(dict.fromkeys(names, site))
-            for pool in site.pools:
-                self._by_pool.setdefault(pool, []).append(site)
-        for site in old.values():
-            self._move(site, 0)
+            device_set = self._device_sets[key] = (
+                old.pop(key) if key in old else self._new_device_set(key)
+            )
+            self._move(device_set, self._nodes.mask(names))
+            self._by_node.update(dict.fromkeys(names, device_set))
+            for pool in device_set.pools:
+                self._by_pool.setdefault(pool, []).append(device_set)
+        for device_set in old.values():
+            self._move(device_set, 0)
 
-    def holds_changed(self, pool: Pool, name: str) -> None:
-        for site in self._by_pool.get(pool, ()):
-            self._touch(site)
+    def holds_changed(self, pool: DevicePool, name: str) -> None:
+        for device_set in self._by_pool.get(pool, ()):
+            self._touch(device_set)
 
-    def _zones(self) -> Iterable[tuple[tuple[tuple[Pool, Reach], ...], list[str]]]:
-        by_reach: dict[Reach, list[tuple[Pool, Reach]]] = {}
+    def _zones(self) -> Iterable[tuple[tuple[tuple[DevicePool, Reach], ...], list[str]]]:
+        by_reach: dict[Reach, list[tuple[DevicePool, Reach]]] = {}
         for _, pool in sorted(self.pools.items()):
             for reach in pool.by_reach:
                 by_reach.setdefault(reach, []).append((pool, reach))
@@ -164,8 +181,8 @@ class WideChannel(Channel):
         for zone, names in zones.items():
             yield tuple(segment for number in zone for segment in segments[number]), names
 
-    def _new_site(self, segments: Iterable[tuple[Pool, Reach]]) -> Site:
-        pools: dict[Pool, list[PublishedDevice]] = {}
+    def _new_device_set(self, segments: Iterable[tuple[DevicePool, Reach]]) -> NodeDevices:
+        pools: dict[DevicePool, list[PublishedDevice]] = {}
         for pool, reach in segments:
             pools.setdefault(pool, []).extend(pool.by_reach[reach])
-        return Site(pools, self._ledger)
+        return NodeDevices(pools, self._ledger)

@@ -1,7 +1,7 @@
 """The published devices of a cluster, and who holds them.
 
-Changes are only noted as they come. Pools and sites are rebuilt when next read, and only those
-that changed. Every answer depends on the present objects alone, never on their history.
+Changes are only noted as they come. Pools and device sets are rebuilt when next read, and only
+those that changed. Every answer depends on the present objects alone, never on their history.
 """
 
 from collections import Counter
@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from dra.api.claims import DeviceClass, ResourceClaim
 from dra.api.slices import DeviceTaintRule, ResourceSlice
 from dra.devices.inventory import views
-from dra.devices.inventory.driver_index import Channel, LocalChannel, WideChannel
+from dra.devices.inventory.driver_index import DriverIndex, LocalDriverIndex, MultiNodeDriverIndex
 from dra.devices.inventory.ledger import Ledger
-from dra.devices.inventory.node_devices import Site
+from dra.devices.inventory.node_devices import NodeDevices
 from dra.devices.inventory.node_index import NodeIndex
-from dra.devices.inventory.pools import Pool, TaintRule
+from dra.devices.inventory.pools import DevicePool, TaintRule
 from dra.devices.inventory.slices import PoolKey, PublishedSlice, read_slice
 from dra.devices.inventory.views import DeviceCounts, Overbooking, PoolView
 
@@ -23,6 +23,8 @@ _MOST_SCARCITY = 3
 
 
 class Inventory:
+    """Takes slices, taint rules, classes and allocations, and keeps the indexes up to date."""
+
     def __init__(self, nodes: NodeIndex) -> None:
         self.nodes = nodes
         self.ledger = Ledger()
@@ -32,11 +34,11 @@ class Inventory:
         self._rules: dict[str, TaintRule] = {}
         self._classes: dict[str, DeviceClass] = {}
         self._stale: set[PoolKey] = set()
-        self._pools: dict[PoolKey, Pool] = {}
+        self._pools: dict[PoolKey, DevicePool] = {}
         self._spanning: set[PoolKey] = set()
         self._counts: dict[PoolKey, DeviceCounts] = {}
-        self._drivers: dict[str, tuple[LocalChannel, WideChannel]] = {}
-        self._channels: list[Channel] = []
+        self._drivers: dict[str, tuple[LocalDriverIndex, MultiNodeDriverIndex]] = {}
+        self._driver_indexes: list[DriverIndex] = []
         self._models: dict[str, Counter[Hashable]] = {}
         self._scarcity: dict[Hashable, int] = {}
 
@@ -98,7 +100,7 @@ class Inventory:
             for uid, claim in before.items():
                 self._record(uid, claim)
 
-    def pool(self, key: PoolKey) -> Pool | None:
+    def pool(self, key: PoolKey) -> DevicePool | None:
         self._settle()
         return self._pools.get(key)
 
@@ -128,17 +130,21 @@ class Inventory:
             for found in views.overbookings(key, self._pools.get(key), self.ledger)
         ]
 
-    def channels(self) -> Sequence[Channel]:
+    def driver_indexes(self) -> Sequence[DriverIndex]:
         self._settle()
-        return self._channels
+        return self._driver_indexes
 
     def pools_span_nodes(self) -> bool:
         """Whether an allocation on one node can take devices or counters from another."""
         self._settle()
         return bool(self._spanning)
 
-    def sites(self, node: str) -> list[Site]:
-        return [site for channel in self.channels() if (site := channel.site(node))]
+    def node_devices(self, node: str) -> list[NodeDevices]:
+        return [
+            device_set
+            for driver_index in self.driver_indexes()
+            if (device_set := driver_index.on_node(node))
+        ]
 
     def scarcity(self) -> Mapping[Hashable, int]:
         """For each scarce model, how many times over its driver's commonest model doubles it.
@@ -156,9 +162,9 @@ class Inventory:
             key = PoolKey(result.driver, result.pool)
             if pool := self._pools.get(key):
                 self._counts.pop(key, None)
-                for channel in self._drivers[key.driver]:
-                    if key in channel.pools:
-                        channel.holds_changed(pool, result.device)
+                for driver_index in self._drivers[key.driver]:
+                    if key in driver_index.pools:
+                        driver_index.holds_changed(pool, result.device)
 
     def _settle(self) -> None:
         nodes_changed = self._nodes_version != self.nodes.version
@@ -168,13 +174,13 @@ class Inventory:
             self._rebuild(key)
         self._stale.clear()
         self._nodes_version = self.nodes.version
-        self._channels = []
-        for driver, channels in sorted(self._drivers.items()):
-            for channel in channels:
-                channel.settle(nodes_changed)
-                if channel.pools:
-                    self._channels.append(channel)
-            if not any(channel.pools for channel in channels):
+        self._driver_indexes = []
+        for driver, driver_indexes in sorted(self._drivers.items()):
+            for driver_index in driver_indexes:
+                driver_index.settle(nodes_changed)
+                if driver_index.pools:
+                    self._driver_indexes.append(driver_index)
+            if not any(driver_index.pools for driver_index in driver_indexes):
                 del self._drivers[driver], self._models[driver]
         if (scarcity := self._rank_models()) != self._scarcity:
             self._scarcity = scarcity
@@ -183,8 +189,8 @@ class Inventory:
         if key.driver not in self._drivers:
             self._models[key.driver] = Counter()
             self._drivers[key.driver] = (
-                LocalChannel(self.nodes, self.ledger),
-                WideChannel(self.nodes, self.ledger),
+                LocalDriverIndex(self.nodes, self.ledger),
+                MultiNodeDriverIndex(self.nodes, self.ledger),
             )
         models = self._models[key.driver]
         self._counts.pop(key, None)
@@ -193,7 +199,9 @@ class Inventory:
         pool = None
         if key in self._slices:
             rules = (rule for _, rule in sorted(self._rules.items()))
-            pool = self._pools[key] = Pool(key, self._slices[key].values(), rules, self._classes)
+            pool = self._pools[key] = DevicePool(
+                key, self._slices[key].values(), rules, self._classes
+            )
             models.update(device.traits.model for device in pool.devices.values())
         self._spanning.discard(key)
         if pool and (len(pool.by_reach) > 1 or not pool.local):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from dra.api.claims import DeviceResult, ResourceClaim
 from dra.devices.inventory.capacity import qualified
-from dra.devices.inventory.pools import Pool
+from dra.devices.inventory.pools import DevicePool
 from dra.devices.inventory.slices import CounterKey, PoolKey, PublishedDevice
 
 
@@ -36,6 +36,8 @@ class Holder:
 
 
 class Holding(NamedTuple):
+    """One result of an allocation, with the UID of its claim."""
+
     uid: str
     result: DeviceResult
 
@@ -45,6 +47,8 @@ Holdings = Mapping[str, Sequence[Holding]]
 
 
 class Ledger:
+    """The allocated claims, indexed by the pools and devices that they hold."""
+
     def __init__(self) -> None:
         self.claims: dict[str, ResourceClaim] = {}
         self._pools: dict[PoolKey, dict[str, list[Holding]]] = {}
@@ -102,7 +106,7 @@ def capacity_spent(holdings: Sequence[Holding]) -> Counter[str]:
     return spent
 
 
-def counters_spent(pool: Pool, holdings: Holdings) -> Counter[CounterKey]:
+def counters_spent(pool: DevicePool, holdings: Holdings) -> Counter[CounterKey]:
     spent: Counter[CounterKey] = Counter()
     for name in holdings if pool.counters else ():
         if device := pool.devices.get(name):
@@ -111,6 +115,6 @@ def counters_spent(pool: Pool, holdings: Holdings) -> Counter[CounterKey]:
     return spent
 
 
-def vanished(pool: Pool, holdings: Holdings) -> list[str]:
+def vanished(pool: DevicePool, holdings: Holdings) -> list[str]:
     """Held devices that the pool no longer lists. Nobody knows which counters they use."""
     return sorted(name for name in holdings if name not in pool.devices)

@@ -1,14 +1,11 @@
-"""Nodes grouped by what a claim can tell about their devices.
+"""The devices that one node sees, described so that alike nodes share one description.
 
-A site is the devices of one driver that some nodes see. Three things describe it, and each is
-interned, so that alike sites share the object and whatever is cached under it:
+A `NodeDevices` is one driver's set of devices as some nodes see it. Three things describe it. Each
+is interned, so that alike sets share the object and whatever is cached under it:
 
-    structure   what any claim can see: traits, counters, capacity
-    layout      the structure, and the attributes that one kind of claim reads (its lens)
-    state       what is held
-
-A channel is a driver's node-local sites, or its other ones. A node has at most one site in each
-channel, so a change to a network-attached pool does not touch thousands of node-local sites.
+    DeviceStructure   what any claim can see: traits, counters, capacity
+    DeviceLayout      the structure, and the attributes that one kind of claim reads
+    HoldState         what is held
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -20,7 +17,7 @@ from weakref import WeakValueDictionary
 from dra.devices.cel.selector import DeviceFacts, Reads
 from dra.devices.inventory.capacity import qualified
 from dra.devices.inventory.ledger import Ledger, capacity_spent, counters_spent, is_taken, vanished
-from dra.devices.inventory.pools import Pool
+from dra.devices.inventory.pools import DevicePool
 from dra.devices.inventory.slices import CounterKey, PublishedDevice, Traits
 
 T = TypeVar("T")
@@ -41,7 +38,9 @@ def interned(kind: type[T], *fields: Hashable) -> T:
     return found
 
 
-class Resource(NamedTuple):
+class MeteredResource(NamedTuple):
+    """An amount that devices draw on: a shared counter, or one capacity of a shared device."""
+
     name: str
     total: int
     # The first resource of the same counter set, or of the same shared device.
@@ -49,13 +48,15 @@ class Resource(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Structure:
+class DeviceStructure:
+    """A set of devices without their names and attributes. Masks have a bit for each device."""
+
     driver: str
     traits: tuple[Traits, ...]
     counters: tuple[Costs, ...]
     # The resource behind each capacity of each shared device.
     capacities: tuple[tuple[int, ...], ...]
-    resources: tuple[Resource, ...]
+    resources: tuple[MeteredResource, ...]
     rare: int
     # The devices of pools that are incomplete or invalid, and whether there is such a pool.
     unsettled: int
@@ -63,7 +64,9 @@ class Structure:
 
 
 @dataclass(frozen=True, eq=False)
-class State:
+class HoldState:
+    """Which of a set's devices are held, as masks, and what is left of each resource."""
+
     taken: int
     # Held whole or in part, so that the device's counters are already paid for.
     in_use: int
@@ -72,37 +75,41 @@ class State:
     left: tuple[int, ...]
 
 
-class Lens(NamedTuple):
+class AttributeProjection(NamedTuple):
+    """The attributes and capacities that one kind of claim can tell devices apart by."""
+
     reads: Reads | None  # None: everything
     compared: tuple[str, ...]
-    # Otherwise compared values are numbered, which keeps only which of a site's devices agree.
+    # Otherwise compared values are numbered, which keeps only which of a set's devices agree.
     literal: bool
 
 
-class Layout:
-    """`facts` are those of any one of the sites that have this layout."""
+class DeviceLayout:
+    """A structure with the projected attributes. `facts` are those of any one set that has it."""
 
-    def __init__(self, structure: Structure, values: Values, seen: Hashable) -> None:
+    def __init__(self, structure: DeviceStructure, values: Values, seen: Hashable) -> None:
         self.structure = structure
         self.values = values
         self.facts: Sequence[DeviceFacts] = ()
 
 
-class Site:
-    """Replaced when one of its pools is."""
+class NodeDevices:
+    """One driver's set of devices, as some nodes see it. Replaced when one of its pools is."""
 
-    def __init__(self, pools: Mapping[Pool, Sequence[PublishedDevice]], ledger: Ledger) -> None:
+    def __init__(
+        self, pools: Mapping[DevicePool, Sequence[PublishedDevice]], ledger: Ledger
+    ) -> None:
         self.pools = dict(sorted(pools.items(), key=lambda item: item[0].key))
         self.devices = [device for devices in self.pools.values() for device in devices]
         self.nodes = 0
         self._ledger = ledger
-        self._state: State | None = None
+        self._state: HoldState | None = None
         # What each resource is: a counter, or a device's name with a capacity's.
-        self._resources: list[tuple[Pool, CounterKey | None, str, str]] = []
+        self._resources: list[tuple[DevicePool, CounterKey | None, str, str]] = []
 
     @cached_property
-    def structure(self) -> Structure:
-        resources: list[Resource] = []
+    def structure(self) -> DeviceStructure:
+        resources: list[MeteredResource] = []
         counters: list[Costs] = []
         capacities = []
         rare = unsettled = 0
@@ -117,16 +124,16 @@ class Site:
                     if key not in numbers:
                         numbers[key] = len(resources)
                         card = cards.setdefault(key.counter_set, len(resources))
-                        resources.append(Resource(key.name, pool.counters.get(key, 0), card))
+                        resources.append(MeteredResource(key.name, pool.counters.get(key, 0), card))
                         self._resources.append((pool, key, "", ""))
                 counters.append(tuple((numbers[key], n) for key, n in device.counters if n))
                 first = len(resources)
                 for capacity in device.traits.capacity if device.traits.shared else ():
-                    resources.append(Resource(capacity.key, capacity.total, first))
+                    resources.append(MeteredResource(capacity.key, capacity.total, first))
                     self._resources.append((pool, None, device.name, capacity.key))
                 capacities.append(tuple(range(first, len(resources))))
         return interned(
-            Structure,
+            DeviceStructure,
             next(iter(self.pools)).key.driver,
             tuple(device.traits for device in self.devices),
             tuple(counters),
@@ -138,7 +145,7 @@ class Site:
         )
 
     @property
-    def state(self) -> State:
+    def state(self) -> HoldState:
         if self._state is None:
             self._state = self._read_state()
         return self._state
@@ -146,11 +153,13 @@ class Site:
     def forget_state(self) -> None:
         self._state = None
 
-    def layout(self, lens: Lens) -> Layout:
+    def layout(self, projection: AttributeProjection) -> DeviceLayout:
         facts = [device.facts for device in self.devices]
-        values = tuple(self._values(attribute, lens.literal) for attribute in lens.compared)
-        seen = _seen(facts, lens.reads, self.structure.driver)
-        layout = interned(Layout, self.structure, values, (lens.reads, seen))
+        values = tuple(
+            self._values(attribute, projection.literal) for attribute in projection.compared
+        )
+        seen = _seen(facts, projection.reads, self.structure.driver)
+        layout = interned(DeviceLayout, self.structure, values, (projection.reads, seen))
         layout.facts = layout.facts or facts
         return layout
 
@@ -161,7 +170,7 @@ class Site:
         numbers: dict[Hashable, int] = {}
         return tuple([tuple([numbers.setdefault(v, len(numbers)) for v in own]) for own in values])
 
-    def _read_state(self) -> State:
+    def _read_state(self) -> HoldState:
         taken = in_use = frozen = 0
         bit = 1
         spent = {}
@@ -186,11 +195,11 @@ class Site:
             else:
                 used = capacity_spent(self._ledger.holdings(pool.key).get(name, ()))[capacity]
             left.append(max(resource.total - used, 0))
-        return interned(State, taken, in_use, frozen, tuple(left))
+        return interned(HoldState, taken, in_use, frozen, tuple(left))
 
 
-def idle_state(structure: Structure) -> State:
-    return interned(State, 0, 0, 0, tuple(max(r.total, 0) for r in structure.resources))
+def idle_state(structure: DeviceStructure) -> HoldState:
+    return interned(HoldState, 0, 0, 0, tuple(max(r.total, 0) for r in structure.resources))
 
 
 def _seen(facts: Sequence[DeviceFacts], reads: Reads | None, driver: str) -> Hashable:

@@ -1,4 +1,4 @@
-"""A pool: the newest generation of its slices, checked, and with taint rules applied."""
+"""Builds a pool from the newest generation of its slices, checks it, and applies taint rules."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -62,7 +62,7 @@ class TaintRule:
             return True  # A rule that may mean this device keeps it out of use.
 
 
-class Pool:
+class DevicePool:
     def __init__(
         self,
         key: PoolKey,

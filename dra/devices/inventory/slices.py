@@ -10,7 +10,7 @@ from dra.api import slices
 from dra.api.selectors import NodeSelector, Taint
 from dra.devices.cel.selector import AttributeValue, DeviceFacts
 from dra.devices.cel.semver import Semver
-from dra.devices.inventory.capacity import Capacity, qualified
+from dra.devices.inventory.capacity import PublishedCapacity, qualified
 from dra.devices.inventory.node_index import NodeIndex
 
 H = TypeVar("H", bound=Hashable)
@@ -53,7 +53,7 @@ class Traits(NamedTuple):
     """All that bears on a choice of devices, apart from attributes, counters and reach."""
 
     shared: bool
-    capacity: tuple[Capacity, ...]
+    capacity: tuple[PublishedCapacity, ...]
     taints: tuple[Taint, ...]
     binding_conditions: tuple[str, ...]
     # Devices of one model have the same driver, capacity and descriptive attributes.
@@ -155,7 +155,9 @@ def _read_device(
                 attributes[qualified(name, driver)] = value
         except ValueError:
             problem = problem or f"the device's attribute {name} is not a semantic version"
-    capacity = tuple(Capacity.read(name, driver, c) for name, c in sorted(device.capacity.items()))
+    capacity = tuple(
+        PublishedCapacity.read(name, driver, c) for name, c in sorted(device.capacity.items())
+    )
     described = tuple(sorted(item for item in attributes.items() if _tells_model(item[0])))
     shared = device.allow_multiple_allocations
     model = (driver, tuple((c.key, c.total) for c in capacity), described)

@@ -17,7 +17,7 @@ from dra.devices.inventory.ledger import (
     is_taken,
     vanished,
 )
-from dra.devices.inventory.pools import Pool
+from dra.devices.inventory.pools import DevicePool
 from dra.devices.inventory.slices import CounterKey, PoolKey, PublishedDevice, Reach
 
 BLOCKING_EFFECTS = ("NoSchedule", "NoExecute")
@@ -25,6 +25,8 @@ BLOCKING_EFFECTS = ("NoSchedule", "NoExecute")
 
 @dataclass(frozen=True)
 class Share:
+    """What one claim holds of a shared device."""
+
     holder: Holder
     share_id: str
     consumed: Mapping[str, Quantity]
@@ -76,6 +78,8 @@ class DeviceCounts(NamedTuple):
 
 @dataclass(frozen=True)
 class Overbooking:
+    """Something of a pool that is allocated beyond what exists."""
+
     driver: str
     pool: str
     # "device gpu-0", "capacity d/memory of device gpu-0" or "counter memory of set gpu-0".
@@ -87,7 +91,7 @@ def holders_of(holdings: Iterable[Holding], ledger: Ledger) -> tuple[Holder, ...
     return tuple(sorted(Holder.of(ledger.claims[uid]) for uid in {h.uid for h in holdings}))
 
 
-def view_pool(pool: Pool, ledger: Ledger) -> PoolView:
+def view_pool(pool: DevicePool, ledger: Ledger) -> PoolView:
     holdings = ledger.holdings(pool.key)
     problems = [f"the pool {pool.problem}"] if pool.problem else []
     problems += dict.fromkeys(d.traits.problem for d in pool.devices.values() if d.traits.problem)
@@ -99,12 +103,12 @@ def view_pool(pool: Pool, ledger: Ledger) -> PoolView:
     return PoolView(*pool.key, pool.generation, tuple(problems), devices)
 
 
-def count_pool(pool: Pool, holdings: Holdings) -> DeviceCounts:
+def count_pool(pool: DevicePool, holdings: Holdings) -> DeviceCounts:
     free = sum(not obstacle for _, obstacle in _obstacles(pool, holdings))
     return DeviceCounts(len(pool.devices), free, sum(name in holdings for name in pool.devices))
 
 
-def overbookings(key: PoolKey, pool: Pool | None, ledger: Ledger) -> Iterator[Overbooking]:
+def overbookings(key: PoolKey, pool: DevicePool | None, ledger: Ledger) -> Iterator[Overbooking]:
     def found(what: str, held: Iterable[Holding]) -> Overbooking:
         return Overbooking(*key, what, holders_of(held, ledger))
 
@@ -151,7 +155,7 @@ def _view_device(
     )
 
 
-def _obstacles(pool: Pool, holdings: Holdings) -> Iterator[tuple[PublishedDevice, str]]:
+def _obstacles(pool: DevicePool, holdings: Holdings) -> Iterator[tuple[PublishedDevice, str]]:
     spent = counters_spent(pool, holdings)
     known = not (pool.counters and vanished(pool, holdings))
     left = {key: total - spent[key] for key, total in pool.counters.items()} if known else None

@@ -1,4 +1,4 @@
-"""Writing a plan down as the allocations that the kubelet and the controller manager expect."""
+"""Writes a solution as the allocations that the kubelet and the controller manager expect."""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -15,28 +15,32 @@ from dra.api.claims import (
 )
 from dra.api.quantity import Quantity
 from dra.api.selectors import NodeSelector, NodeSelectorTerm
-from dra.devices.inventory.node_devices import Site
+from dra.devices.inventory.node_devices import NodeDevices
 from dra.devices.inventory.slices import PublishedDevice
-from dra.devices.solver.demand import Demand, Option, applies
-from dra.devices.solver.node_problem import Spot
+from dra.devices.solver.demand import Demand, RequestOption, applies
+from dra.devices.solver.node_problem import DeviceRef
 
 
-class Pick(NamedTuple):
+class RequestPick(NamedTuple):
     """What one request gets."""
 
-    option: Option
+    option: RequestOption
     # Each device, with what is taken of each capacity if it is shared.
     devices: Sequence[tuple[PublishedDevice, tuple[int, ...]]]
     # From policies.
     configs: tuple[Opaque, ...] = ()
 
     @staticmethod
-    def at(sites: Sequence[Site], option: Option, spots: Sequence[Spot]) -> "Pick":
-        return Pick(option, [(sites[part].devices[n], share) for part, n, share in spots])
+    def at(
+        device_sets: Sequence[NodeDevices], option: RequestOption, refs: Sequence[DeviceRef]
+    ) -> "RequestPick":
+        return RequestPick(
+            option, [(device_sets[part].devices[n], share) for part, n, share in refs]
+        )
 
 
 def allocations(
-    demand: Demand, picks: Sequence[Pick], node: str, now: float
+    demand: Demand, picks: Sequence[RequestPick], node: str, now: float
 ) -> list[AllocationResult]:
     found = []
     for number, claim in enumerate(demand.claims):
@@ -54,11 +58,11 @@ def allocations(
     return found
 
 
-def _results(demand: Demand, claim: ResourceClaim, pick: Pick) -> Iterator[DeviceResult]:
+def _results(demand: Demand, claim: ResourceClaim, pick: RequestPick) -> Iterator[DeviceResult]:
     for device, share in pick.devices:
         share_id = None
         if device.traits.shared:
-            # Derived, so that the same input gives the same plan.
+            # Derived, so that the same input gives the same allocation.
             unique = f"{claim.uid} {claim.key} {pick.option.name} {device}"
             share_id = str(uuid.uuid5(uuid.NAMESPACE_OID, unique))
         yield DeviceResult(
@@ -80,7 +84,7 @@ def _results(demand: Demand, claim: ResourceClaim, pick: Pick) -> Iterator[Devic
 
 
 def _config(
-    demand: Demand, claim: ResourceClaim, picks: Sequence[Pick]
+    demand: Demand, claim: ResourceClaim, picks: Sequence[RequestPick]
 ) -> tuple[DeviceConfig, ...]:
     """Weakest first: the classes', the claim's, the policies'."""
     classes = {}

@@ -1,4 +1,4 @@
-"""Placing on one real node, with the policies' say.
+"""Calls the policies' hooks to choose and configure devices on one real node.
 
 A policy only ever narrows a request's candidates. The solver then solves the whole pod again, so
 nothing that a policy yields can make an allocation invalid.
@@ -16,17 +16,17 @@ from dra.api.claims import Opaque
 from dra.api.errors import describe_invalid
 from dra.api.extension_views import Node
 from dra.api.redaction import redacted
-from dra.devices.explain.diagnosis import Miss, blocked_devices
+from dra.devices.explain.diagnosis import NodeMiss, blocked_devices
 from dra.devices.explain.reasons import Check, Reason
 from dra.devices.inventory.inventory import Inventory
-from dra.devices.inventory.node_devices import Site
+from dra.devices.inventory.node_devices import NodeDevices
 from dra.devices.inventory.node_index import positions
 from dra.devices.placement import policy_input
-from dra.devices.placement.allocations import Pick
+from dra.devices.placement.allocations import RequestPick
 from dra.devices.policy import Device, DevicePolicy, PolicyRequest
-from dra.devices.solver.demand import MOST_CONFIGS, Demand, DemandError, Option
-from dra.devices.solver.node_problem import Plan, Scene
-from dra.devices.solver.problem import Budget, Need, union
+from dra.devices.solver.demand import MOST_CONFIGS, Demand, DemandError, RequestOption
+from dra.devices.solver.node_problem import NodeProblem, Solution
+from dra.devices.solver.problem import Need, StepBudget, union
 from dra.devices.solver.quality import align
 from dra.devices.solver.solve import solve
 
@@ -38,12 +38,16 @@ _STEPS_PER_YIELD = 2
 _END = object()
 
 
-class Placement(NamedTuple):
-    plan: Plan
-    picks: Sequence[Pick]
+class ChosenDevices(NamedTuple):
+    """A solution on one real node, with the devices and config of each request."""
+
+    solution: Solution
+    picks: Sequence[RequestPick]
 
 
-class _Offer(NamedTuple):
+class _PolicyOffer(NamedTuple):
+    """Devices to try for one request."""
+
     devices: int
     # The policy that made it, what it was asked, and the devices as it saw them.
     author: tuple[DevicePolicy, PolicyRequest, Sequence[Device]] | None = None
@@ -53,102 +57,122 @@ def chooses(policy: DevicePolicy) -> bool:
     return getattr(policy.choose, "__func__", None) is not DevicePolicy.choose
 
 
-class Consultation:
-    """`sites` are the node's own, one for each part of the scene."""
+class PolicySearch:
+    """Looks for a solution that the policies accept. `device_sets` has one for each part."""
 
     def __init__(
         self,
         inventory: Inventory,
         policies: Mapping[str, DevicePolicy],
         demand: Demand,
-        scene: Scene,
+        problem: NodeProblem,
         node: str,
-        sites: Sequence[Site],
+        device_sets: Sequence[NodeDevices],
     ) -> None:
-        self._devices = [sites[slot.part].devices[slot.position] for slot in scene.slots]
+        self._devices = [
+            device_sets[ranked_device.part].devices[ranked_device.position]
+            for ranked_device in problem.ranked
+        ]
         self._inventory = inventory
         self._policies = policies
         self._demand = demand
-        self._scene = scene
+        self._problem = problem
         self._node = node
-        self._sites = sites
-        self._refusal: Miss | None = None
+        self._device_sets = device_sets
+        self._refusal: NodeMiss | None = None
         self._refused_by_choice = False
 
-    def configured(self, plan: Plan) -> Placement:
-        """The plan as it is, with the config of the policies, none of which chooses."""
-        picks: list[Pick] = []
-        for option, devices in zip(self._scene.options(plan), plan.picks, strict=True):
+    def configured(self, solution: Solution) -> ChosenDevices:
+        """The solution as it is, with the config of the policies, none of which chooses."""
+        picks: list[RequestPick] = []
+        for option, devices in zip(self._problem.options(solution), solution.picks, strict=True):
             pick = self._pick(option, devices)
             for policy, own in self._askable(option, devices):
-                request, shown = self._request(policy, plan, picks, own)
+                request, shown = self._request(policy, solution, picks, own)
                 pick = pick._replace(
                     configs=pick.configs + self._configure(policy, request, list(shown))
                 )
             picks.append(pick)
-        return self._checked(Placement(plan, picks))
+        return self._checked(ChosenDevices(solution, picks))
 
-    def chosen(self, first: Plan, budget: Budget) -> Placement | Miss:
-        """`first` is the plan without policies."""
+    def chosen(self, first: Solution, budget: StepBudget) -> ChosenDevices | NodeMiss:
+        """`first` is the solution without policies."""
         if found := self._extend(first, self._needs(first), [], budget):
             return self._checked(found)
-        if any(len(request) > 1 for request in self._scene.form.requests):
-            for plan in islice(self._scene.plans(budget), 1, None):
-                if found := self._extend(align(self._scene, plan), self._needs(plan), [], budget):
+        if any(len(request) > 1 for request in self._problem.requirements.requests):
+            for solution in islice(self._problem.solutions(budget), 1, None):
+                if found := self._extend(
+                    align(self._problem, solution), self._needs(solution), [], budget
+                ):
                     return self._checked(found)
-        assert self._refusal is not None  # Only a policy can turn down a plan that fits.
+        assert self._refusal is not None  # Only a policy can turn down a solution that fits.
         return self._refusal
 
-    def _needs(self, plan: Plan) -> list[Need]:
-        return [self._scene.needs[option.number] for option in self._scene.options(plan)]
+    def _needs(self, solution: Solution) -> list[Need]:
+        return [self._problem.needs[option.number] for option in self._problem.options(solution)]
 
     def _extend(
-        self, plan: Plan, needs: Sequence[Need], picks: Sequence[Pick], budget: Budget
-    ) -> Placement | None:
-        """Fix the next request's devices. `plan` meets `needs`, in which earlier ones are fixed."""
+        self,
+        solution: Solution,
+        needs: Sequence[Need],
+        picks: Sequence[RequestPick],
+        budget: StepBudget,
+    ) -> ChosenDevices | None:
+        """Fix the next request's devices. `solution` meets `needs`, with earlier ones fixed."""
         number = len(picks)
         if number == len(needs):
-            return Placement(plan, picks)
-        option = self._scene.options(plan)[number]
-        for devices, author in self._offers(plan, needs, picks, budget):
+            return ChosenDevices(solution, picks)
+        option = self._problem.options(solution)[number]
+        for devices, author in self._offers(solution, needs, picks, budget):
             fixed = [*needs[:number], needs[number].among(devices), *needs[number + 1 :]]
-            solved: Sequence[int] | None = plan.picks
-            if devices != plan.picks[number]:
-                solved = solve(fixed, self._scene.stock, budget)
+            solved: Sequence[int] | None = solution.picks
+            if devices != solution.picks[number]:
+                solved = solve(fixed, self._problem.supply, budget)
             if solved is not None:
                 pick = self._pick(option, devices)
                 pick = pick._replace(configs=self._configure(*author) if author else ())
-                if found := self._extend(Plan(plan.choices, solved), fixed, [*picks, pick], budget):
+                if found := self._extend(
+                    Solution(solution.choices, solved), fixed, [*picks, pick], budget
+                ):
                     return found
         return None
 
     def _offers(
-        self, plan: Plan, needs: Sequence[Need], picks: Sequence[Pick], budget: Budget
-    ) -> Iterator[_Offer]:
+        self,
+        solution: Solution,
+        needs: Sequence[Need],
+        picks: Sequence[RequestPick],
+        budget: StepBudget,
+    ) -> Iterator[_PolicyOffer]:
         number = len(picks)
-        option, need = self._scene.options(plan)[number], needs[number]
+        option, need = self._problem.options(solution)[number], needs[number]
         unruled = need.candidates
         for policy, own in self._askable(option, need.candidates):
             unruled &= ~own
             budget.spend(_STEPS_PER_CALL)
-            request, shown = self._request(policy, plan, picks, own)
+            request, shown = self._request(policy, solution, picks, own)
             if not chooses(policy):
-                for devices in self._defaults(plan, needs, number, own, budget):
+                for devices in self._defaults(solution, needs, number, own, budget):
                     own_choice = [device for device, bit in shown.items() if bit & devices]
-                    yield _Offer(devices, (policy, request, own_choice))
+                    yield _PolicyOffer(devices, (policy, request, own_choice))
             elif len(shown) >= need.wanted:
                 yield from self._choices(policy, request, shown, budget)
             self._note_refusal(policy, option, own)
-        yield from map(_Offer, self._defaults(plan, needs, number, unruled, budget))
+        yield from map(_PolicyOffer, self._defaults(solution, needs, number, unruled, budget))
 
     def _defaults(
-        self, plan: Plan, needs: Sequence[Need], number: int, allowed: int, budget: Budget
+        self,
+        solution: Solution,
+        needs: Sequence[Need],
+        number: int,
+        allowed: int,
+        budget: StepBudget,
     ) -> Iterator[int]:
         """The solver's choice; then, for a later policy that turns it down, ones apart from it."""
-        picks = None if plan.picks[number] & ~allowed else plan.picks
+        picks = None if solution.picks[number] & ~allowed else solution.picks
         while allowed:
             narrowed = [*needs[:number], needs[number].among(allowed), *needs[number + 1 :]]
-            if (picks := picks or solve(narrowed, self._scene.stock, budget)) is None:
+            if (picks := picks or solve(narrowed, self._problem.supply, budget)) is None:
                 return
             yield picks[number]
             allowed, picks = allowed & ~picks[number], None
@@ -158,8 +182,8 @@ class Consultation:
         policy: DevicePolicy,
         request: PolicyRequest,
         shown: Mapping[Device, int],
-        budget: Budget,
-    ) -> Iterator[_Offer]:
+        budget: StepBudget,
+    ) -> Iterator[_PolicyOffer]:
         with _blame(policy, "choose", request):
             answers = iter(policy.choose(request, list(shown)))
         seen = set()
@@ -179,9 +203,9 @@ class Consultation:
                     raise ValueError("it yielded a list that has one device twice")
             if len(chosen) == request.count and devices not in seen:
                 seen.add(devices)
-                yield _Offer(devices, (policy, request, chosen))
+                yield _PolicyOffer(devices, (policy, request, chosen))
 
-    def _askable(self, option: Option, devices: int) -> Iterator[tuple[DevicePolicy, int]]:
+    def _askable(self, option: RequestOption, devices: int) -> Iterator[tuple[DevicePolicy, int]]:
         """Admin access takes nothing, so no policy is asked about it."""
         for driver, policy in () if option.admin else self._policies.items():
             own = union(
@@ -191,18 +215,18 @@ class Consultation:
                 yield policy, own
 
     def _request(
-        self, policy: DevicePolicy, plan: Plan, picks: Sequence[Pick], devices: int
+        self, policy: DevicePolicy, solution: Solution, picks: Sequence[RequestPick], devices: int
     ) -> tuple[PolicyRequest, dict[Device, int]]:
         """With the devices that earlier requests have left, each with its bit."""
-        options, scene = self._scene.options(plan), self._scene
+        options, problem = self._problem.options(solution), self._problem
         option = options[len(picks)]
-        for earlier, taken in zip(options[: len(picks)], plan.picks, strict=False):
+        for earlier, taken in zip(options[: len(picks)], solution.picks, strict=False):
             if not earlier.admin or earlier.claim == option.claim:
-                devices &= ~taken | scene.stock.shared
+                devices &= ~taken | problem.supply.shared
         shown = {self._show(option, n): 1 << n for n in positions(devices)}
         pools = {self._devices[n].pool for n in positions(devices)}
-        default = plan.picks[len(picks)]
-        counts = {own: scene.needs[own.number].wanted for own in options}
+        default = solution.picks[len(picks)]
+        counts = {own: problem.needs[own.number].wanted for own in options}
         request = PolicyRequest(
             option.name,
             counts[option],
@@ -212,21 +236,21 @@ class Consultation:
             [policy_input.show_pick(self._demand, pick, policy.driver) for pick in picks],
             [
                 use
-                for site in self._sites
-                for pool in site.pools
+                for device_set in self._device_sets
+                for pool in device_set.pools
                 if pool.key in pools
                 for use in policy_input.show_allocations(pool, self._inventory.ledger)
             ],
         )
         return request, shown
 
-    def _show(self, option: Option, device: int) -> Device:
+    def _show(self, option: RequestOption, device: int) -> Device:
         return policy_input.show_device(
-            self._devices[device], self._scene.spot(option, device).share
+            self._devices[device], self._problem.ref(option, device).share
         )
 
-    def _pick(self, option: Option, devices: int) -> Pick:
-        return Pick.at(self._sites, option, self._scene.spots(option, devices))
+    def _pick(self, option: RequestOption, devices: int) -> RequestPick:
+        return RequestPick.at(self._device_sets, option, self._problem.refs(option, devices))
 
     def _configure(
         self, policy: DevicePolicy, request: PolicyRequest, chosen: Sequence[Device]
@@ -244,26 +268,30 @@ class Consultation:
                 raise ValueError(f"its parameters are longer than {_LONGEST_PARAMETERS} bytes")
             return (Opaque(driver=policy.driver, parameters=json.loads(text)),)
 
-    def _note_refusal(self, policy: DevicePolicy, option: Option, free: int) -> None:
+    def _note_refusal(self, policy: DevicePolicy, option: RequestOption, free: int) -> None:
         """The first to be noted is the deepest, which an earlier request's choice cannot mend."""
         if self._refusal is None or (chooses(policy) and not self._refused_by_choice):
             self._refused_by_choice = chooses(policy)
             reason = Reason(
                 Check.POLICY,
                 requests=(option.name,),
-                needed=self._scene.needs[option.number].wanted,
+                needed=self._problem.needs[option.number].wanted,
                 free=free.bit_count(),
                 detail=type(policy).__name__,
                 # A policy sees all the holds of a pool, also those on other nodes.
                 resolvable=any(
-                    self._inventory.ledger.holdings(p.key) for s in self._sites for p in s.pools
+                    self._inventory.ledger.holdings(p.key)
+                    for s in self._device_sets
+                    for p in s.pools
                 ),
             )
-            self._refusal = Miss(reason, option.claim, 0, blocked_devices(self._scene, [option]))
+            self._refusal = NodeMiss(
+                reason, option.claim, 0, blocked_devices(self._problem, [option])
+            )
 
-    def _checked(self, placement: Placement) -> Placement:
+    def _checked(self, chosen: ChosenDevices) -> ChosenDevices:
         for number, claim in enumerate(self._demand.claims):
-            own = [pick for pick in placement.picks if pick.option.claim == number]
+            own = [pick for pick in chosen.picks if pick.option.claim == number]
             if added := [config for pick in own for config in pick.configs]:
                 copied = {config for pick in own for config in pick.option.configs}
                 if len(copied) + len(added) > MOST_CONFIGS:
@@ -272,7 +300,7 @@ class Consultation:
                         f"{type(self._policies[added[0].driver]).__name__}, its allocation would "
                         f"have more than {MOST_CONFIGS} config entries; split the claim"
                     )
-        return placement
+        return chosen
 
 
 @contextmanager

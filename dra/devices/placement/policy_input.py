@@ -16,10 +16,10 @@ from dra.devices.cel.selector import AttributeValue
 from dra.devices.cel.semver import Semver
 from dra.devices.inventory.capacity import qualified
 from dra.devices.inventory.ledger import Ledger
-from dra.devices.inventory.pools import Pool
+from dra.devices.inventory.pools import DevicePool
 from dra.devices.inventory.slices import PublishedDevice
-from dra.devices.placement.allocations import Pick
-from dra.devices.solver.demand import Demand, DemandError, Option, applies
+from dra.devices.placement.allocations import RequestPick
+from dra.devices.solver.demand import Demand, DemandError, RequestOption, applies
 
 _NANO = 10**9
 
@@ -37,7 +37,10 @@ def show_device(device: PublishedDevice, share: Sequence[int]) -> policy.Device:
 
 
 def show_claim(
-    demand: Demand, option: Option, counts: Mapping[Option, int], asker: policy.DevicePolicy
+    demand: Demand,
+    option: RequestOption,
+    counts: Mapping[RequestOption, int],
+    asker: policy.DevicePolicy,
 ) -> extension_views.Claim:
     """With the parameters that apply to this option. `counts` has all the pod's chosen ones."""
     claim, device_class = demand.claims[option.claim], demand.sources[option.number][1]
@@ -71,14 +74,14 @@ def show_claim(
     )
 
 
-def show_pick(demand: Demand, pick: Pick, driver: str) -> policy.Use:
+def show_pick(demand: Demand, pick: RequestPick, driver: str) -> policy.RequestDevices:
     claim, device_class = demand.claims[pick.option.claim], demand.sources[pick.option.number][1]
     configs = (
         *device_class.spec.config,
         *claim.spec.devices.config,
         *(DeviceConfig(opaque=config) for config in pick.configs),
     )
-    return policy.Use(
+    return policy.RequestDevices(
         claim.namespace,
         claim.name,
         pick.option.name,
@@ -87,7 +90,7 @@ def show_pick(demand: Demand, pick: Pick, driver: str) -> policy.Use:
     )
 
 
-def show_allocations(pool: Pool, ledger: Ledger) -> Iterator[policy.Use]:
+def show_allocations(pool: DevicePool, ledger: Ledger) -> Iterator[policy.RequestDevices]:
     driver = pool.key.driver
     used: dict[tuple[str, str], list[policy.Device]] = {}
     for name, holdings in sorted(ledger.holdings(pool.key).items()):
@@ -102,7 +105,7 @@ def show_allocations(pool: Pool, ledger: Ledger) -> Iterator[policy.Use]:
         claim = ledger.claims[uid]
         configs = claim.status.allocation.devices.config if claim.status.allocation else ()
         parameters = _parameters(configs, request, driver)
-        yield policy.Use(claim.namespace, claim.name, request, devices, parameters)
+        yield policy.RequestDevices(claim.namespace, claim.name, request, devices, parameters)
 
 
 def _parameters(configs: Sequence[DeviceConfig], request: str, driver: str) -> list[Any]:

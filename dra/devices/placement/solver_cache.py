@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from dra.devices.explain.diagnosis import Miss, diagnose
-from dra.devices.solver.demand import Fault, Form, Option
-from dra.devices.solver.node_problem import Plan, Scene, Spot
-from dra.devices.solver.packing import Part, Taste
-from dra.devices.solver.problem import Budget, OutOfBudgetError
+from dra.devices.explain.diagnosis import NodeMiss, diagnose
+from dra.devices.solver.demand import DeviceRequirements, RequestOption, SelectorFailure
+from dra.devices.solver.node_problem import DeviceRef, NodeProblem, Solution
+from dra.devices.solver.packing import MatchedDevices, PackingStrategy
+from dra.devices.solver.problem import OutOfBudgetError, StepBudget
 from dra.devices.solver.quality import Grade, align, grade
 
 MOST_EFFORT = 2
@@ -15,33 +15,41 @@ _NODE_STEPS = 10_000
 _GROWTH = 5
 # A node that is decided within this many steps does not count against its survey.
 _EASY_STEPS = 1_500
-_MOST_VERDICTS = 30_000
+_MOST_RESULTS = 30_000
 
-Parts = tuple[Part, ...]
+Parts = tuple[MatchedDevices, ...]
 
 
-class Fit(NamedTuple):
-    plan: Plan
+class NodeFit(NamedTuple):
+    """The best solution that was found for one node state."""
+
+    solution: Solution
     grade: Grade
-    # The plan again, in a form that needs no scene.
-    spots: Sequence[tuple[Option, Sequence[Spot]]]
+    # The solution again, in a form that needs no `NodeProblem`.
+    refs: Sequence[tuple[RequestOption, Sequence[DeviceRef]]]
 
     @staticmethod
-    def of(scene: Scene, plan: Plan) -> "Fit":
-        picks = zip(scene.options(plan), plan.picks, strict=True)
-        return Fit(plan, grade(scene, plan), [(o, scene.spots(o, own)) for o, own in picks])
+    def of(problem: NodeProblem, solution: Solution) -> "NodeFit":
+        picks = zip(problem.options(solution), solution.picks, strict=True)
+        return NodeFit(
+            solution, grade(problem, solution), [(o, problem.refs(o, own)) for o, own in picks]
+        )
 
 
 class Undecided(NamedTuple):
+    """The budget ran out before the solver knew."""
+
     steps_tried: int
 
 
-class Faulted(NamedTuple):
+class FailedSelector(NamedTuple):
+    """A selector failed on a device of this part."""
+
     part: int
-    fault: Fault
+    failure: SelectorFailure
 
 
-Verdict = Fit | Miss | Undecided | Faulted
+SolverResult = NodeFit | NodeMiss | Undecided | FailedSelector
 
 
 def node_steps(effort: int) -> int:
@@ -49,7 +57,7 @@ def node_steps(effort: int) -> int:
     return _NODE_STEPS * growth
 
 
-class Purse:
+class SearchBudget:
     """What one survey may spend on hard nodes: a node's full budget twice, then short tries."""
 
     def __init__(self, effort: int) -> None:
@@ -58,51 +66,57 @@ class Purse:
         self._full = node_steps(effort)
         self._on_hard_nodes = 0
 
-    def budget(self) -> Budget:
+    def budget(self) -> StepBudget:
         if self._on_hard_nodes < 2 * self._full:
-            return Budget(self._full)
-        return Budget(_EASY_STEPS if self._on_hard_nodes < 3 * self._full else 0)
+            return StepBudget(self._full)
+        return StepBudget(_EASY_STEPS if self._on_hard_nodes < 3 * self._full else 0)
 
-    def settle(self, budget: Budget) -> None:
+    def settle(self, budget: StepBudget) -> None:
         self.spent += budget.spent
         if budget.spent > _EASY_STEPS:
             self._on_hard_nodes += budget.spent
 
 
-class Verdicts:
+class SolverCache:
+    """The solver's result for each node state that was asked about."""
+
     def __init__(self, spread: bool) -> None:
-        self.taste = Taste(spread, {})
-        self._known: dict[tuple[Form, Parts], Verdict] = {}
+        self.strategy = PackingStrategy(spread, {})
+        self._known: dict[tuple[DeviceRequirements, Parts], SolverResult] = {}
 
     def follow(self, scarcity: Mapping[Hashable, int]) -> None:
-        if scarcity is not self.taste.scarcity:
-            self.taste = self.taste._replace(scarcity=scarcity)
+        if scarcity is not self.strategy.scarcity:
+            self.strategy = self.strategy._replace(scarcity=scarcity)
             self._known.clear()
 
     def trim(self) -> None:
         """Not done between a survey and its allocation, which may rely on what it found."""
-        if len(self._known) > _MOST_VERDICTS:
+        if len(self._known) > _MOST_RESULTS:
             self._known.clear()
 
-    def of(self, form: Form, parts: Parts, purse: Purse) -> Verdict:
-        verdict = self._known.get((form, parts))
-        if verdict is None or isinstance(verdict, Undecided):
-            budget = purse.budget()
-            if budget.steps <= (verdict.steps_tried if verdict else 0):
-                return verdict or Undecided(0)
-            verdict = self._known[form, parts] = _decide(Scene(form, parts, self.taste), budget)
-            purse.settle(budget)
-        return verdict
+    def of(
+        self, requirements: DeviceRequirements, parts: Parts, search_budget: SearchBudget
+    ) -> SolverResult:
+        result = self._known.get((requirements, parts))
+        if result is None or isinstance(result, Undecided):
+            budget = search_budget.budget()
+            if budget.steps <= (result.steps_tried if result else 0):
+                return result or Undecided(0)
+            result = self._known[requirements, parts] = _decide(
+                NodeProblem(requirements, parts, self.strategy), budget
+            )
+            search_budget.settle(budget)
+        return result
 
 
-def _decide(scene: Scene, budget: Budget) -> Verdict:
-    if fault := scene.fault():
-        return Faulted(*fault)
+def _decide(problem: NodeProblem, budget: StepBudget) -> SolverResult:
+    if failure := problem.failure():
+        return FailedSelector(*failure)
     try:
-        plan = next(scene.plans(budget), None)
+        solution = next(problem.solutions(budget), None)
     except OutOfBudgetError:
         budget.spent = max(budget.spent, budget.steps + 1)
         return Undecided(budget.steps)
-    if plan is None:
-        return diagnose(scene)
-    return Fit.of(scene, align(scene, plan))
+    if solution is None:
+        return diagnose(problem)
+    return NodeFit.of(problem, align(problem, solution))

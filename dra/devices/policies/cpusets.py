@@ -48,6 +48,8 @@ class CpusetSettings(BaseModel):
 
 
 class Cpusets(DevicePolicy):
+    """Gives each request CPUs that no other has, and writes them into its allocation."""
+
     driver = "dra.cpu"
     Settings = CpusetSettings
     settings = CpusetSettings()

@@ -1,9 +1,9 @@
-"""What a pod's claims ask for, split by how widely each part can be shared between pods.
+"""Reads a pod's claims, split by how widely each part can be shared between pods.
 
-Form    counts, alternatives and constraints: with a Match and a state, all the solver needs
-Shape   a form, and the filters that say which devices each alternative accepts
-Match   what a shape's filters make of one layout
-Demand  a shape, and the claims themselves
+DeviceRequirements   counts, alternatives and constraints, without selectors
+DeviceMatcher        the requirements, and the filters that say which devices an option accepts
+LayoutMatch          what a matcher's filters make of one layout
+Demand               a matcher, and the claims themselves
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -19,14 +19,20 @@ from dra.api.text import printable
 from dra.devices.cel.selector import Reads, SelectorError, compile_selector
 from dra.devices.inventory.capacity import share_of
 from dra.devices.inventory.inventory import Inventory
-from dra.devices.inventory.node_devices import Layout, Lens, Structure, Values, interned
+from dra.devices.inventory.node_devices import (
+    AttributeProjection,
+    DeviceLayout,
+    DeviceStructure,
+    Values,
+    interned,
+)
 from dra.devices.inventory.slices import PLACES, Traits
 from dra.devices.inventory.views import BLOCKING_EFFECTS
 from dra.devices.solver.problem import union
-from dra.devices.solver.solve import Open
+from dra.devices.solver.solve import OpenChoices
 
 MOST_CONFIGS = 64
-_MOST_SHAPES = 1024
+_MOST_MATCHERS = 1024
 _LONGEST_ERROR = 900
 
 Claims = Sequence[tuple[ResourceClaim, Mapping[str, DeviceClass]]]
@@ -39,7 +45,7 @@ class DemandError(Exception):
         super().__init__(printable(message, _LONGEST_ERROR))
 
 
-class Option(NamedTuple):
+class RequestOption(NamedTuple):
     """A request's `exactly`, or one of its `firstAvailable`."""
 
     name: str
@@ -50,26 +56,32 @@ class Option(NamedTuple):
     constraints: tuple[int, ...]
     # The config entries that it would bring into the allocation.
     configs: frozenset[Hashable]
-    # Its place among all the options of the form.
+    # Its place among all the options of the pod.
     number: int
 
 
 class Comparison(NamedTuple):
+    """A matchAttribute or distinctAttribute constraint."""
+
     distinct: bool
     attribute: str
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
-    requests: tuple[tuple[Option, ...], ...]
+class DeviceRequirements:
+    """With a `LayoutMatch` and a `HoldState`, this is all that the solver needs of a pod."""
+
+    requests: tuple[tuple[RequestOption, ...], ...]
     constraints: tuple[Comparison, ...]
     # The attributes whose values a layout holds.
     compared: tuple[str, ...]
 
-    def options(self) -> Iterator[Option]:
+    def options(self) -> Iterator[RequestOption]:
         return (option for request in self.requests for option in request)
 
-    def excess(self, choices: Open, wanted: Sequence[int]) -> tuple[int, str, int, int] | None:
+    def excess(
+        self, choices: OpenChoices, wanted: Sequence[int]
+    ) -> tuple[int, str, int, int] | None:
         """A claim that would outgrow an allocation: of what, how many and the limit."""
         results: dict[int, int] = {}
         configs: dict[int, frozenset[Hashable]] = {}
@@ -86,7 +98,9 @@ class Form:
         return None
 
 
-class Filter(NamedTuple):
+class DeviceFilter(NamedTuple):
+    """What one option asks of each device on its own."""
+
     # The class's, then the request's.
     selectors: tuple[str, ...]
     tolerations: tuple[Toleration, ...]
@@ -109,7 +123,9 @@ class Accepted(NamedTuple):
     taint: str | None
 
 
-class Fault(NamedTuple):
+class SelectorFailure(NamedTuple):
+    """A selector's error on one device. Option, selector and device are given by number."""
+
     option: int
     selector: int
     device: int
@@ -117,31 +133,42 @@ class Fault(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Match:
-    structure: Structure
+class LayoutMatch:
+    """Which devices of a layout each option accepts."""
+
+    structure: DeviceStructure
     values: Values
     # For each option, for each device.
     accepted: tuple[tuple[Accepted | None, ...], ...]
-    faults: tuple[Fault, ...]
+    failures: tuple[SelectorFailure, ...]
 
 
-class Shape:
-    def __init__(self, form: Form, filters: tuple[Filter, ...], only: frozenset[str]) -> None:
-        self.form = form
+class DeviceMatcher:
+    """Applies a pod's filters to layouts, once each. Pods with alike claims share one."""
+
+    def __init__(
+        self,
+        requirements: DeviceRequirements,
+        filters: tuple[DeviceFilter, ...],
+        only: frozenset[str],
+    ) -> None:
+        self.requirements = requirements
         self._only = only
         self._filters = filters
         self._selectors = [[compile_selector(e) for e in own.selectors] for own in filters]
-        self._wants_all = any(option.wanted is None for option in form.options())
-        self._matches: WeakKeyDictionary[Layout, Match | None] = WeakKeyDictionary()
+        self._wants_all = any(option.wanted is None for option in requirements.options())
+        self._matches: WeakKeyDictionary[DeviceLayout, LayoutMatch | None] = WeakKeyDictionary()
         each = [selector.reads for own in self._selectors for selector in own]
         known = [reads for reads in each if reads is not None]
         reads = Reads(
             frozenset(name for own in known for name in own.attributes),
             frozenset(name for own in known for name in own.capacity),
         )
-        self.lens = Lens(reads if len(known) == len(each) else None, form.compared, literal=False)
+        self.projection = AttributeProjection(
+            reads if len(known) == len(each) else None, requirements.compared, literal=False
+        )
 
-    def match(self, layout: Layout) -> Match | None:
+    def match(self, layout: DeviceLayout) -> LayoutMatch | None:
         """None if the layout's devices make no difference to it."""
         try:
             return self._matches[layout]
@@ -149,21 +176,25 @@ class Shape:
             found = self._matches[layout] = self._match(layout)
             return found
 
-    def _match(self, layout: Layout) -> Match | None:
+    def _match(self, layout: DeviceLayout) -> LayoutMatch | None:
         structure = layout.structure
         if self._only and structure.driver not in self._only:
             return None
-        faults: list[Fault] = []
+        failures: list[SelectorFailure] = []
         accepted = tuple(
-            tuple([self._accept(n, layout, device, faults) for device in range(len(layout.facts))])
+            tuple(
+                [self._accept(n, layout, device, failures) for device in range(len(layout.facts))]
+            )
             for n in range(len(self._filters))
         )
         must_wait = self._wants_all and structure.has_unsettled_pool
-        if faults or must_wait or any(map(any, accepted)):
-            return interned(Match, structure, layout.values, accepted, tuple(faults))
+        if failures or must_wait or any(map(any, accepted)):
+            return interned(LayoutMatch, structure, layout.values, accepted, tuple(failures))
         return None
 
-    def _accept(self, n: int, layout: Layout, device: int, faults: list[Fault]) -> Accepted | None:
+    def _accept(
+        self, n: int, layout: DeviceLayout, device: int, failures: list[SelectorFailure]
+    ) -> Accepted | None:
         structure, own = layout.structure, self._filters[n]
         traits = structure.traits[device]
         for number, selector in enumerate(self._selectors[n]):
@@ -173,7 +204,7 @@ class Shape:
             except SelectorError as error:
                 if traits.problem or structure.unsettled >> device & 1:
                     break  # It is never handed out, but may explain why nothing is.
-                faults.append(Fault(n, number, device, str(error)))
+                failures.append(SelectorFailure(n, number, device, str(error)))
                 return None
         share = share_of(traits.capacity, dict(own.capacity), structure.driver)
         if share is None:
@@ -197,14 +228,16 @@ class Demand:
         # For each option.
         self.sources: list[tuple[ExactRequest, DeviceClass]] = []
         self._inventory = inventory
-        self._filters: list[Filter] = []
+        self._filters: list[DeviceFilter] = []
         self._comparisons: list[Comparison] = []
         requests = [
             request
             for number, (claim, classes) in enumerate(claims)
             for request in self._read_claim(number, claim, classes)
         ]
-        self.shape = _shape(tuple(requests), tuple(self._comparisons), tuple(self._filters), only)
+        self.matcher = _matcher(
+            tuple(requests), tuple(self._comparisons), tuple(self._filters), only
+        )
 
     def drivers(self, nodes: int) -> set[str]:
         """The drivers with a device on one of these nodes that matches a request."""
@@ -213,26 +246,26 @@ class Demand:
     def matching(self) -> list[dict[str, int]]:
         """For each option, by driver: the nodes with a device that matches it, free or not."""
         found: list[dict[str, int]] = [{} for _ in self.sources]
-        for channel in self._inventory.channels():
-            for layout, states in channel.groups(self.shape.lens).items():
-                if match := self.shape.match(layout):
+        for driver_index in self._inventory.driver_indexes():
+            for layout, states in driver_index.groups(self.matcher.projection).items():
+                if match := self.matcher.match(layout):
                     driver, nodes = layout.structure.driver, union(states.values())
                     for own, accepted in zip(found, match.accepted, strict=True):
                         if any(accepted):
                             own[driver] = own.get(driver, 0) | nodes
         return found
 
-    def selector_error(self, fault: Fault, device: str) -> DemandError:
-        option = list(self.shape.form.options())[fault.option]
-        where = _selector_name(self.sources[fault.option][1], fault.selector)
+    def selector_error(self, failure: SelectorFailure, device: str) -> DemandError:
+        option = list(self.matcher.requirements.options())[failure.option]
+        where = _selector_name(self.sources[failure.option][1], failure.selector)
         return DemandError(
             f"claim {self.claims[option.claim].name}, request {option.name}: "
-            f"{where} failed on device {device}: {fault.message}"
+            f"{where} failed on device {device}: {failure.message}"
         )
 
     def _read_claim(
         self, number: int, claim: ResourceClaim, classes: Mapping[str, DeviceClass]
-    ) -> Iterator[tuple[Option, ...]]:
+    ) -> Iterator[tuple[RequestOption, ...]]:
         spec = claim.spec.devices
         scopes = {}
         for position, constraint in enumerate(spec.constraints):
@@ -253,7 +286,7 @@ class Demand:
                 ]
                 configs += (n for n, c in enumerate(spec.config) if applies(c, name))
                 options.append(
-                    Option(
+                    RequestOption(
                         name,
                         number,
                         None if exact.allocation_mode == "All" else exact.count or 1,
@@ -308,21 +341,23 @@ def _selector_name(device_class: DeviceClass, number: int) -> str:
     return f"selectors[{number}] of class {device_class.name}"
 
 
-def _filter(exact: ExactRequest, device_class: DeviceClass) -> Filter:
+def _filter(exact: ExactRequest, device_class: DeviceClass) -> DeviceFilter:
     selectors = device_class.spec.selectors + exact.selectors
-    return Filter(
+    return DeviceFilter(
         tuple(selector.cel.expression for selector in selectors if selector.cel),
         exact.tolerations,
         tuple((name, amount.nanos) for name, amount in exact.capacity.requests.items()),
     )
 
 
-@lru_cache(maxsize=_MOST_SHAPES)
-def _shape(
-    requests: tuple[tuple[Option, ...], ...],
+@lru_cache(maxsize=_MOST_MATCHERS)
+def _matcher(
+    requests: tuple[tuple[RequestOption, ...], ...],
     constraints: tuple[Comparison, ...],
-    filters: tuple[Filter, ...],
+    filters: tuple[DeviceFilter, ...],
     only: frozenset[str],
-) -> Shape:
+) -> DeviceMatcher:
     compared = (*PLACES, *sorted({constraint.attribute for constraint in constraints}))
-    return Shape(interned(Form, requests, constraints, compared), filters, only)
+    return DeviceMatcher(
+        interned(DeviceRequirements, requests, constraints, compared), filters, only
+    )

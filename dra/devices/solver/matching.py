@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from dra.devices.solver.problem import Budget, Need
+from dra.devices.solver.problem import Need, StepBudget
 
 
-def match(wanted: Sequence[int], candidates: Sequence[int], budget: Budget) -> list[int] | None:
+def match(wanted: Sequence[int], candidates: Sequence[int], budget: StepBudget) -> list[int] | None:
     """Disjoint sets of the wanted sizes, low bits first; None if there are none."""
     picks = [0] * len(wanted)
     used = 0
@@ -36,7 +36,7 @@ def match(wanted: Sequence[int], candidates: Sequence[int], budget: Budget) -> l
     return picks
 
 
-def may_fit(needs: Sequence[Need], shared: int, budget: Budget) -> bool:
+def may_fit(needs: Sequence[Need], shared: int, budget: StepBudget) -> bool:
     """Whether there are enough devices, leaving aside constraints, counters and capacity."""
     if any(need.wanted > need.candidates.bit_count() for need in needs):
         return False

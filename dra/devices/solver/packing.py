@@ -4,25 +4,29 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from dra.devices.inventory.node_devices import State, Structure
+from dra.devices.inventory.node_devices import DeviceStructure, HoldState
 from dra.devices.inventory.slices import PLACES, Traits
-from dra.devices.solver.demand import Match
+from dra.devices.solver.demand import LayoutMatch
 from dra.devices.solver.problem import union
 
 
-class Part(NamedTuple):
-    """One of a node's sites."""
+class MatchedDevices(NamedTuple):
+    """One of a node's device sets, called a part: what the requests accept, and what is held."""
 
-    match: Match
-    state: State
+    match: LayoutMatch
+    state: HoldState
 
 
-class Taste(NamedTuple):
+class PackingStrategy(NamedTuple):
+    """Whether to spread or to pack, and how scarce each model of device is."""
+
     spread: bool
     scarcity: Mapping[Hashable, int]
 
 
-class Slot(NamedTuple):
+class RankedDevice(NamedTuple):
+    """A device of one of the node's parts, with what its rank depends on."""
+
     part: int
     position: int
     traits: Traits
@@ -34,13 +38,13 @@ class Slot(NamedTuple):
     scarcity: int
 
 
-def rank_devices(parts: Sequence[Part], taste: Taste) -> list[Slot]:
+def rank_devices(parts: Sequence[MatchedDevices], strategy: PackingStrategy) -> list[RankedDevice]:
     """The devices that match any request, best first."""
-    ranked = [entry for n, part in enumerate(parts) for entry in _rank_part(n, part, taste)]
-    return [slot for _, slot in sorted(ranked, key=lambda entry: entry[0])]
+    ranked = [entry for n, part in enumerate(parts) for entry in _rank_part(n, part, strategy)]
+    return [ranked_device for _, ranked_device in sorted(ranked, key=lambda entry: entry[0])]
 
 
-def fullness(parts: Sequence[Part], states: Iterable[State]) -> float:
+def fullness(parts: Sequence[MatchedDevices], states: Iterable[HoldState]) -> float:
     """From 0 to 1: how much of its devices is used up, if the parts were in these states."""
     used = total = 0.0
     for part, state in zip(parts, states, strict=True):
@@ -55,7 +59,9 @@ def fullness(parts: Sequence[Part], states: Iterable[State]) -> float:
     return used / total if total else 0
 
 
-def _rank_part(number: int, part: Part, taste: Taste) -> Iterator[tuple[tuple[object, ...], Slot]]:
+def _rank_part(
+    number: int, part: MatchedDevices, strategy: PackingStrategy
+) -> Iterator[tuple[tuple[object, ...], RankedDevice]]:
     match, state = part
     structure = match.structure
     free = [
@@ -66,14 +72,14 @@ def _rank_part(number: int, part: Part, taste: Taste) -> Iterator[tuple[tuple[ob
     cards = _card_use(structure, state)
     numa, pcie = (_crowding(values, free) for values in match.values[: len(PLACES)])
     ruled_out = _ruled_out(structure, state, free)
-    fuller = 1 if taste.spread else -1
+    fuller = 1 if strategy.spread else -1
     for position, traits in enumerate(structure.traits):
         if not any(accepted[position] for accepted in match.accepted):
             continue
         costs, capacities = structure.counters[position], structure.capacities[position]
         in_use = state.in_use >> position & 1
         card = structure.resources[costs[0][0]].card if costs else -1
-        scarcity = taste.scarcity.get(traits.model, 0)
+        scarcity = strategy.scarcity.get(traits.model, 0)
         rank = (
             bool(traits.binding_conditions),  # These keep a pod waiting.
             scarcity,
@@ -89,10 +95,15 @@ def _rank_part(number: int, part: Part, taste: Taste) -> Iterator[tuple[tuple[ob
         )
         own = (number, card, None if costs else position) if costs or traits.shared else None
         card_in_use = bool(in_use or cards.get(card))
-        yield rank, Slot(number, position, traits, free[position], own, card_in_use, scarcity)
+        yield (
+            rank,
+            RankedDevice(number, position, traits, free[position], own, card_in_use, scarcity),
+        )
 
 
-def _ruled_out(structure: Structure, state: State, free: Sequence[bool]) -> dict[int, int]:
+def _ruled_out(
+    structure: DeviceStructure, state: HoldState, free: Sequence[bool]
+) -> dict[int, int]:
     """For each free partition, how many free ones its counters would leave no room for."""
     partitions = [(n, costs) for n, costs in enumerate(structure.counters) if costs and free[n]]
     # By counter and amount.
@@ -109,7 +120,7 @@ def _ruled_out(structure: Structure, state: State, free: Sequence[bool]) -> dict
     return {n: union(map(excluded.__getitem__, costs)).bit_count() for n, costs in partitions}
 
 
-def _card_use(structure: Structure, state: State) -> dict[int, float]:
+def _card_use(structure: DeviceStructure, state: HoldState) -> dict[int, float]:
     """From 0 to 1, for each counter set and shared device."""
     used: dict[int, list[float]] = {}
     for resource, left in zip(structure.resources, state.left, strict=True):

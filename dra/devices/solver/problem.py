@@ -1,4 +1,4 @@
-"""What the solver works on. Devices are bits, numbered so that a lower one is a better choice."""
+"""The solver's input. Devices are bits, numbered so that a lower one is a better choice."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class OutOfBudgetError(Exception):
     """The answer is unknown."""
 
 
-class Budget:
+class StepBudget:
     """Counts steps, not time, so that the same question always gets the same answer."""
 
     def __init__(self, steps: int) -> None:
@@ -28,7 +28,7 @@ class Budget:
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
+class AttributeRule:
     """A constraint. Each group is the devices that have one value; lists make groups overlap."""
 
     distinct: bool
@@ -56,7 +56,7 @@ class Need(NamedTuple):
     claim: int = 0
     # Takes nothing, and competes only with its own claim's other needs.
     admin: bool = False
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[AttributeRule, ...] = ()
     # What it would take of each shared device.
     shares: Mapping[int, Costs] = {}
 
@@ -68,7 +68,9 @@ class Need(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Stock:
+class DeviceSupply:
+    """Which devices are shared, and the counters and capacity that are left, by number."""
+
     shared: int
     # What each device takes when it first comes into use.
     counters: Mapping[int, Costs]

@@ -1,15 +1,15 @@
-"""Making a valid plan a good one, and comparing the plans of different nodes."""
+"""Improves a valid solution's topology, and scores the solutions of different nodes."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from dra.devices.inventory.node_devices import State
+from dra.devices.inventory.node_devices import HoldState
 from dra.devices.inventory.node_index import positions
 from dra.devices.inventory.slices import PLACES
-from dra.devices.solver.node_problem import Plan, Scene
+from dra.devices.solver.node_problem import NodeProblem, Solution
 from dra.devices.solver.packing import fullness
-from dra.devices.solver.problem import Budget, Need, OutOfBudgetError, Rule, union
+from dra.devices.solver.problem import AttributeRule, Need, OutOfBudgetError, StepBudget, union
 from dra.devices.solver.solve import solve
 
 _ALIGNMENT_STEPS = 1_000
@@ -19,6 +19,8 @@ _OVERSIZE_PENALTY = 0.03
 
 
 class Grade(NamedTuple):
+    """How good a solution is, in terms that can be compared between nodes."""
+
     # Lower is better, and outweighs any packing: the alternatives, then what the devices cost.
     tier: tuple[tuple[int, ...], bool, int]
     # From 0 to 1.
@@ -27,49 +29,49 @@ class Grade(NamedTuple):
     size: int
 
 
-def align(scene: Scene, plan: Plan) -> Plan:
+def align(problem: NodeProblem, solution: Solution) -> Solution:
     """Bring the devices onto one NUMA node and PCIe root, as far as that costs nothing else.
 
     Tries the whole pod, then each claim, then each request.
     """
-    needs = [scene.needs[option.number] for option in scene.options(plan)]
-    picks = plan.picks
+    needs = [problem.needs[option.number] for option in problem.options(solution)]
+    picks = solution.picks
     if sum(need.wanted for need in needs) < 2:
-        return plan
-    budget = Budget(_ALIGNMENT_STEPS)
+        return solution
+    budget = StepBudget(_ALIGNMENT_STEPS)
     with suppress(OutOfBudgetError):
-        for groups in _places(scene):
+        for groups in _places(problem):
             aligned: set[int] = set()
             for scope in _scopes(needs):
                 if aligned.issuperset(scope):
                     continue
-                rule = Rule(False, groups)
+                rule = AttributeRule(False, groups)
                 tighter = [
                     need._replace(rules=(*need.rules, rule)) if number in scope else need
                     for number, need in enumerate(needs)
                 ]
                 found: Sequence[int] | None = picks
                 if not _together(union(picks[number] for number in scope), groups):
-                    found = solve(tighter, scene.stock, budget)
-                if found is not None and _cost(scene, found) <= _cost(scene, picks):
+                    found = solve(tighter, problem.supply, budget)
+                if found is not None and _cost(problem, found) <= _cost(problem, picks):
                     needs, picks = tighter, found
                     aligned.update(scope)
-    return Plan(plan.choices, picks)
+    return Solution(solution.choices, picks)
 
 
-def grade(scene: Scene, plan: Plan) -> Grade:
-    waits, scarcity, cards_opened = _cost(scene, plan.picks)
-    apart = sum(not _together(union(plan.picks), groups) for groups in _places(scene))
+def grade(problem: NodeProblem, solution: Solution) -> Grade:
+    waits, scarcity, cards_opened = _cost(problem, solution.picks)
+    apart = sum(not _together(union(solution.picks), groups) for groups in _places(problem))
     closeness = 1 - apart / len(PLACES)
-    full = fullness(scene.parts, _states_after(scene, plan))
-    if scene.taste.spread:
+    full = fullness(problem.parts, _states_after(problem, solution))
+    if problem.strategy.spread:
         packing = 0.9 * (1 - full)
     else:
-        in_use = any(part.state.in_use for part in scene.parts)
+        in_use = any(part.state.in_use for part in problem.parts)
         packing = 0.3 * in_use + 0.3 * (in_use and not cards_opened) + 0.3 * full
-    chosen = (scene.slots[device].traits for device in positions(union(plan.picks)))
+    chosen = (problem.ranked[device].traits for device in positions(union(solution.picks)))
     size = sum(capacity.total for traits in chosen for capacity in traits.capacity)
-    return Grade((plan.choices, waits > 0, scarcity), packing + 0.1 * closeness, size)
+    return Grade((solution.choices, waits > 0, scarcity), packing + 0.1 * closeness, size)
 
 
 def scores(grades: Mapping[Grade, int]) -> list[tuple[int, int]]:
@@ -87,11 +89,11 @@ def scores(grades: Mapping[Grade, int]) -> list[tuple[int, int]]:
     return [(masks[score], score) for score in sorted(masks, reverse=True)]
 
 
-def _places(scene: Scene) -> Iterator[tuple[int, ...]]:
+def _places(problem: NodeProblem) -> Iterator[tuple[int, ...]]:
     """The groups of each level of topology. A device that tells no place is in every group."""
     for place in PLACES:
-        if len(groups := scene.groups(place)) > 1:
-            anywhere = (1 << len(scene.slots)) - 1 & ~union(groups)
+        if len(groups := problem.groups(place)) > 1:
+            anywhere = (1 << len(problem.ranked)) - 1 & ~union(groups)
             yield tuple(group | anywhere for group in groups)
 
 
@@ -106,31 +108,35 @@ def _together(devices: int, groups: Sequence[int]) -> bool:
     return any(not devices & ~group for group in groups)
 
 
-def _cost(scene: Scene, picks: Sequence[int]) -> tuple[int, int, int]:
-    slots = [scene.slots[device] for device in positions(union(picks))]
-    opened = {slot.card for slot in slots if slot.card and not slot.card_in_use}
+def _cost(problem: NodeProblem, picks: Sequence[int]) -> tuple[int, int, int]:
+    ranked = [problem.ranked[device] for device in positions(union(picks))]
+    opened = {
+        ranked_device.card
+        for ranked_device in ranked
+        if ranked_device.card and not ranked_device.card_in_use
+    }
     return (
-        sum(bool(slot.traits.binding_conditions) for slot in slots),
-        max((slot.scarcity for slot in slots), default=0),
-        0 if scene.taste.spread else len(opened),
+        sum(bool(ranked_device.traits.binding_conditions) for ranked_device in ranked),
+        max((ranked_device.scarcity for ranked_device in ranked), default=0),
+        0 if problem.strategy.spread else len(opened),
     )
 
 
-def _states_after(scene: Scene, plan: Plan) -> Iterator[State]:
-    left = list(scene.stock.left)
-    taken = [part.state.taken for part in scene.parts]
+def _states_after(problem: NodeProblem, solution: Solution) -> Iterator[HoldState]:
+    left = list(problem.supply.left)
+    taken = [part.state.taken for part in problem.parts]
     chosen = 0
-    for option, picks in zip(scene.options(plan), plan.picks, strict=True):
+    for option, picks in zip(problem.options(solution), solution.picks, strict=True):
         for device in positions(0 if option.admin else picks):
-            costs = scene.needs[option.number].shares.get(device, ())
+            costs = problem.needs[option.number].shares.get(device, ())
             if not chosen >> device & 1:
-                costs += scene.stock.counters.get(device, ())
+                costs += problem.supply.counters.get(device, ())
             for resource, amount in costs:
                 left[resource] -= amount
-            slot = scene.slots[device]
-            taken[slot.part] |= (not slot.traits.shared) << slot.position
+            ranked_device = problem.ranked[device]
+            taken[ranked_device.part] |= (not ranked_device.traits.shared) << ranked_device.position
             chosen |= 1 << device
-    for part, mask in zip(scene.parts, taken, strict=True):
+    for part, mask in zip(problem.parts, taken, strict=True):
         size = len(part.state.left)
-        yield State(mask, mask | part.state.in_use, part.state.frozen, tuple(left[:size]))
+        yield HoldState(mask, mask | part.state.in_use, part.state.frozen, tuple(left[:size]))
         left = left[size:]

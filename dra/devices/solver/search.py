@@ -12,11 +12,21 @@ from dataclasses import dataclass
 from dra.devices.inventory.node_devices import Costs
 from dra.devices.inventory.node_index import positions
 from dra.devices.solver.matching import match, may_fit
-from dra.devices.solver.problem import Budget, Need, Rule, Stock, lowest, merge_overlapping, union
+from dra.devices.solver.problem import (
+    AttributeRule,
+    DeviceSupply,
+    Need,
+    StepBudget,
+    lowest,
+    merge_overlapping,
+    union,
+)
 
 
 @dataclass(slots=True)
-class _Partial:
+class _PartialChoice:
+    """A state of the search. The first three lists have an entry for each need."""
+
     wanted: list[int]
     candidates: list[int]
     picks: list[int]
@@ -24,8 +34,8 @@ class _Partial:
     # Devices whose counters are paid for.
     opened: int = 0
 
-    def copy(self) -> "_Partial":
-        return _Partial(
+    def copy(self) -> "_PartialChoice":
+        return _PartialChoice(
             self.wanted[:], self.candidates[:], self.picks[:], self.left[:], self.opened
         )
 
@@ -33,16 +43,16 @@ class _Partial:
         return [need for need, wanted in enumerate(self.wanted) if wanted]
 
 
-class Search:
-    """The needs' rules must all be distinct ones."""
+class BacktrackingSearch:
+    """Finds devices for needs whose rules are all distinct ones."""
 
-    def __init__(self, needs: Sequence[Need], stock: Stock, budget: Budget) -> None:
+    def __init__(self, needs: Sequence[Need], supply: DeviceSupply, budget: StepBudget) -> None:
         self._needs = needs
-        self._stock = stock
+        self._supply = supply
         self._budget = budget
-        self._left = list(stock.left)
-        self._kinds: list[Hashable] = list(stock.names)
-        self._first_value: dict[Rule, int] = {}
+        self._left = list(supply.left)
+        self._kinds: list[Hashable] = list(supply.names)
+        self._first_value: dict[AttributeRule, int] = {}
         for rule in dict.fromkeys(rule for need in needs for rule in need.rules):
             self._first_value[rule] = len(self._left)
             self._left += [1] * len(rule.groups)
@@ -51,15 +61,15 @@ class Search:
     def run(self) -> list[int] | None:
         wanted = [need.wanted for need in self._needs]
         candidates = [need.candidates for need in self._needs]
-        return self._extend(_Partial(wanted, candidates, [0] * len(wanted), self._left))
+        return self._extend(_PartialChoice(wanted, candidates, [0] * len(wanted), self._left))
 
     def fingerprint(self, devices: int) -> Hashable:
         """Equal for two sets of devices that can trade places, if they share no resource."""
         candidates = [need.candidates for need in self._needs]
         wanted = [need.wanted for need in self._needs]
-        return self._fingerprint(_Partial(wanted, candidates, [], self._left), devices)
+        return self._fingerprint(_PartialChoice(wanted, candidates, [], self._left), devices)
 
-    def _extend(self, partial: _Partial) -> list[int] | None:
+    def _extend(self, partial: _PartialChoice) -> list[int] | None:
         if picks := self._greedy(partial.copy()):
             return picks
         while self._narrow(partial):
@@ -74,7 +84,7 @@ class Search:
                 partial.candidates[other] &= ~twins
         return None
 
-    def _greedy(self, partial: _Partial) -> list[int] | None:
+    def _greedy(self, partial: _PartialChoice) -> list[int] | None:
         for need in self._hardest_first(partial):
             for device in positions(partial.candidates[need]):
                 self._budget.spend(1)
@@ -86,7 +96,7 @@ class Search:
                 return None
         return partial.picks
 
-    def _hardest_first(self, partial: _Partial) -> list[int]:
+    def _hardest_first(self, partial: _PartialChoice) -> list[int]:
         """The needs with the fewest candidates to spare, and of those the bulkiest."""
 
         def ease(need: int) -> tuple[int, float]:
@@ -97,7 +107,7 @@ class Search:
 
         return sorted(partial.unmet(), key=ease)
 
-    def _take(self, partial: _Partial, need: int, device: int) -> None:
+    def _take(self, partial: _PartialChoice, need: int, device: int) -> None:
         for resource, amount in self._costs(partial, need, device):
             partial.left[resource] -= amount
         bit, taker = 1 << device, self._needs[need]
@@ -106,21 +116,21 @@ class Search:
         partial.candidates[need] &= ~bit
         if not taker.admin:
             partial.opened |= bit
-        if not bit & self._stock.shared:
+        if not bit & self._supply.shared:
             for number, other in enumerate(self._needs):
                 if taker.competes_with(other):
                     partial.candidates[number] &= ~bit
 
-    def _costs(self, partial: _Partial, number: int, device: int) -> Costs:
+    def _costs(self, partial: _PartialChoice, number: int, device: int) -> Costs:
         need = self._needs[number]
         costs = need.shares.get(device, ())
         for rule in need.rules:
             costs += tuple((self._first_value[rule] + value, 1) for value in rule.values[device])
         if need.admin or partial.opened >> device & 1:
             return costs
-        return costs + self._stock.counters.get(device, ())
+        return costs + self._supply.counters.get(device, ())
 
-    def _narrow(self, partial: _Partial) -> bool:
+    def _narrow(self, partial: _PartialChoice) -> bool:
         """Drop the candidates that no longer fit. False if the rest cannot be enough."""
         least: Counter[Hashable] = Counter()
         reachable: set[int] = set()
@@ -146,12 +156,12 @@ class Search:
             self._needs[n]._replace(wanted=partial.wanted[n], candidates=partial.candidates[n])
             for n in partial.unmet()
         ]
-        return may_fit(needs, self._stock.shared, self._budget) and self._enough_values(needs)
+        return may_fit(needs, self._supply.shared, self._budget) and self._enough_values(needs)
 
-    def _room(self, partial: _Partial, need: int, fitting: dict[int, dict[int, int]]) -> int:
+    def _room(self, partial: _PartialChoice, need: int, fitting: dict[int, dict[int, int]]) -> int:
         """The most that the need could get: each card is limited by what all its parts use."""
         room = len(fitting)
-        for card in self._stock.cards:
+        for card in self._supply.cards:
             costs = [fitting[device] for device in positions(card & partial.candidates[need])]
             limits = [
                 partial.left[resource] // least
@@ -166,7 +176,9 @@ class Search:
         cheapest: dict[Hashable, int] | None = None
         for device, costs in fitting.items():
             # Another need may be the one that pays a shared device's counters.
-            waived = dict(self._stock.counters.get(device, ()) * (self._stock.shared >> device & 1))
+            waived = dict(
+                self._supply.counters.get(device, ()) * (self._supply.shared >> device & 1)
+            )
             totals: dict[Hashable, int] = {}
             for resource, amount in costs.items():
                 if resource not in waived:
@@ -190,17 +202,17 @@ class Search:
                 return False
         return True
 
-    def _twin_needs(self, partial: _Partial, need: int) -> list[int]:
+    def _twin_needs(self, partial: _PartialChoice, need: int) -> list[int]:
         anyone_admin = any(other.admin for other in self._needs)
 
-        def essence(n: int) -> object:
+        def symmetry_key(n: int) -> object:
             other = self._needs[n]
             rivalry = (other.admin, other.claim) if anyone_admin else None
             return partial.wanted[n], partial.candidates[n], other.rules, other.shares, rivalry
 
-        return [other for other in partial.unmet() if essence(other) == essence(need)]
+        return [other for other in partial.unmet() if symmetry_key(other) == symmetry_key(need)]
 
-    def _twin_devices(self, partial: _Partial, device: int) -> int:
+    def _twin_devices(self, partial: _PartialChoice, device: int) -> int:
         """The devices that are interchangeable with this one, in its card or one just like it."""
         cards = self._live_cards(partial)
         own = next(card for card in cards if card >> device & 1)
@@ -221,7 +233,7 @@ class Search:
                 twins |= union(1 << members[place] for place in places)
         return twins
 
-    def _live_cards(self, partial: _Partial) -> list[int]:
+    def _live_cards(self, partial: _PartialChoice) -> list[int]:
         """The remaining candidates, split into sets that share no resource."""
         users: dict[int, int] = {}
         live = 0
@@ -234,7 +246,7 @@ class Search:
         cards = merge_overlapping(set(users.values()))
         return cards + [1 << device for device in positions(live & ~union(cards))]
 
-    def _fingerprint(self, partial: _Partial, devices: int) -> Hashable:
+    def _fingerprint(self, partial: _PartialChoice, devices: int) -> Hashable:
         numbers: dict[int, int] = {}
 
         def renumber(resource: int) -> int:
@@ -245,7 +257,7 @@ class Search:
             return frozenset(Counter(roles).items())
         return tuple(roles), tuple(partial.left[resource] for resource in numbers)
 
-    def _role(self, partial: _Partial, device: int, rename: Callable[[int], int]) -> Hashable:
+    def _role(self, partial: _PartialChoice, device: int, rename: Callable[[int], int]) -> Hashable:
         """Who may take the device, and at what cost."""
 
         def renamed(costs: Costs) -> Iterator[tuple[int, int]]:
@@ -254,8 +266,8 @@ class Search:
         takers = [need for need in partial.unmet() if partial.candidates[need] >> device & 1]
         self._budget.spend(1 + len(takers))
         costs = tuple((need, *renamed(self._costs(partial, need, device))) for need in takers)
-        if not self._stock.shared >> device & 1:
+        if not self._supply.shared >> device & 1:
             return costs
         # Of a shared device's costs, its counters are paid only once.
-        once = 0 if partial.opened >> device & 1 else len(self._stock.counters.get(device, ()))
+        once = 0 if partial.opened >> device & 1 else len(self._supply.counters.get(device, ()))
         return costs, once

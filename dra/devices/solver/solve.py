@@ -10,43 +10,43 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from dra.devices.solver.matching import match, may_fit
 from dra.devices.solver.problem import (
-    Budget,
+    AttributeRule,
+    DeviceSupply,
     Need,
     OutOfBudgetError,
-    Rule,
-    Stock,
+    StepBudget,
     lowest,
     merge_overlapping,
     union,
 )
-from dra.devices.solver.search import Search
+from dra.devices.solver.search import BacktrackingSearch
 
 # For each request, the numbers of the alternatives that are still in question.
-Open = Sequence[Sequence[int]]
+OpenChoices = Sequence[Sequence[int]]
 
 
-def solve(needs: Sequence[Need], stock: Stock, budget: Budget) -> list[int] | None:
+def solve(needs: Sequence[Need], supply: DeviceSupply, budget: StepBudget) -> list[int] | None:
     """The devices for each need, or None if they cannot all be met."""
     try:
-        return _solve(needs, stock, budget)
+        return _solve(needs, supply, budget)
     except RecursionError:  # Many hundreds of devices, in one tangle.
         raise OutOfBudgetError from None
 
 
 def choose_alternatives(
     requests: Sequence[Sequence[Need]],
-    within_limits: Callable[[Open], bool],
-    stock: Stock,
-    budget: Budget,
+    within_limits: Callable[[OpenChoices], bool],
+    supply: DeviceSupply,
+    budget: StepBudget,
 ) -> Iterator[tuple[tuple[int, ...], list[int]]]:
     """Each choice of alternatives that can be met, with its devices, in order of preference."""
 
-    def explore(choices: Open) -> Iterator[tuple[tuple[int, ...], list[int]]]:
+    def explore(choices: OpenChoices) -> Iterator[tuple[tuple[int, ...], list[int]]]:
         budget.spend(len(choices))
         if not (all(choices) and within_limits(choices)):
             return
         needs = [_loosest([r[n] for n in own]) for r, own in zip(requests, choices, strict=True)]
-        picks = solve(needs, stock, budget)
+        picks = solve(needs, supply, budget)
         if picks is None:
             return
         request = next((r for r, own in enumerate(choices) if len(own) > 1), None)
@@ -59,7 +59,7 @@ def choose_alternatives(
     def possible(options: Sequence[Need]) -> list[int]:
         if len(options) == 1:
             return [0]
-        return [n for n, need in enumerate(options) if solve([need], stock, budget) is not None]
+        return [n for n, need in enumerate(options) if solve([need], supply, budget) is not None]
 
     return explore([possible(options) for options in requests])
 
@@ -76,13 +76,13 @@ def _loosest(options: Sequence[Need]) -> Need:
     )
 
 
-def _solve(needs: Sequence[Need], stock: Stock, budget: Budget) -> list[int] | None:
+def _solve(needs: Sequence[Need], supply: DeviceSupply, budget: StepBudget) -> list[int] | None:
     budget.spend(len(needs))
-    if not may_fit(needs, stock.shared, budget):
+    if not may_fit(needs, supply.shared, budget):
         return None
     picks = [0] * len(needs)
-    for members in _independent(needs, stock):
-        found = _solve_linked([needs[n] for n in members], stock, budget)
+    for members in _independent(needs, supply):
+        found = _solve_linked([needs[n] for n in members], supply, budget)
         if found is None:
             return None
         for number, devices in zip(members, found, strict=True):
@@ -90,29 +90,31 @@ def _solve(needs: Sequence[Need], stock: Stock, budget: Budget) -> list[int] | N
     return picks
 
 
-def _independent(needs: Sequence[Need], stock: Stock) -> list[list[int]]:
+def _independent(needs: Sequence[Need], supply: DeviceSupply) -> list[list[int]]:
     """Sets of needs that share no device, counter or rule: one's failure is not another's fault."""
     if len(needs) == 1:
         return [[0]]
     rules = {rule: n for n, rule in enumerate({r: 0 for need in needs for r in need.rules})}
     touched = [
-        stock.with_cards(need.candidates) << len(rules) | union(1 << rules[r] for r in need.rules)
+        supply.with_cards(need.candidates) << len(rules) | union(1 << rules[r] for r in need.rules)
         for need in needs
     ]
     return [[n for n, own in enumerate(touched) if own & s] for s in merge_overlapping(touched)]
 
 
-def _solve_linked(needs: Sequence[Need], stock: Stock, budget: Budget) -> list[int] | None:
+def _solve_linked(
+    needs: Sequence[Need], supply: DeviceSupply, budget: StepBudget
+) -> list[int] | None:
     rules = dict.fromkeys(rule for need in needs for rule in need.rules)
     viable = {rule: _viable_groups(rule, needs, budget) for rule in rules if not rule.distinct}
     if not viable:
-        if rules or any(need.admin or need.candidates & stock.metered for need in needs):
-            return Search(needs, stock, budget).run()
+        if rules or any(need.admin or need.candidates & supply.metered for need in needs):
+            return BacktrackingSearch(needs, supply, budget).run()
         return match([need.wanted for need in needs], [n.candidates for n in needs], budget)
     rule = min(viable, key=lambda rule: len(viable[rule]))
     failed: set[Hashable] = set()
     for group in viable[rule]:
-        if failed and _group_essence(rule, group, needs, stock, budget) in failed:
+        if failed and _group_symmetry_key(rule, group, needs, supply, budget) in failed:
             continue
         narrowed = [
             need._replace(
@@ -123,13 +125,13 @@ def _solve_linked(needs: Sequence[Need], stock: Stock, budget: Budget) -> list[i
             else need
             for need in needs
         ]
-        if (picks := _solve(narrowed, stock, budget)) is not None:
+        if (picks := _solve(narrowed, supply, budget)) is not None:
             return picks
-        failed.add(_group_essence(rule, group, needs, stock, budget))
+        failed.add(_group_symmetry_key(rule, group, needs, supply, budget))
     return None
 
 
-def _viable_groups(rule: Rule, needs: Sequence[Need], budget: Budget) -> list[int]:
+def _viable_groups(rule: AttributeRule, needs: Sequence[Need], budget: StepBudget) -> list[int]:
     """The values that have enough devices, the one with the best device first."""
     bound = [need for need in needs if rule in need.rules]
     budget.spend(1 + len(rule.groups) * len(bound) // 8)
@@ -147,8 +149,8 @@ def _common(groups: Sequence[int]) -> int:
     return ~union(~group for group in groups)
 
 
-def _group_essence(
-    rule: Rule, group: int, needs: Sequence[Need], stock: Stock, budget: Budget
+def _group_symmetry_key(
+    rule: AttributeRule, group: int, needs: Sequence[Need], supply: DeviceSupply, budget: StepBudget
 ) -> Hashable:
     """Equal for two groups that could trade places without any need noticing."""
     if rule.overlapping or any(
@@ -156,6 +158,8 @@ def _group_essence(
     ):
         return group
     live = union(need.candidates for need in needs)
-    if stock.with_cards(group & live) & live & ~group:
+    if supply.with_cards(group & live) & live & ~group:
         return group
-    return Search([n._replace(rules=()) for n in needs], stock, budget).fingerprint(group & live)
+    return BacktrackingSearch([n._replace(rules=()) for n in needs], supply, budget).fingerprint(
+        group & live
+    )

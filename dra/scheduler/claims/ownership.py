@@ -33,7 +33,7 @@ class Unowned:
 
     def objection(self) -> Status | None:
         """If only other drivers could serve some request."""
-        for request in self._demand.shape.form.requests:
+        for request in self._demand.matcher.requirements.requests:
             drivers = {driver for option in request for driver in self._matching[option.number]}
             if drivers and drivers.isdisjoint(self._owned):
                 claim, name = self._demand.claims[request[0].claim], request[0].name
@@ -46,7 +46,7 @@ class Unowned:
         """A request for all matching devices is not met by the owned ones among them."""
         return [
             (nodes, Status.unresolvable(f"node(s) where all devices include {remedy([driver])}"))
-            for option in self._demand.shape.form.options()
+            for option in self._demand.matcher.requirements.options()
             if option.wanted is None
             for driver, nodes in sorted(self._matching[option.number].items())
             if driver not in self._owned

@@ -52,7 +52,7 @@ class Likeness:
         if not (nominee or self._simply_waits(decision)) or (fit and not self._only_published(fit)):
             return []
         demand = fit.demand if fit else None
-        wants = demand and (demand.shape, *(source.name for _, source in demand.sources))
+        wants = demand and (demand.matcher, *(source.name for _, source in demand.sources))
         spec = pod.spec
         may_evict = any(preemption.may_evict_for(pod) for preemption in self._preemption)
         keys: list[Hashable] = []

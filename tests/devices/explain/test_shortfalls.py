@@ -9,14 +9,14 @@ def test_the_larger_a_pool_the_fewer_of_its_states_are_remembered(monkeypatch):
     names = [f"d{number}" for number in range(100)]
     bench = Bench.of(node_slice("n", [device(name) for name in names]))
 
-    def gaps(free):
+    def found_with(free):
         bench.hold(holding("most", "n", *names[:free], *names[free + 1 :]))
-        [(_, found)] = bench.placer.gaps(bench.demand(claim(r=3)), bench.nodes.all)
+        [(_, found)] = bench.placer.shortfalls(bench.demand(claim(r=3)), bench.nodes.all)
         return found
 
-    first = gaps(0)
+    first = found_with(0)
     assert first[0].releases == 2
-    assert gaps(0) is first
+    assert found_with(0) is first
     for free in range(1, 10):
-        gaps(free)
-    assert gaps(0) == first and gaps(0) is not first
+        found_with(free)
+    assert found_with(0) == first and found_with(0) is not first

@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import combinations
 
 from dra.devices.inventory.node_index import positions
-from dra.devices.solver.problem import Budget, Need, Rule, Stock
+from dra.devices.solver.problem import AttributeRule, DeviceSupply, Need, StepBudget
 from dra.devices.solver.solve import solve
 
 
@@ -24,14 +24,14 @@ def random_problem(rand):
     first = [device // size * len(amounts) for device in devices]
     counters = {d: tuple((first[d] + r, n) for r, n in uses[d % size].items()) for d in devices}
     shared = sum(1 << d for d in devices if is_shared[d % size])
-    stock = Stock(
+    supply = DeviceSupply(
         shared, counters if metered else {}, left, [f"kind{n}" for n in range(len(amounts))] * cards
     )
     by_card = tuple((1 << size) - 1 << card * size for card in range(cards))
     by_place = tuple(sum(1 << d for d in devices if d % size == n) for n in range(size))
     by_list = tuple(group | 1 << rand.choice(devices) for group in by_card)
     rules = [
-        Rule(rand.random() < 0.25, rand.choice([by_card] * 4 + [by_place, by_list]))
+        AttributeRule(rand.random() < 0.25, rand.choice([by_card] * 4 + [by_place, by_list]))
         for _ in range(3)
     ]
     needs = []
@@ -43,18 +43,18 @@ def random_problem(rand):
         own = tuple(rule for rule in rules if rand.random() < 0.25)
         fresh = Need(rand.choice([1, 1, 2]), candidates, claim // 2, admin, own, shares)
         needs.append(needs[-1] if needs and rand.random() < 0.25 else fresh)
-    return needs, stock
+    return needs, supply
 
 
-def valid(needs, picks, stock):
+def valid(needs, picks, supply):
     taken = [(need, d) for need, devices in zip(needs, picks, strict=False) for d in devices]
     for (one, d), (other, e) in combinations(taken, 2):
         rivals = one.claim == other.claim or not (one.admin or other.admin)
-        if d == e and rivals and not stock.shared >> d & 1:
+        if d == e and rivals and not supply.shared >> d & 1:
             return False
     spent = Counter()
     for device in {d for need, d in taken if not need.admin}:
-        spent.update(dict(stock.counters.get(device, ())))
+        spent.update(dict(supply.counters.get(device, ())))
     for need, device in taken:
         spent.update(dict(need.shares.get(device, ())))
     for rule in {rule for need in needs for rule in need.rules}:
@@ -62,28 +62,28 @@ def valid(needs, picks, stock):
         members = [sum(group >> d & 1 for d in bound) for group in rule.groups]
         if max(members) > 1 if rule.distinct else max(members) < len(bound):
             return False
-    return all(amount <= stock.left[resource] for resource, amount in spent.items())
+    return all(amount <= supply.left[resource] for resource, amount in spent.items())
 
 
-def feasible(needs, stock, picks=()):
+def feasible(needs, supply, picks=()):
     if len(picks) == len(needs):
         return True
     need = needs[len(picks)]
     return any(
-        valid(needs, (*picks, devices), stock) and feasible(needs, stock, (*picks, devices))
+        valid(needs, (*picks, devices), supply) and feasible(needs, supply, (*picks, devices))
         for devices in combinations(positions(need.candidates), need.wanted)
     )
 
 
 def check(seed):
-    needs, stock = random_problem(random.Random(seed))
-    found = solve(needs, stock, Budget(100_000))
+    needs, supply = random_problem(random.Random(seed))
+    found = solve(needs, supply, StepBudget(100_000))
     if found is None:
-        assert not feasible(needs, stock), seed
+        assert not feasible(needs, supply), seed
         return False
     for need, devices in zip(needs, found, strict=True):
         assert (devices.bit_count(), devices & ~need.candidates) == (need.wanted, 0), seed
-    assert valid(needs, [list(positions(devices)) for devices in found], stock), seed
+    assert valid(needs, [list(positions(devices)) for devices in found], supply), seed
     return True
 
 
@@ -102,13 +102,13 @@ def test_a_planted_solution_with_no_slack_is_found():
             for device in rand.sample(range(3), wanted):
                 left[device] += share
             needs.append(Need(wanted, 0b111, shares={d: ((d, share),) for d in range(3)}))
-        stock = Stock(0b111, {}, left, ["memory"] * 3)
-        found = solve(needs, stock, Budget(100_000))
+        supply = DeviceSupply(0b111, {}, left, ["memory"] * 3)
+        found = solve(needs, supply, StepBudget(100_000))
         assert found, seed
-        assert valid(needs, [list(positions(devices)) for devices in found], stock), seed
+        assert valid(needs, [list(positions(devices)) for devices in found], supply), seed
 
 
 def test_groups_are_not_alike_if_one_shares_a_counter_with_an_outside_device():
-    stock = Stock(0, {0: ((0, 1),), 1: ((1, 1),), 2: ((0, 1),)}, [1, 1], ["cores"] * 2)
-    needs = [Need(1, 0b011, rules=(Rule(False, (0b001, 0b010)),)), Need(1, 0b100)]
-    assert solve(needs, stock, Budget(1000)) == [0b010, 0b100]
+    supply = DeviceSupply(0, {0: ((0, 1),), 1: ((1, 1),), 2: ((0, 1),)}, [1, 1], ["cores"] * 2)
+    needs = [Need(1, 0b011, rules=(AttributeRule(False, (0b001, 0b010)),)), Need(1, 0b100)]
+    assert solve(needs, supply, StepBudget(1000)) == [0b010, 0b100]

@@ -6,9 +6,9 @@ from functools import partial
 from dra.api.claims import AllocationResult, ResourceClaim
 from dra.api.pods import Pod
 from dra.api.routing import Unroutable
-from dra.devices.explain.shortfalls import Gap
-from dra.devices.inventory.driver_index import Channel
-from dra.devices.inventory.node_devices import Site
+from dra.devices.explain.shortfalls import Shortfall
+from dra.devices.inventory.driver_index import DriverIndex
+from dra.devices.inventory.node_devices import NodeDevices
 from dra.devices.inventory.node_index import positions
 from dra.devices.inventory.slices import PoolKey
 from dra.devices.solver.demand import Demand
@@ -25,16 +25,16 @@ class Holders:
         self._fit = fit
         self._kept = fit.kept
         self._drivers: set[str] | None = None
-        self._by_site: dict[Site, set[str]] = {}
+        self._by_device_set: dict[NodeDevices, set[str]] = {}
 
     def on(self, node: str) -> list[str]:
         """Their UIDs."""
         fit = self._fit
         uids = set(fit.answers.in_the_way(node) if fit.answers else ())
-        for site in fit.snapshot.devices.sites(node):
-            if site not in self._by_site:
-                self._by_site[site] = self._at(site)
-            uids |= self._by_site[site]
+        for device_set in fit.snapshot.devices.node_devices(node):
+            if device_set not in self._by_device_set:
+                self._by_device_set[device_set] = self._at(device_set)
+            uids |= self._by_device_set[device_set]
         return sorted(uids - self._kept)
 
     def shortages(self, nodes: int) -> list[Shortage]:
@@ -43,18 +43,26 @@ class Holders:
             return []
         freed = fit.freed_after_evictions()
         with devices.what_if(freed, fit.holds.claims):
-            groups = fit.placer.gaps(fit.demand, nodes)
-        drivers = {channel: next(iter(channel.pools)).driver for channel in devices.channels()}
+            groups = fit.placer.shortfalls(fit.demand, nodes)
+        drivers = {
+            driver_index: next(iter(driver_index.pools)).driver
+            for driver_index in devices.driver_indexes()
+        }
         found = []
-        for mask, gaps in groups:
-            widest = max(gaps, key=lambda gap: (not gap.ways, gap.releases))
-            channels = [channel for channel, own in drivers.items() if own in widest.drivers]
-            openings = partial(self._openings, fit.demand, gaps, freed)
-            found.append(Shortage(mask, widest.releases, partial(_pools, channels), openings))
+        for mask, shortfalls in groups:
+            widest = max(
+                shortfalls,
+                key=lambda shortfall: (not shortfall.release_options, shortfall.releases),
+            )
+            driver_indexes = [
+                driver_index for driver_index, own in drivers.items() if own in widest.drivers
+            ]
+            openings = partial(self._openings, fit.demand, shortfalls, freed)
+            found.append(Shortage(mask, widest.releases, partial(_pools, driver_indexes), openings))
         return found
 
     def _openings(
-        self, demand: Demand, gaps: Sequence[Gap], freed: set[str], node: str
+        self, demand: Demand, shortfalls: Sequence[Shortfall], freed: set[str], node: str
     ) -> Iterator[list[Opening]]:
         ledger = self._fit.snapshot.devices.ledger
         devices = self._fit.placer.devices(demand, node)
@@ -69,15 +77,18 @@ class Holders:
             each = ([holders(position) for position in positions(mask)] for mask in blocked)
             return [[uid for uids in own for uid in uids] for own in each if all(own)]
 
-        for gap in gaps:
-            yield [Opening(way.missing, claims(way.blocked)) for way in gap.ways]
+        for shortfall in shortfalls:
+            yield [
+                Opening(release_option.missing, claims(release_option.blocked))
+                for release_option in shortfall.release_options
+            ]
 
-    def _at(self, site: Site) -> set[str]:
+    def _at(self, device_set: NodeDevices) -> set[str]:
         snapshot, demand = self._fit.snapshot, self._fit.demand
         if self._drivers is None:
             self._drivers = demand.drivers(snapshot.index.all) if demand else set()
         uids: set[str] = set()
-        for pool, devices in site.pools.items():
+        for pool, devices in device_set.pools.items():
             if pool.key.driver in self._drivers:
                 holdings = snapshot.devices.ledger.holdings(pool.key)
                 # Counters are shared with devices that this node may not see.
@@ -86,8 +97,13 @@ class Holders:
         return uids
 
 
-def _pools(channels: Sequence[Channel], node: str) -> list[PoolKey]:
-    return [pool.key for each in channels if (site := each.site(node)) for pool in site.pools]
+def _pools(driver_indexes: Sequence[DriverIndex], node: str) -> list[PoolKey]:
+    return [
+        pool.key
+        for each in driver_indexes
+        if (device_set := each.on_node(node))
+        for pool in device_set.pools
+    ]
 
 
 def own_claims_in_the_way(fit: ClaimFit, pod: Pod) -> list[ResourceClaim]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from dra.api.claims import AllocationResult
 from dra.devices.explain.reasons import Check, Reason
-from dra.devices.placement.placer import MOST_EFFORT, Demand, DemandError, Placer, Survey
+from dra.devices.placement.placer import MOST_EFFORT, Demand, DemandError, DeviceSurvey, Placer
 from dra.scheduler.claims.contention import UNASKED, UNDECIDED
 from dra.scheduler.claims.memory import ClaimMemory
 from dra.scheduler.claims.needs import ClaimNeeds
@@ -36,7 +36,7 @@ class ClaimFit:
 
     # Of the cycle's own run over all nodes, which trials work on clones of.
     asked: int = 0
-    survey: Survey | None = None
+    survey: DeviceSurvey | None = None
 
     def clone(self) -> "ClaimFit":
         twin = copy.copy(self)
@@ -45,7 +45,7 @@ class ClaimFit:
 
     @property
     def wants_all(self) -> bool:
-        options = self.demand.shape.form.options() if self.demand else ()
+        options = self.demand.matcher.requirements.options() if self.demand else ()
         return any(option.wanted is None for option in options)
 
     @property
