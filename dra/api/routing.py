@@ -38,6 +38,7 @@ class Unroutable:
     """Nobody can allocate the claim until one of its classes changes."""
 
     problem: str
+    remedy: str = "Change the claim or its class, so that one allocator can serve all of it."
 
 
 def route(
@@ -53,7 +54,11 @@ def route(
         elif name in device_classes:
             published[name] = device_classes[name]
         else:
-            return Unroutable(f"class {name} does not exist")
+            return Unroutable(
+                f"class {name} does not exist",
+                f"Create the DeviceClass or ResourceClass {name}, "
+                "or correct the claim's class name.",
+            )
     if problem := _unimplemented(claim, published) or _conflict(negotiated, published):
         return Unroutable(problem)
     if not (negotiated or claim.spec.controller):

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from dra.fleet.fit import Fit
 from dra.fleet.resources import BindingStatus, PlacementBinding, PlacementSpec, Policy
 from dra.scheduler.framework import Code, Status
+from dra.scheduler.framework.status import PlainCause
 
 OUTSCORED = "outscored: it fits, but other clusters rank higher"
 NOT_TRIED = Fit(Status(Code.SKIP, "not tried: enough clusters are selected"))
+_EXCLUDED = PlainCause("Change the Placement's policy, or the cluster's labels.")
 
 
 @dataclass
@@ -30,6 +32,11 @@ class Candidate:
         return self.fit.status.code in (Code.UNSCHEDULABLE, Code.UNRESOLVABLE)
 
     @property
+    def excluded(self) -> bool:
+        """Whether the policy does not allow it at all."""
+        return self.fit.status.cause is _EXCLUDED
+
+    @property
     def refusal(self) -> str:
         """Why it is not selected, if it is not."""
         return OUTSCORED if self.fits else self.fit.status.reason
@@ -45,14 +52,18 @@ class Candidate:
         return bool(same_policy) and self.promised(spec)
 
 
+def _excluded(why: str) -> Status:
+    return Status(Code.UNRESOLVABLE, f"excluded: {why}", cause=_EXCLUDED)
+
+
 def admit(policy: Policy, name: str, labels: Mapping[str, str]) -> Status:
     """Whether the policy allows a cluster at all."""
     if policy.type == "PickFixed" and name not in policy.cluster_names:
-        return Status.unresolvable("excluded: it is not in clusterNames")
+        return _excluded("it is not in clusterNames")
     if not policy.cluster_selector.matches(labels):
-        return Status.unresolvable("excluded: it does not match clusterSelector")
+        return _excluded("it does not match clusterSelector")
     if policy.spread_by and policy.spread_by not in labels:
-        return Status.unresolvable(f"excluded: it has no label {policy.spread_by} to spread by")
+        return _excluded(f"it has no label {policy.spread_by} to spread by")
     return Status.success()
 
 

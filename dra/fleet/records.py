@@ -133,7 +133,8 @@ def _decisions(
         for each in candidates
         if each.name not in selected
     }
-    shown = sorted(refusals, key=lambda name: (refusals[name].startswith("excluded"), name))
+    excluded = {each.name for each in candidates if each.excluded}
+    shown = sorted(refusals, key=lambda name: (name in excluded, name))
     return tuple(
         ClusterDecision(cluster=name, selected=name in selected, reason=(selected | refusals)[name])
         for name in (*sorted(selected)[:MOST_SELECTED], *shown[:MOST_UNSELECTED])

@@ -48,6 +48,8 @@ class DeviceView:
     shares: tuple[Share, ...]
     # Why a request without tolerations could get nothing of it; empty if it could.
     obstacle: str
+    # Whether that is only that other partitions have used up a counter that it needs.
+    overlapped: bool
 
     @property
     def node(self) -> str:
@@ -66,6 +68,11 @@ class PoolView:
     generation: int
     problems: tuple[str, ...]
     devices: tuple[DeviceView, ...]
+
+
+class _Obstacle(NamedTuple):
+    text: str
+    overlapped: bool = False
 
 
 class DeviceCounts(NamedTuple):
@@ -133,7 +140,7 @@ def overbookings(key: PoolKey, pool: DevicePool | None, ledger: Ledger) -> Itera
 
 
 def _view_device(
-    device: PublishedDevice, obstacle: str, held: Sequence[Holding], ledger: Ledger
+    device: PublishedDevice, obstacle: _Obstacle | None, held: Sequence[Holding], ledger: Ledger
 ) -> DeviceView:
     shares = [
         Share(Holder.of(ledger.claims[uid]), result.share_id, result.consumed_capacity)
@@ -151,36 +158,41 @@ def _view_device(
         device.traits.shared,
         holders_of(held, ledger),
         tuple(sorted(shares, key=lambda share: (share.holder, share.share_id))),
-        obstacle,
+        obstacle.text if obstacle else "",
+        bool(obstacle and obstacle.overlapped),
     )
 
 
-def _obstacles(pool: DevicePool, holdings: Holdings) -> Iterator[tuple[PublishedDevice, str]]:
+def _obstacles(
+    pool: DevicePool, holdings: Holdings
+) -> Iterator[tuple[PublishedDevice, _Obstacle | None]]:
     spent = counters_spent(pool, holdings)
     known = not (pool.counters and vanished(pool, holdings))
     left = {key: total - spent[key] for key, total in pool.counters.items()} if known else None
     for name, device in pool.devices.items():
         problem = f"the pool {pool.problem}" if pool.problem else device.traits.problem
-        yield device, problem or _obstacle(device, holdings.get(name, ()), left)
+        held = holdings.get(name, ())
+        yield device, _Obstacle(problem) if problem else _obstacle(device, held, left)
 
 
 def _obstacle(
     device: PublishedDevice, held: Sequence[Holding], left: Mapping[CounterKey, int] | None
-) -> str:
+) -> _Obstacle | None:
     if is_taken(device, held):
-        return "held"
+        return _Obstacle("held")
     for taint in device.traits.taints:
         if taint.effect in BLOCKING_EFFECTS:
-            return f"tainted with {taint.key}"
+            return _Obstacle(f"tainted with {taint.key}")
     if held:
         spent = capacity_spent(held)
         for capacity in device.traits.capacity:
             if spent[capacity.key] + (capacity.granted(1) or 0) > capacity.total:
-                return f"capacity {capacity.name} is used up"
-        return ""
+                return _Obstacle(f"capacity {capacity.name} is used up")
+        return None
     for counter, amount in device.counters:
         if left is None:
-            return "its counters are unknown while a device that vanished is held"
+            return _Obstacle("its counters are unknown while a device that vanished is held")
         if amount > max(left[counter], 0):
-            return f"counter {counter.name} of set {counter.counter_set} is used up"
-    return ""
+            text = f"counter {counter.name} of set {counter.counter_set} is used up"
+            return _Obstacle(text, overlapped=True)
+    return None

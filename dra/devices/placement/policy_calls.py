@@ -298,7 +298,8 @@ class PolicySearch:
                     raise DemandError(
                         f"claim {claim.name}: with those of policy "
                         f"{type(self._policies[added[0].driver]).__name__}, its allocation would "
-                        f"have more than {MOST_CONFIGS} config entries; split the claim"
+                        f"have more than {MOST_CONFIGS} config entries; split the claim",
+                        "Split the claim into several.",
                     )
         return chosen
 
@@ -315,5 +316,6 @@ def _blame(policy: DevicePolicy, hook: str, request: PolicyRequest) -> Iterator[
         text = describe_invalid(error) if isinstance(error, ValidationError) else str(error)
         text = redacted(text, [request.claim.parameters, request.claim.class_parameters, seen])
         raise DemandError(
-            f"policy {type(policy).__name__} failed in {hook}: {type(error).__name__}: {text}"
+            f"policy {type(policy).__name__} failed in {hook}: {type(error).__name__}: {text}",
+            f"Fix the policy {type(policy).__name__}, or run without it.",
         ) from error

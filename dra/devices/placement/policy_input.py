@@ -58,7 +58,8 @@ def show_claim(
             )
             raise DemandError(
                 f"claim {claim.name}: policy {type(asker).__name__} refuses its parameters "
-                f"or its class's: {invalid or type(error).__name__}"
+                f"or its class's: {invalid or type(error).__name__}",
+                f"Correct the opaque config that the policy {type(asker).__name__} reads.",
             ) from None
 
     return extension_views.Claim(

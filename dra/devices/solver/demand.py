@@ -34,6 +34,7 @@ from dra.devices.solver.solve import OpenChoices
 MOST_CONFIGS = 64
 _MOST_MATCHERS = 1024
 _LONGEST_ERROR = 900
+_CORRECT_SELECTOR = "Correct the selector."
 
 Claims = Sequence[tuple[ResourceClaim, Mapping[str, DeviceClass]]]
 
@@ -41,8 +42,9 @@ Claims = Sequence[tuple[ResourceClaim, Mapping[str, DeviceClass]]]
 class DemandError(Exception):
     """The pod's attempt must end, whichever nodes there are."""
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, remedy: str = "Correct the claim.") -> None:
         super().__init__(printable(message, _LONGEST_ERROR))
+        self.remedy = printable(remedy, _LONGEST_ERROR)
 
 
 class RequestOption(NamedTuple):
@@ -260,7 +262,8 @@ class Demand:
         where = _selector_name(self.sources[failure.option][1], failure.selector)
         return DemandError(
             f"claim {self.claims[option.claim].name}, request {option.name}: "
-            f"{where} failed on device {device}: {failure.message}"
+            f"{where} failed on device {device}: {failure.message}",
+            _CORRECT_SELECTOR,
         )
 
     def _read_claim(
@@ -323,7 +326,10 @@ def _checked(exact: ExactRequest, classes: Mapping[str, DeviceClass], where: str
         raise DemandError(f"{where}: count and capacity must not be negative")
     device_class = classes.get(exact.device_class_name)
     if device_class is None:
-        raise DemandError(f"{where}: class {exact.device_class_name} does not exist")
+        raise DemandError(
+            f"{where}: class {exact.device_class_name} does not exist",
+            f"Create the DeviceClass {exact.device_class_name}.",
+        )
     for number, selector in enumerate(device_class.spec.selectors + exact.selectors):
         try:
             if selector.cel is None:
@@ -331,7 +337,7 @@ def _checked(exact: ExactRequest, classes: Mapping[str, DeviceClass], where: str
             compile_selector(selector.cel.expression)
         except SelectorError as error:
             name = _selector_name(device_class, number)
-            raise DemandError(f"{where}: {name} is invalid: {error}") from None
+            raise DemandError(f"{where}: {name} is invalid: {error}", _CORRECT_SELECTOR) from None
     return device_class
 
 

@@ -7,10 +7,6 @@ from typing import NamedTuple
 from dra.devices.inventory.slices import PoolKey
 from dra.scheduler.snapshot.requests import Amounts
 
-# The reasons of two refusals that are not a "no": the answer is not known yet.
-UNDECIDED = "node(s) undecided, as the search for devices ran out of budget"
-UNASKED = "node(s) that the drivers have not answered for"
-
 
 @dataclass(frozen=True)
 class Counted:

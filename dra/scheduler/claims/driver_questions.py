@@ -11,7 +11,7 @@ from dra.api.pods import Pod
 from dra.kube import ApiError, Conflict, NotFound
 from dra.kube.contexts import write_question
 from dra.scheduler.claims.memory import memory_of
-from dra.scheduler.claims.needs import ClaimNeeds
+from dra.scheduler.claims.needs import SILENT_DRIVER_REMEDY, ClaimNeeds
 from dra.scheduler.claims.negotiation import Answers, Question, own_context
 from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.framework import Status
@@ -58,11 +58,11 @@ class DriverQuestions:
             return objection
         watched = [(kinds.CONTEXT, pod.key), *((kinds.CLAIM, each.claim.key) for each in pending)]
         if not await self.wait(pod, waiting, answered, watched, hold):
-            return Status.pending(waiting)
+            return Status.pending(waiting, remedy=SILENT_DRIVER_REMEDY)
         # After a long wait, the node may no longer be fit for the pod.
         if allocated() and time.monotonic() - began < _NOTICEABLE_SECONDS:
             return None
-        return Status.pending(waiting, retry_after=0)
+        return Status.pending(waiting, retry_after=0, remedy=SILENT_DRIVER_REMEDY)
 
     async def wait(
         self,
@@ -127,5 +127,6 @@ class DriverQuestions:
 def foreign_context(pod: Pod) -> Status:
     return Status.pending(
         f"the PodSchedulingContext {pod.name} belongs to another pod; "
-        "delete it if it does not go by itself"
+        "delete it if it does not go by itself",
+        remedy=f"Run `kubectl delete podschedulingcontext -n {pod.namespace} {pod.name}`.",
     )

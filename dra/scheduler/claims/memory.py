@@ -15,6 +15,9 @@ _ROLLBACK_BACKOFF = (0.05, 10.0)
 
 @dataclass(frozen=True)
 class Refusal:
+    """A driver's refusal of a node."""
+
+    driver: str
     reason: str
     # The node's at the time. With other labels, it is worth asking again.
     labels: Mapping[str, str]

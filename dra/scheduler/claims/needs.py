@@ -7,7 +7,10 @@ from dra.api.claims import ResourceClaim
 from dra.api.pods import Pod
 from dra.api.routing import Negotiated, Published, Unroutable, route
 from dra.scheduler.framework import Status
+from dra.scheduler.framework.status import Unanswered
 from dra.scheduler.snapshot.snapshot import Snapshot
+
+SILENT_DRIVER_REMEDY = Unanswered.UNASKED.remedy
 
 
 @dataclass(frozen=True)
@@ -53,17 +56,28 @@ def find_claims(snapshot: Snapshot, pod: Pod) -> list[tuple[ResourceClaim, list[
         if name is None:
             return Status.unresolvable(
                 f"waiting for claim {entry.name} to be made from the template {template}; "
-                "check that the template exists"
+                "check that the template exists",
+                f"Create the ResourceClaimTemplate {template} in the pod's namespace. If it "
+                "exists, check that kube-controller-manager runs.",
             )
         if not name:
             continue
         claim = snapshot.claims.current.get(f"{pod.namespace}/{name}")
         if claim is None:
-            return Status.unresolvable(f"claim {name} does not exist")
+            return Status.unresolvable(
+                f"claim {name} does not exist",
+                f"Create the ResourceClaim {name} in the pod's namespace.",
+            )
         if claim.deleting:
-            return Status.unresolvable(f"claim {name} is being deleted")
+            return Status.unresolvable(
+                f"claim {name} is being deleted",
+                f"Wait until {name} has gone, then create it again.",
+            )
         if template and not claim.controlled_by(pod):
-            return Status.unresolvable(f"claim {name} was not made for this pod")
+            return Status.unresolvable(
+                f"claim {name} was not made for this pod",
+                "Delete the pod and create it again, for a claim of its own.",
+            )
         found.setdefault(name, (claim, []))[1].append(entry.name)
     return list(found.values())
 
@@ -81,11 +95,12 @@ def find_needs(snapshot: Snapshot, pod: Pod, most_consumers: int) -> ClaimNeeds 
             needs.allocated.append(claim)
             continue
         match route_in(snapshot, claim):
-            case Unroutable(problem):
-                return Status.unresolvable(f"claim {claim.name}: {problem}")
+            case Unroutable(problem, remedy):
+                return Status.unresolvable(f"claim {claim.name}: {problem}", remedy)
             case Negotiated(driver) if claim.immediate:
                 return Status.pending(
-                    f"waiting for driver {driver} to allocate the immediate claim {claim.name}"
+                    f"waiting for driver {driver} to allocate the immediate claim {claim.name}",
+                    remedy=SILENT_DRIVER_REMEDY,
                 )
             case Negotiated() as negotiated:
                 needs.negotiated.append(NegotiatedClaim(claim, entries, negotiated))
@@ -104,13 +119,23 @@ def reservation_objection(claim: ResourceClaim, pod: Pod, most_consumers: int) -
     if claim.is_reserved_for(pod):
         return None
     if status.reserved_for and status.allocation and not status.allocation.shareable:
-        return Status.unresolvable(f"claim {claim.name} is in use, and cannot be shared")
+        return Status.unresolvable(
+            f"claim {claim.name} is in use, and cannot be shared", _stop_a_user(claim)
+        )
     if len(status.reserved_for) >= most_consumers:
         return Status.unresolvable(
-            f"claim {claim.name} has reached the limit of {most_consumers} pods in reservedFor"
+            f"claim {claim.name} has reached the limit of {most_consumers} pods in reservedFor",
+            _stop_a_user(claim),
         )
     return None
 
 
+def _stop_a_user(claim: ResourceClaim) -> str:
+    return f"Stop a pod that uses {claim.name}, or give this pod a claim of its own."
+
+
 def _being_deallocated(claim: ResourceClaim) -> Status:
-    return Status.pending(f"waiting for the driver of claim {claim.name} to deallocate it")
+    return Status.pending(
+        f"waiting for the driver of claim {claim.name} to deallocate it",
+        remedy=SILENT_DRIVER_REMEDY,
+    )

@@ -80,7 +80,7 @@ class Answers:
     def class_rejections(self, nodes: int) -> Rejections:
         select = self._snapshot.index.select
         return [
-            (nodes & ~select(wanted), Status.unresolvable(f"node(s) excluded by class {name}"))
+            (nodes & ~select(wanted), _excluded_by(name))
             for each in self._pending
             for name, wanted in each.route.node_filters
         ]
@@ -88,7 +88,7 @@ class Answers:
     def rejections(self, nodes: int, freed: Collection[str] | None) -> Rejections:
         """With `freed`, as it would be once those claims are released."""
         index, allocated = self._snapshot.index, self._snapshot.claims.by_uid
-        masks: dict[tuple[str, bool], int] = {}
+        masks: dict[tuple[bool, str, str], int] = {}
         for driver, refused in self._unsuitable.items():
             advice = self._advice[driver]
             for node in refused:
@@ -104,17 +104,15 @@ class Answers:
                     )
                 ):
                     continue
-                key = (self._reason(driver, node), bool(in_the_way))
+                key = (bool(in_the_way), self._reason(driver, node), driver)
                 masks[key] = masks.get(key, 0) | bit
         for node, refusal in self._memory.refused.items():
             if (bit := index.bit(node) & nodes) and index.labels(node) == refusal.labels:
-                masks[refusal.reason, False] = masks.get((refusal.reason, False), 0) | bit
+                key = (False, refusal.reason, refusal.driver)
+                masks[key] = masks.get(key, 0) | bit
         # Where a driver gives no advice, nobody is evicted for it. Those nodes go first, since
         # the first refusal of a node is the one that counts.
-        return [
-            (mask, Status.unschedulable(reason) if advised else Status.unresolvable(reason))
-            for (reason, advised), mask in sorted(masks.items(), key=lambda item: item[0][::-1])
-        ]
+        return [(mask, _unsuitable(*key)) for key, mask in sorted(masks.items())]
 
     def question(self, node: str, feasible: int, now: float) -> Question:
         """Also moves the refusals that the new list has no room for into the pod's memory."""
@@ -146,7 +144,7 @@ class Answers:
         for driver, refused in self._unsuitable.items():
             for node in refused & dropped:
                 labels = self._snapshot.index.labels(node)
-                memory.refused[node] = Refusal(self._reason(driver, node), labels)
+                memory.refused[node] = Refusal(driver, self._reason(driver, node), labels)
 
     def _epochs(self) -> dict[str, str]:
         return {driver: advice.epoch for driver, advice in self._advice.items()}
@@ -154,3 +152,15 @@ class Answers:
     def _reason(self, driver: str, node: str) -> str:
         why = printable(self._advice[driver].reason_for(node), 200)
         return f"node(s) unsuitable for driver {driver}" + (f" ({why})" if why else "")
+
+
+def _excluded_by(class_name: str) -> Status:
+    return Status.unresolvable(
+        f"node(s) excluded by class {class_name}",
+        f"Label a node so that the suitableNodes of {class_name} select it.",
+    )
+
+
+def _unsuitable(advised: bool, reason: str, driver: str) -> Status:
+    remedy = f"Free or add capacity of driver {driver}, or ask it for less."
+    return Status.unschedulable(reason, remedy) if advised else Status.unresolvable(reason, remedy)

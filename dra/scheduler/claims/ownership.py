@@ -12,9 +12,10 @@ from dra.scheduler.snapshot.snapshot import Snapshot
 
 # Every DeviceClass can be asked for as this extended resource, followed by its name.
 _IMPLICIT_RESOURCE = "deviceclass.resource.kubernetes.io/"
+_OWN_IT = "Have dra's scheduler own that driver too, or select only the devices of owned drivers."
 
 
-def remedy(drivers: Iterable[str]) -> str:
+def not_owned(drivers: Iterable[str]) -> str:
     """Continues a sentence, as in "it needs ..."."""
     names = sorted(drivers)
     return (
@@ -38,14 +39,21 @@ class Unowned:
             if drivers and drivers.isdisjoint(self._owned):
                 claim, name = self._demand.claims[request[0].claim], request[0].name
                 return Status.unresolvable(
-                    f"claim {claim.name}: request {name.partition('/')[0]} needs {remedy(drivers)}"
+                    f"claim {claim.name}: request {name.partition('/')[0]} "
+                    f"needs {not_owned(drivers)}",
+                    _OWN_IT,
                 )
         return None
 
     def rejections(self) -> Rejections:
         """A request for all matching devices is not met by the owned ones among them."""
         return [
-            (nodes, Status.unresolvable(f"node(s) where all devices include {remedy([driver])}"))
+            (
+                nodes,
+                Status.unresolvable(
+                    f"node(s) where all devices include {not_owned([driver])}", _OWN_IT
+                ),
+            )
             for option in self._demand.matcher.requirements.options()
             if option.wanted is None
             for driver, nodes in sorted(self._matching[option.number].items())
@@ -54,7 +62,7 @@ class Unowned:
 
     def hint(self) -> str:
         drivers = {driver for each in self._matching for driver in each} - self._owned
-        return f"Further matching devices belong to {remedy(drivers)}" if drivers else ""
+        return f"Further matching devices belong to {not_owned(drivers)}" if drivers else ""
 
 
 def negotiators_of(snapshot: Snapshot, claim: ResourceClaim) -> set[str]:

@@ -3,6 +3,8 @@
 from dra.api.base import parse_time
 from dra.api.claims import ResourceClaim
 
+NOT_READY_REMEDY = "Read the log of the driver that makes the device ready."
+
 
 def unmet_condition(claim: ResourceClaim) -> str:
     """What it still waits for; empty if the pod may be bound."""

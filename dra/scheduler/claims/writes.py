@@ -186,4 +186,8 @@ class ClaimWrites:
 
 
 def _changed(claim: ResourceClaim) -> Status:
-    return Status.pending(f"claim {claim.name} or the node changed during the attempt", 0.05)
+    return Status.pending(
+        f"claim {claim.name} or the node changed during the attempt",
+        0.05,
+        "Wait: the pod is tried again at once.",
+    )

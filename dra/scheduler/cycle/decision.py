@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from dra.api.pods import Pod
 from dra.scheduler.framework import Code, CycleState, Plugin, PostFilterResult, Status
-from dra.scheduler.framework.status import Detail, Rejections
+from dra.scheduler.framework.status import Cause, Rejections
 
 _MOST_REASONS = 6
 
@@ -59,9 +59,10 @@ class Decision:
         return min((s.seconds for s in self._statuses() if s.seconds is not None), default=None)
 
     @property
-    def details(self) -> list[Detail]:
+    def causes(self) -> list[Cause]:
+        """Those that are about the whole attempt. Each rejection has its own as well."""
         statuses = [self.failure, *(result.status for _, result in self.post_filters)]
-        return [status.detail for status in statuses if status and status.detail]
+        return [status.cause for status in statuses if status and status.cause]
 
     def nodes_by_reason(self) -> Counter[str]:
         counts: Counter[str] = Counter()
@@ -76,7 +77,7 @@ class Decision:
         cause = self.failure.reason if self.failure else self._counted_reasons()
         sentences = [
             f"0/{self.nodes_in_cluster} nodes are available: {cause}",
-            *(detail.describe(namespace) for detail in self.details),
+            *(each.describe(namespace) for each in self.causes),
             *(result.status.reason for _, result in self.post_filters),
         ]
         return " ".join(f"{text.rstrip('.')}." for text in sentences if text)

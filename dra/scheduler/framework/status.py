@@ -21,15 +21,48 @@ class Code(Enum):
     ERROR = "Error"
 
 
-class Detail(Protocol):
-    """A longer explanation, rendered only when somebody is told."""
+class Cause(Protocol):
+    """Why a plugin refuses, as data. Code reads this, and never the words of a `reason`.
+
+    It is hashable, and is put into words only when somebody is told.
+    """
 
     @property
     def remedy(self) -> str: ...
 
     def describe(self, namespace: str | None) -> str:
-        """Given a namespace, it names no object of another."""
+        """What it adds to the reason, if anything. It names no object outside `namespace`."""
         ...
+
+
+@dataclass(frozen=True, slots=True)
+class PlainCause:
+    """The cause of a refusal whose reason says all but what would help."""
+
+    remedy: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.remedy, str):
+            raise TypeError(f"a remedy must be a string, not {type(self.remedy).__name__}")
+
+    def describe(self, namespace: str | None) -> str:
+        return ""
+
+
+class Unanswered(Enum):
+    """The causes of refusals that are not a "no". Nobody is evicted on the strength of one."""
+
+    # The search for devices ran out of budget.
+    UNDECIDED = "Simplify the claims: fewer alternatives and constraints."
+    # A driver has yet to say whether the node would do.
+    UNASKED = "Check that the driver's controller runs; read its log."
+
+    @property
+    def remedy(self) -> str:
+        return self.value
+
+    def describe(self, namespace: str | None) -> str:
+        return ""
 
 
 @dataclass(frozen=True)
@@ -40,11 +73,18 @@ class Status:
     reason: str = ""
     # With a rejection: try again after this long even without an event. With Wait: the time-out.
     seconds: float | None = None
-    detail: Detail | None = None
+    cause: Cause | None = None
     # Filled in by the scheduler.
     plugin: str = ""
     # Internal, with Pending: the wait is usually over in a moment, so it is told only if it lasts.
     brief: bool = False
+
+    @property
+    def remedy(self) -> str:
+        """What would help. Empty if the plugin does not say."""
+        if self.cause:
+            return self.cause.remedy
+        return "Fix or disable the plugin or policy that failed." if self.code is Code.ERROR else ""
 
     @staticmethod
     def success() -> "Status":
@@ -55,27 +95,31 @@ class Status:
         return _SKIP
 
     @staticmethod
-    def unschedulable(reason: str) -> "Status":
-        return Status(Code.UNSCHEDULABLE, reason)
+    def unschedulable(reason: str, remedy: str = "") -> "Status":
+        return Status(Code.UNSCHEDULABLE, reason, None, _plain(remedy))
 
     @staticmethod
-    def unresolvable(reason: str) -> "Status":
-        return Status(Code.UNRESOLVABLE, reason)
+    def unresolvable(reason: str, remedy: str = "") -> "Status":
+        return Status(Code.UNRESOLVABLE, reason, None, _plain(remedy))
 
     @staticmethod
-    def pending(reason: str, retry_after: float | None = None) -> "Status":
-        return Status(Code.PENDING, reason, retry_after)
+    def pending(reason: str, retry_after: float | None = None, remedy: str = "") -> "Status":
+        return Status(Code.PENDING, reason, retry_after, _plain(remedy))
 
     @staticmethod
     def wait(seconds: float) -> "Status":
         return Status(Code.WAIT, seconds=seconds)
 
     @staticmethod
-    def error(reason: str) -> "Status":
-        return Status(Code.ERROR, reason)
+    def error(reason: str, remedy: str = "") -> "Status":
+        return Status(Code.ERROR, reason, None, _plain(remedy))
 
     def by(self, plugin: str) -> "Status":
-        return Status(self.code, self.reason, self.seconds, self.detail, plugin, self.brief)
+        return Status(self.code, self.reason, self.seconds, self.cause, plugin, self.brief)
+
+
+def _plain(remedy: str) -> PlainCause | None:
+    return PlainCause(remedy) if remedy else None
 
 
 _SUCCESS = Status(Code.SUCCESS)
@@ -93,6 +137,10 @@ def union(rejections: Rejections) -> int:
     for nodes, _ in rejections:
         mask |= nodes
     return mask
+
+
+def refused_for(rejections: Rejections, cause: Cause) -> int:
+    return union([each for each in rejections if each[1].cause == cause])
 
 
 def scale(scores: Scores, *, reverse: bool = False) -> Scores:

@@ -1,7 +1,7 @@
 """Why one pod waits, and what would help, as data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -20,9 +20,7 @@ from dra.scheduler.offline.planner import (
     negotiating_drivers,
     pending_pods,
 )
-from dra.scheduler.offline.remedies import remedy_for
 from dra.scheduler.offline.simulation import claims_of
-from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 _STORAGE = (kinds.VOLUME, kinds.VOLUME_CLAIM, kinds.STORAGE_CLASS, kinds.CSI_CAPACITY)
@@ -158,26 +156,24 @@ def _settled(snapshot: Snapshot, pod: Pod, hidden: Mapping[Kind[Any], str]) -> E
     return found
 
 
-def _blocker(status: Status, nodes: tuple[str, ...] = (), remedy: str = "") -> Blocker:
+def _blocker(status: Status) -> Blocker:
     reason = status.reason or f"refused by {status.plugin}"
-    return Blocker(status.plugin, reason, nodes, remedy or remedy_for(status))
+    return Blocker(status.plugin, reason, (), status.remedy)
 
 
 def _add_causes(found: Explanation, snapshot: Snapshot, decision: Decision) -> None:
-    found.nearest_miss = " ".join(detail.describe(None) for detail in decision.details)
+    found.nearest_miss = " ".join(filter(None, (each.describe(None) for each in decision.causes)))
     found.remarks = [r.status.reason for _, r in decision.post_filters if r.status.reason]
-    found.remedies += (detail.remedy for detail in decision.details)
+    found.remedies += (each.remedy for each in decision.causes)
     if decision.failure:
         found.blockers = [_blocker(decision.failure)]
         return
-    masks: dict[Status, int] = {}
+    masks: dict[Blocker, int] = {}
     for mask, status in decision.rejections:
-        masks[status] = masks.get(status, 0) | mask
-    fit = decision.state.get(ClaimFit)
-    refusals = fit.survey.refusals if fit and fit.survey else []
-    for status, mask in sorted(masks.items(), key=lambda item: -item[1].bit_count()):
-        remedy = next((reason.remedy for among, reason in refusals if among & mask), "")
-        found.blockers.append(_blocker(status, tuple(snapshot.index.names(mask)), remedy))
+        blocker = _blocker(status)
+        masks[blocker] = masks.get(blocker, 0) | mask
+    for blocker, mask in sorted(masks.items(), key=lambda item: -item[1].bit_count()):
+        found.blockers.append(replace(blocker, nodes=tuple(snapshot.index.names(mask))))
     if not snapshot.nodes:
         found.blockers = [Blocker("", "there are no nodes", (), "Add a node.")]
 

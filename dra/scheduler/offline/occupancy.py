@@ -162,7 +162,7 @@ def _use(device: DeviceView, all_claims_seen: bool) -> Use:
         return Use.SHARED if device.allocatable else Use.HELD
     if device.allocatable:
         return Use.FREE if all_claims_seen else Use.UNKNOWN
-    return Use.OVERLAPPED if device.obstacle.startswith("counter ") else Use.UNUSABLE
+    return Use.OVERLAPPED if device.overlapped else Use.UNUSABLE
 
 
 def _numa(device: DeviceView) -> str:

@@ -18,8 +18,8 @@ from dra.scheduler.config import SchedulerConfig
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.cycle.profile import Profile
 from dra.scheduler.framework import Code, PostFilterResult, Status
+from dra.scheduler.framework.status import Unanswered, refused_for
 from dra.scheduler.offline import simulation
-from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 from dra.scheduler.profiles import build_profiles
 from dra.scheduler.snapshot.snapshot import Snapshot
 
@@ -251,8 +251,7 @@ def _is_terminating(pod: Pod) -> bool:
 def _refusal(decision: Decision) -> tuple[Verdict, str]:
     if decision.code is Code.ERROR:
         return Verdict.ERROR, decision.message(None)
-    fit = decision.state.get(ClaimFit)
-    if fit and fit.survey and (undecided := fit.survey.undecided.bit_count()):
+    if undecided := refused_for(decision.rejections, Unanswered.UNDECIDED).bit_count():
         return Verdict.UNDECIDED, (
             f"undecided: the search for devices ran out of budget on {undecided} of "
             f"{decision.nodes_in_cluster} nodes, where the pod may or may not fit."

@@ -19,9 +19,18 @@ from dra.scheduler.snapshot.snapshot import Snapshot
 from dra.scheduler.snapshot.tallies import Tally, add_up, covered
 from dra.scheduler.snapshot.topology import Topology
 
-_NOT_NEAR = Status.unresolvable("node(s) didn't meet the pod's affinity to other pods")
-_TOO_NEAR = Status.unschedulable("node(s) didn't meet the pod's anti-affinity to other pods")
-_UNWELCOME = Status.unschedulable("node(s) were barred by another pod's anti-affinity")
+_NOT_NEAR = Status.unresolvable(
+    "node(s) didn't meet the pod's affinity to other pods",
+    "Start a pod that the pod affinity selects, or make the affinity preferred.",
+)
+_TOO_NEAR = Status.unschedulable(
+    "node(s) didn't meet the pod's anti-affinity to other pods",
+    "Add a node in another domain, or make the anti-affinity preferred.",
+)
+_UNWELCOME = Status.unschedulable(
+    "node(s) were barred by another pod's anti-affinity",
+    "Change this pod's labels, or the anti-affinity that keeps it away.",
+)
 # What a placed pod's required affinity counts for, towards a pod that it matches.
 _REQUIRED_WEIGHT = 1
 

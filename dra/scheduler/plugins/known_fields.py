@@ -18,6 +18,7 @@ class KnownFields(Plugin):
             if field not in self.settings.ignore:
                 return Status.unresolvable(
                     f"the pod sets {field}, which dra does not implement; remove it, or list it "
-                    "under `ignore` in the settings of KnownFields if it does not affect placement"
+                    "under `ignore` in the settings of KnownFields if it does not affect placement",
+                    f"Remove {field} from the pod, or have KnownFields ignore it.",
                 )
         return None

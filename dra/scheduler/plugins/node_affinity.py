@@ -9,7 +9,10 @@ from dra.scheduler.snapshot.changes import WRITTEN
 from dra.scheduler.snapshot.tallies import add_up
 from dra.scheduler.snapshot.topology import selected_nodes, selects
 
-_MISMATCH = Status.unresolvable("node(s) didn't match Pod's node affinity/selector")
+_MISMATCH = Status.unresolvable(
+    "node(s) didn't match Pod's node affinity/selector",
+    "Compare the pod's nodeSelector and node affinity with the nodes' labels.",
+)
 
 
 class NodeAffinity(Plugin):

@@ -9,7 +9,10 @@ from dra.scheduler.snapshot.tallies import held_by_pods
 _ALL_ADDRESSES = "0.0.0.0"
 # Held beside each real address, for a pod that needs the port on all of them to look up.
 _SOME_ADDRESS = "some"
-_TAKEN = Status.unschedulable("node(s) had a host port of the pod in use")
+_TAKEN = Status.unschedulable(
+    "node(s) had a host port of the pod in use",
+    "Use another hostPort or a Service, or stop the pod that has the port.",
+)
 
 # Protocol, number and address.
 _Port = tuple[str, int, str]

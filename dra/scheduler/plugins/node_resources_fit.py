@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 
 from dra.api.cluster import Node
 from dra.scheduler.claims.contention import Counted
@@ -130,6 +131,14 @@ def _short_of(requests: Amounts, allocatable: Amounts, used: Amounts) -> str:
     return ""
 
 
+@lru_cache(maxsize=256)
 def _status(resource: str, even_when_empty: bool) -> Status:
     reason = "Too many pods" if resource == "pods" else f"Insufficient {resource}"
-    return Status.unresolvable(reason) if even_when_empty else Status.unschedulable(reason)
+    if resource == "pods":
+        remedy = "Remove pods from a node, raise its kubelet's maxPods, or add a node."
+    elif even_when_empty:
+        remedy = f"Even empty, these nodes have too little {resource}: request less, or add one."
+    else:
+        remedy = f"Request less {resource}, free some on a node, or add a node."
+    refuse = Status.unresolvable if even_when_empty else Status.unschedulable
+    return refuse(reason, remedy)

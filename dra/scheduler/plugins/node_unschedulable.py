@@ -9,7 +9,9 @@ from dra.scheduler.framework.status import Rejections
 from dra.scheduler.snapshot.changes import WRITTEN
 
 _CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
-_CORDONED = Status.unresolvable("node(s) were unschedulable")
+_CORDONED = Status.unresolvable(
+    "node(s) were unschedulable", "Uncordon a node, with `kubectl uncordon NODE`."
+)
 
 
 class NodeUnschedulable(Plugin):

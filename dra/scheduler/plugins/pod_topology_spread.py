@@ -21,8 +21,14 @@ from dra.scheduler.snapshot.topology import (
     taints_of,
 )
 
-_UNLABELLED = Status.unresolvable("node(s) lacked a label that the pod is spread by")
-_SKEWED = Status.unschedulable("node(s) would exceed the pod's maxSkew")
+_UNLABELLED = Status.unresolvable(
+    "node(s) lacked a label that the pod is spread by",
+    "Give the nodes the label that the spread constraint's topologyKey names.",
+)
+_SKEWED = Status.unschedulable(
+    "node(s) would exceed the pod's maxSkew",
+    "Make room in the emptiest domain, raise maxSkew, or use ScheduleAnyway.",
+)
 _SOFT = "ScheduleAnyway"
 # Scores are summed as whole numbers of this fraction, and rounded once.
 _PRECISION = 1000

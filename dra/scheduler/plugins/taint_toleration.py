@@ -1,6 +1,7 @@
 """Keeps pods off nodes whose taints they do not tolerate, and prefers few soft taints."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from dra.api.cluster import Node
 from dra.scheduler.framework import ClusterEvent, CycleState, Plugin, Pod, Status, kinds
@@ -20,9 +21,9 @@ class TaintToleration(Plugin):
 
     def filter_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
         return [
-            (mask, Status.unresolvable(f"node(s) had untolerated taint {{{t.key}: {t.value}}}"))
+            (mask, _untolerated(taint.key, taint.value))
             for taints, mask in self._groups.among(nodes)
-            if (t := barring_taint(pod, taints))
+            if (taint := barring_taint(pod, taints))
         ]
 
     def score_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Scores:
@@ -33,6 +34,14 @@ class TaintToleration(Plugin):
 
     def normalize(self, state: CycleState, pod: Pod, scores: Scores) -> Scores:
         return scale(scores, reverse=True)
+
+
+@lru_cache(maxsize=1024)
+def _untolerated(key: str, value: str) -> Status:
+    return Status.unresolvable(
+        f"node(s) had untolerated taint {{{key}: {value}}}",
+        f"Give the pod a toleration for {key}, or remove that taint from a node.",
+    )
 
 
 def _now_tolerable(pod: Pod, old: Node | None, new: Node) -> bool:

@@ -9,8 +9,11 @@ from dra.scheduler.framework.status import Rejections
 from dra.scheduler.plugins.volume_hints import is_its_volume_claim
 from dra.scheduler.snapshot.tallies import held_by_pods
 
-_DISK_TAKEN = Status.unschedulable("node(s) had a disk of the pod in use")
-_CLAIM_TAKEN = Status.unschedulable("node(s) ruled out by a ReadWriteOncePod claim that is in use")
+_STOP_ITS_USER = "Stop the pod that uses the volume, or use another volume."
+_DISK_TAKEN = Status.unschedulable("node(s) had a disk of the pod in use", _STOP_ITS_USER)
+_CLAIM_TAKEN = Status.unschedulable(
+    "node(s) ruled out by a ReadWriteOncePod claim that is in use", _STOP_ITS_USER
+)
 
 # What identifies it, and whether it is used in a way that others may share.
 _Disk = tuple[tuple[str, ...], bool]

@@ -19,7 +19,10 @@ from dra.scheduler.snapshot.topology import Topology
 
 # A volume's label -> the one that stands in for it on a node that lacks it.
 _LABELS = {ZONE: ZONE, REGION: REGION, OLD_ZONE: ZONE, OLD_REGION: REGION}
-_ELSEWHERE = Status.unresolvable("node(s) were outside the zone of a volume")
+_ELSEWHERE = Status.unresolvable(
+    "node(s) were outside the zone of a volume",
+    "Make room on a node in the volume's zone, or use another volume.",
+)
 
 
 class VolumeZone(Plugin):

@@ -18,11 +18,12 @@ from dra.scheduler.framework import (
     Status,
     kinds,
 )
-from dra.scheduler.framework.status import Rejections
+from dra.scheduler.framework.status import PlainCause, Rejections
 from dra.scheduler.plugins.dynamic_resources.plugin import DynamicResources
 from dra.scheduler.snapshot.changes import WRITTEN
 from dra.scheduler.snapshot.snapshot import Snapshot
 
+_NOT_BOUND = PlainCause("Read the pod's events to see why its own scheduler refuses the node.")
 _LONGEST_PAUSE = 600.0
 
 
@@ -78,6 +79,7 @@ class OtherScheduler(Plugin):
             return Status.pending(
                 f"pausing, as {pod.spec.scheduler_name} did not bind the pod in time",
                 refusals.not_before - state.now,
+                _NOT_BOUND.remedy,
             )
         return None if refusals.nodes else Status.skip()
 
@@ -88,7 +90,7 @@ class OtherScheduler(Plugin):
         refused = snapshot.index.mask(node.name for node in known if refusals.stands(node))
         reason = f"node(s) on which {pod.spec.scheduler_name} did not bind the pod"
         wait = max(refusals.next_round - state.now, 0.0)
-        return [(nodes & refused, Status(Code.UNRESOLVABLE, reason, wait))]
+        return [(nodes & refused, Status(Code.UNRESOLVABLE, reason, wait, _NOT_BOUND))]
 
     def post_filter(
         self, state: CycleState, pod: Pod, rejections: Rejections

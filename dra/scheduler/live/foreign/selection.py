@@ -7,8 +7,8 @@ from dra.api.pods import Pod
 from dra.scheduler.claims.ownership import (
     extended_limit,
     negotiators_of,
+    not_owned,
     publishers_of,
-    remedy,
 )
 from dra.scheduler.snapshot.snapshot import Snapshot
 
@@ -26,5 +26,5 @@ def why_stranded(snapshot: Snapshot, pod: Pod, claims: Sequence[ResourceClaim]) 
     """For a pod that we do not serve: why its own scheduler cannot either, if we know."""
     for claim in claims:
         if claim.status.allocation is None and (drivers := negotiators_of(snapshot, claim)):
-            return f"claim {claim.name} is negotiated by {remedy(drivers)}"
+            return f"claim {claim.name} is negotiated by {not_owned(drivers)}"
     return extended_limit(snapshot, pod, only_owned=True)

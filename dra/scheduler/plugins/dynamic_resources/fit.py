@@ -8,15 +8,19 @@ from dataclasses import dataclass, field
 from dra.api.claims import AllocationResult
 from dra.devices.explain.reasons import Check, Reason
 from dra.devices.placement.placer import MOST_EFFORT, Demand, DemandError, DeviceSurvey, Placer
-from dra.scheduler.claims.contention import UNASKED, UNDECIDED
 from dra.scheduler.claims.memory import ClaimMemory
 from dra.scheduler.claims.needs import ClaimNeeds
 from dra.scheduler.claims.negotiation import Answers
 from dra.scheduler.claims.ownership import Unowned
+from dra.scheduler.claims.readiness import NOT_READY_REMEDY
 from dra.scheduler.framework import Code, Status
-from dra.scheduler.framework.status import Rejections, union
+from dra.scheduler.framework.status import Rejections, Unanswered, union
 from dra.scheduler.plugins.dynamic_resources.nominee_holds import NomineeHolds
 from dra.scheduler.snapshot.snapshot import Snapshot
+
+_UNDECIDED = "node(s) undecided, as the search for devices ran out of budget"
+_UNASKED = "node(s) that the drivers have not answered for"
+_AWAIT_NOMINEE = "Wait until the pod that has preempted others has its devices."
 
 
 @dataclass
@@ -62,7 +66,9 @@ class ClaimFit:
         rejections = self.rejections(nodes, self.freed_after_evictions())
         if self.answers:
             unasked = nodes & ~union(rejections) & ~self.answers.answered()
-            rejections.append((unasked, Status.unresolvable(UNASKED)))
+            rejections.append(
+                (unasked, Status(Code.UNRESOLVABLE, _UNASKED, cause=Unanswered.UNASKED))
+            )
         return rejections
 
     def try_harder(self) -> bool:
@@ -88,7 +94,7 @@ class ClaimFit:
             refuse(self.answers.rejections(nodes, freed))
             for driver in sorted(self.holds.drivers & self.needs.drivers):
                 kept = f"node(s) where driver {driver} is kept for a pod that has preempted others"
-                refuse([(nodes, Status.unresolvable(kept))])
+                refuse([(nodes, Status.unresolvable(kept, _AWAIT_NOMINEE))])
         if self.unowned:
             refuse(self.unowned.rejections())
         if self.demand and nodes:
@@ -101,13 +107,19 @@ class ClaimFit:
             allocation = claim.status.allocation
             reach = self.snapshot.index.select(allocation.node_selector if allocation else None)
             if failure := self.failed.get(claim.key):
-                rejections.append((nodes, Status.unresolvable(f"node(s) where {failure}")))
+                rejections.append(
+                    (nodes, Status.unresolvable(f"node(s) where {failure}", NOT_READY_REMEDY))
+                )
             elif claim.uid in self.holds.to_release:
                 reason = f"node(s) where claim {claim.name} must first make way for another pod"
-                rejections.append((nodes, Status.unresolvable(reason)))
+                rejections.append((nodes, Status.unresolvable(reason, _AWAIT_NOMINEE)))
             elif nodes & ~reach:
                 reason = f"node(s) where the allocated claim {claim.name} is not available"
-                rejections.append((nodes & ~reach, Status.unresolvable(reason)))
+                remedy = (
+                    f"Make room on a node where {claim.name} is available, "
+                    "or give this pod a claim of its own."
+                )
+                rejections.append((nodes & ~reach, Status.unresolvable(reason, remedy)))
         return rejections
 
     def allocate(self, node: str, now: float) -> list[AllocationResult] | Reason:
@@ -147,11 +159,11 @@ class ClaimFit:
             with self.placer.what_if(freed, self.holds.claims, nodes):
                 survey = self.survey = self.placer.survey(demand, nodes, self.memory.effort)
         except DemandError as error:
-            return [(nodes, Status.unresolvable(f"node(s) not tried: {error}"))]
+            return [(nodes, Status.unresolvable(f"node(s) not tried: {error}", error.remedy))]
         # The next attempt has a larger budget, and waits for the pods that are easy to decide.
         retry = 0.0 if self.memory.effort < MOST_EFFORT else None
         return [
-            (survey.undecided, Status(Code.UNRESOLVABLE, UNDECIDED, retry)),
+            (survey.undecided, Status(Code.UNRESOLVABLE, _UNDECIDED, retry, Unanswered.UNDECIDED)),
             *((mask, _status(reason)) for mask, reason in survey.refusals),
         ]
 
@@ -161,4 +173,4 @@ class ClaimFit:
 
 def _status(reason: Reason) -> Status:
     code = Code.UNSCHEDULABLE if reason.resolvable else Code.UNRESOLVABLE
-    return Status(code, f"node(s) unfit ({reason.summary})")
+    return Status(code, f"node(s) unfit ({reason.summary})", cause=reason)

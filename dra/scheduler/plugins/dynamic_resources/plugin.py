@@ -23,6 +23,7 @@ from dra.scheduler.claims.negotiation import Answers, Question, own_context
 from dra.scheduler.claims.ownership import Unowned, extended_limit
 from dra.scheduler.claims.progress import Progress
 from dra.scheduler.claims.readiness import (
+    NOT_READY_REMEDY,
     binding_failure,
     seconds_left,
     unmet_condition,
@@ -38,7 +39,7 @@ from dra.scheduler.framework import (
     Status,
     kinds,
 )
-from dra.scheduler.framework.status import Rejections, Scores, union
+from dra.scheduler.framework.status import PlainCause, Rejections, Scores, union
 from dra.scheduler.plugins.dynamic_resources.claims_in_the_way import (
     Holders,
     idle_claims_in_the_way,
@@ -110,7 +111,11 @@ class DynamicResources(Plugin):
             needs.negotiated.clear()
         if state.now < memory.not_before:
             pause = memory.not_before - state.now
-            return Status.pending("pausing, as its claims keep having to be given back", pause)
+            return Status.pending(
+                "pausing, as its claims keep having to be given back",
+                pause,
+                "Read the pod's events to see which claim fails, and its driver's log.",
+            )
 
         answers = Answers(snapshot, pod, needs.negotiated, memory) if needs.negotiated else None
         if answers and answers.context:
@@ -127,7 +132,7 @@ class DynamicResources(Plugin):
             pending = [(claim, route.classes) for claim, route in needs.published]
             demand = self._placer.demand(pending, pod) if pending else None
         except DemandError as error:
-            return Status.unresolvable(str(error))
+            return Status.unresolvable(str(error), error.remedy)
         unowned = Unowned(snapshot, pending) if pending and snapshot.claims.owned else None
         if unowned and (objection := unowned.objection()):
             return objection
@@ -160,7 +165,7 @@ class DynamicResources(Plugin):
         fit = state.get(ClaimFit)
         limit = extended_limit(self._snapshot, pod)
         if fit is None:
-            result = PostFilterResult(Status.unresolvable(limit), commit=commit)
+            result = PostFilterResult(Status(Code.UNRESOLVABLE, limit), commit=commit)
             return result if commit or limit else None
         if fit.answers and fit.answers.forget_outdated_refusals(state.now):
             return self._try_again(pod, "asking the drivers again", [])
@@ -172,7 +177,7 @@ class DynamicResources(Plugin):
         node, idle = idle_claims_in_the_way(fit, pod, short)
         if idle:
             return self._try_again(pod, f"releasing {len(idle)} idle claim(s)", idle, node)
-        detail = fit.explain()
+        nearest_miss = fit.explain()
         if fit.survey and fit.survey.undecided:
             fit.try_harder()
         ask = partial(self._canvass, fit, pod)
@@ -183,7 +188,9 @@ class DynamicResources(Plugin):
             )
         )
         limit = limit or (fit.unowned.hint() if fit.unowned and fit.survey else "")
-        return PostFilterResult(Status(Code.UNSCHEDULABLE, limit, detail=detail), commit=commit)
+        return PostFilterResult(
+            Status(Code.UNSCHEDULABLE, limit, cause=nearest_miss), commit=commit
+        )
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: int) -> Status | None:
         fit = state.get(ClaimFit)
@@ -201,7 +208,7 @@ class DynamicResources(Plugin):
         try:
             allocations = fit.allocate(node_name, state.now)
         except DemandError as error:
-            return Status.unresolvable(str(error))
+            return Status.unresolvable(str(error), error.remedy)
         if not isinstance(allocations, list):
             return Status.error(allocations.describe(pod.namespace))
         fit.memory.short_of_devices, fit.memory.plan = False, None
@@ -235,7 +242,7 @@ class DynamicResources(Plugin):
             if failure := await self._await_readiness(claim, pod):
                 fit.memory.note_rollback(pod, time.time())
                 self.handle.live.events.record(pod, "Warning", "BindingFailed", failure)
-                return Status(Code.UNSCHEDULABLE, failure, seconds=0.05)
+                return Status(Code.UNSCHEDULABLE, failure, 0.05, PlainCause(NOT_READY_REMEDY))
         progress.ready = time.time()
         # The last word before the binding: any of them may have been taken away meanwhile.
         return self._writes.lost_reservation(claims, pod, node_name)

@@ -18,8 +18,13 @@ from dra.scheduler.plugins.volume_hints import is_its_volume_claim
 from dra.scheduler.snapshot.changes import ANY, WRITTEN
 from dra.scheduler.snapshot.tallies import add_up
 
-_FULL = Status.unschedulable("node(s) could attach no more volumes")
-_NO_DRIVER = Status.unresolvable("node(s) lacked the CSI driver of a volume")
+_FULL = Status.unschedulable(
+    "node(s) could attach no more volumes",
+    "Use fewer volumes, move pods with volumes away, or add a node.",
+)
+_NO_DRIVER = Status.unresolvable(
+    "node(s) lacked the CSI driver of a volume", "Install the volume's CSI driver on a node."
+)
 
 
 @dataclass(frozen=True)

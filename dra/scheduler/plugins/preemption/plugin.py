@@ -7,7 +7,7 @@ leaving pods have gone, and the claims that only they reserve are released.
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from dra.scheduler.claims.contention import UNASKED, UNDECIDED, Contention
+from dra.scheduler.claims.contention import Contention
 from dra.scheduler.framework import (
     ClusterEvent,
     Code,
@@ -18,7 +18,7 @@ from dra.scheduler.framework import (
     Status,
     kinds,
 )
-from dra.scheduler.framework.status import Rejections, union
+from dra.scheduler.framework.status import Rejections, Unanswered, refused_for, union
 from dra.scheduler.plugins.preemption import hints
 from dra.scheduler.plugins.preemption.candidates import CandidateNodes
 from dra.scheduler.plugins.preemption.costs import Costs
@@ -86,10 +86,10 @@ class DefaultPreemption(Plugin):
         """`later` is why each node would still be refused once the leaving pods have gone."""
         contention = state.get(Contention)
         # The pod may yet turn out to fit as things are.
-        if any(status.reason == UNDECIDED and status.seconds is not None for _, status in now):
+        if any(s.cause is Unanswered.UNDECIDED and s.seconds is not None for _, s in now):
             return _no_room(_STILL_UNDECIDED)
-        undecided = union([each for each in later if each[1].reason == UNDECIDED])
-        unasked = union([each for each in later if each[1].reason == UNASKED])
+        undecided = refused_for(later, Unanswered.UNDECIDED)
+        unasked = refused_for(later, Unanswered.UNASKED)
         nominated = self._snapshot.pods[pod.uid].nominated_node
         if undecided & self._snapshot.index.bit(nominated):
             retry = 0.0 if contention and contention.try_harder() else None

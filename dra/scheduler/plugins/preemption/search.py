@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from dra.scheduler.claims.contention import UNASKED, UNDECIDED
 from dra.scheduler.framework.handle import Trial
+from dra.scheduler.framework.status import Unanswered
 from dra.scheduler.plugins.preemption.candidates import CandidateNodes
 from dra.scheduler.plugins.preemption.costs import Cost, Costs
 from dra.scheduler.plugins.preemption.node_candidate import NodeCandidate
@@ -173,11 +173,11 @@ class VictimSearch:
         self._remove_only(victims)
         self._work += _FILTER_WORK + 2 * len(victims) + len(self._snapshot.claims.unheld)
         bit = self._snapshot.index.bit(node)
-        reasons = {status.reason for _, status in self._trial.rejections(bit)}
-        if UNDECIDED in reasons:
+        causes = [status.cause for _, status in self._trial.rejections(bit)]
+        if Unanswered.UNDECIDED in causes:
             self.undecided = True
             self._work += _UNDECIDED_WORK
             raise _UndecidedError
-        if UNASKED in reasons:
+        if Unanswered.UNASKED in causes:
             self.unasked |= bit
-        return not reasons
+        return not causes

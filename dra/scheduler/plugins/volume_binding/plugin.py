@@ -14,7 +14,6 @@ from dra.api.base import Object
 from dra.api.cluster import Node
 from dra.api.csi_migration import migrated_plugins
 from dra.api.kinds import Kind
-from dra.api.pods import Volume
 from dra.api.storage import (
     CsiDriver,
     CsiNode,
@@ -22,7 +21,6 @@ from dra.api.storage import (
     PersistentVolume,
     PersistentVolumeClaim,
     StorageClass,
-    volume_claim_key,
     volume_claim_keys,
 )
 from dra.runtime.config import Section
@@ -38,12 +36,22 @@ from dra.scheduler.framework import (
 from dra.scheduler.framework.status import Rejections, union
 from dra.scheduler.plugins.volume_binding.binding import Binding
 from dra.scheduler.plugins.volume_binding.supply import Supply, could_serve, largest_volume
+from dra.scheduler.plugins.volume_binding.unusable_claims import unusable_claim
 from dra.scheduler.plugins.volume_hints import is_its_volume_claim
 from dra.scheduler.snapshot.changes import ANY, WRITTEN
 
-_OUT_OF_REACH = Status.unresolvable("node(s) didn't match the node affinity of a bound volume")
-_NO_VOLUME = Status.unresolvable("node(s) had no volume to bind, and none can be provisioned")
-_NO_CAPACITY = Status.unresolvable("node(s) had too little storage capacity")
+_OUT_OF_REACH = Status.unresolvable(
+    "node(s) didn't match the node affinity of a bound volume",
+    "Make room on a node that the volume can reach, or use another volume.",
+)
+_NO_VOLUME = Status.unresolvable(
+    "node(s) had no volume to bind, and none can be provisioned",
+    "Create a volume, or check the storage class's allowedTopologies.",
+)
+_NO_CAPACITY = Status.unresolvable(
+    "node(s) had too little storage capacity",
+    "Request less storage, or add capacity where the pod can run.",
+)
 
 
 class VolumeBindingSettings(Section):
@@ -83,8 +91,8 @@ class VolumeBinding(Plugin):
         if not (pod.spec.volumes and volume_claim_keys(pod)):
             return Status.skip()
         for source in pod.spec.volumes:
-            if (key := volume_claim_key(pod, source)) and (why := self._unusable(pod, source, key)):
-                return Status.unresolvable(f"volume claim {key.rpartition('/')[2]} {why}")
+            if objection := unusable_claim(self.handle.snapshot, pod, source):
+                return objection
         volumes = state.put(_Volumes())
         for claim in self._claims(pod):
             if claim.bound:
@@ -161,27 +169,6 @@ class VolumeBinding(Plugin):
             if self._objects(kind).get(assumed.key) is assumed:
                 stored = self.handle.live.informer(kind).objects.get(assumed.key)
                 self.handle.snapshot.store(kind, assumed.key, stored, pod.uid)
-
-    def _unusable(self, pod: Pod, source: Volume, key: str) -> str:
-        claim = self._objects(kinds.VOLUME_CLAIM).get(key)
-        ephemeral = source.persistent_volume_claim is None
-        if claim is None:
-            return "has yet to be made from its template" if ephemeral else "does not exist"
-        if claim.deleting:
-            return "is being deleted"
-        if ephemeral and not claim.controlled_by(pod):
-            return "was not made for this pod; delete it, or rename the ephemeral volume"
-        if claim.bound or claim.status.phase == "Lost":
-            volume = self._objects(kinds.VOLUME).get(claim.spec.volume_name)
-            if volume is None or claim.status.phase == "Lost":
-                return "has lost its volume"
-            unknown = next(volume.spec.node_affinity.unknown_fields("spec.nodeAffinity."), "")
-            return unknown and f"has a volume that sets {unknown}, which dra does not implement"
-        storage_class = self._objects(kinds.STORAGE_CLASS).get(claim.class_name)
-        if claim.class_name and not (storage_class or claim.spec.volume_name):
-            return f"is not bound, and its StorageClass {claim.class_name} does not exist"
-        waits = storage_class and storage_class.volume_binding_mode == "WaitForFirstConsumer"
-        return "" if waits and not claim.spec.volume_name else "is not bound yet"
 
     def _claims(self, pod: Pod) -> Iterator[PersistentVolumeClaim]:
         return filter(None, map(self._objects(kinds.VOLUME_CLAIM).get, volume_claim_keys(pod)))
