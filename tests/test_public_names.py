@@ -76,6 +76,7 @@ FIELDS = {
 }
 
 METRICS = (
+    "dra_events_dropped_total "
     "dra_allocator_call_duration_seconds dra_allocator_errors_total dra_allocator_up "
     "dra_claim_longest_wait_seconds dra_devices dra_leader dra_negotiated_devices "
     "dra_negotiation_rounds_total dra_node_errors_total dra_node_operation_duration_seconds "

@@ -17,7 +17,7 @@ def is_live(pod: Pod) -> bool:
 
 
 class ClusterCache:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, recorder: Recorder) -> None:
         self.client = client
         self.claims = Informer(client, kinds.CLAIM)
         self.pods = Informer(client, kinds.POD)
@@ -26,7 +26,7 @@ class ClusterCache:
         self.resource_classes = Informer(client, kinds.RESOURCE_CLASS)
         self.device_classes = Informer(client, kinds.DEVICE_CLASS)
         self.writer = ClaimWriter(client, self.claims)
-        self.recorder = Recorder(client, "dra-controller")
+        self.recorder = recorder
         self.claims_by_uid: dict[str, ResourceClaim] = {}
         # Goes up whenever a claim, or a pod that has claims, changes.
         self.changes = 0

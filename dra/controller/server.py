@@ -10,6 +10,7 @@ from dra.controller.config import ControllerConfig, configure
 from dra.controller.runner import AllocatorRunner
 from dra.controller.telemetry import ControllerTelemetry
 from dra.kube import Client
+from dra.kube.events import Recorder
 from dra.runtime.config import parse_config
 from dra.runtime.lifecycle import background, forever
 from dra.telemetry.tracing import Tracing
@@ -38,10 +39,12 @@ class Controller:
             [each.driver for each in allocators], tracing or Tracing()
         )
         self.metrics = self._telemetry.metrics
+        self._recorder = Recorder(client, "dra-controller")
+        self.metrics.dropped_events(lambda: self._recorder.dropped)
 
     async def run(self) -> None:
         """Until cancelled. Each run starts from what the API server has, and nothing else."""
-        cache = ClusterCache(self._client)
+        cache = ClusterCache(self._client, self._recorder)
         recheck = self._config.recheck_seconds
         runners = [
             AllocatorRunner(cache, each, recheck, self._telemetry) for each in self._allocators

@@ -95,5 +95,9 @@ class Metrics:
         """A counter that is kept elsewhere."""
         self._registry.register(_OnScrape(lambda: CounterMetricFamily(name, meaning, read())))
 
+    def dropped_events(self, read: Callable[[], float]) -> None:
+        meaning = "Kubernetes events that found no room, or that the API server did not take."
+        self.total("dra_events_dropped_total", meaning, read)
+
     def render(self) -> bytes:
         return generate_latest(self._registry)

@@ -34,6 +34,7 @@ class SchedulerTelemetry:
         self, snapshot: Snapshot, queue: Queue, live: ClusterConnection, tracing: Tracing
     ) -> None:
         self.metrics = metrics = Metrics()
+        metrics.dropped_events(lambda: live.events.dropped)
         self._snapshot = snapshot
         self._queue = queue
         self._tracer = tracing.tracer(SCHEDULER, metrics)
