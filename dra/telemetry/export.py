@@ -1,5 +1,6 @@
 """Handing spans to OpenTelemetry's exporters. This runs on the outbox's thread."""
 
+import os
 from collections.abc import Sequence
 
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
@@ -7,9 +8,8 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.trace import Link, Status, StatusCode
 
-from dra.api.errors import InputError
 from dra.telemetry.nesting import rebuilt, span_context
-from dra.telemetry.settings import OTLP, Settings
+from dra.telemetry.settings import OTLP, OTLP_GRPC, ZIPKIN, Settings
 from dra.telemetry.spans import SCHEDULER, Placed
 
 # Stands in for a service. Roots say nothing of the process that sends them, so that they are equal.
@@ -22,17 +22,12 @@ _OF_THE_CLAIM = ("k8s.namespace.name", "k8s.pod.name", "k8s.resourceclaim.")
 
 class Sender:
     def __init__(self, settings: Settings) -> None:
-        try:
-            self._exporter = _exporter(settings)
-        except (ValueError, OSError) as error:
-            raise InputError(
-                f"Cannot set up tracing: {error}. Check the OTEL_EXPORTER_* variables."
-            ) from error
-        # The OTLP exporter's transport, with its headers, TLS and retries. It is not public: in a
-        # version that lacks it, spans take the slower way through `export`.
+        self._exporter = _exporter(settings)
+        # The OTLP/HTTP exporter's transport, with its headers, TLS and retries. It is not public:
+        # in a version that lacks it, spans take the slower way through `export`.
         self._post = getattr(getattr(self._exporter, "_client", None), "export", None)
         # The SDK's own attributes are left out too: Zipkin would repeat them in every span.
-        self._left_out = ("telemetry.", *(() if settings.exporter == OTLP else _OF_THE_CLAIM))
+        self._left_out = ("telemetry.", *(_OF_THE_CLAIM if settings.exporter == ZIPKIN else ()))
         self._resources = {ROOTS: Resource({SERVICE_NAME: SCHEDULER})}
 
     def send(self, service: str, spans: Sequence[Placed | ReadableSpan]) -> str:
@@ -69,6 +64,16 @@ def _exporter(settings: Settings) -> SpanExporter:
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
         return OTLPSpanExporter(settings.endpoint)
+    if settings.exporter == OTLP_GRPC:
+        from grpc import Compression
+        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter
+
+        # It raises on the standard value "none".
+        names = (f"OTEL_EXPORTER_OTLP_{signal}COMPRESSION" for signal in ("TRACES_", ""))
+        named = next(filter(None, map(os.environ.get, names)), "").strip().lower()
+        methods = {"gzip": Compression.Gzip, "deflate": Compression.Deflate}
+        compression = methods.get(named, Compression.NoCompression)
+        return trace_exporter.OTLPSpanExporter(settings.endpoint, compression=compression)
     from opentelemetry.exporter.zipkin.json import ZipkinExporter
 
     return ZipkinExporter(endpoint=settings.endpoint)

@@ -1,14 +1,19 @@
-"""The standard OTEL_* variables that say whether, where and how much to trace."""
+"""The standard OTEL_* variables that say whether, where and how much to trace.
 
-import math
-from collections.abc import Mapping
+As the specification asks, a value that cannot be used gets a warning and then counts as unset.
+"""
+
+import logging
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from dra.api.errors import InputError
+log = logging.getLogger(__name__)
 
-OTLP, ZIPKIN = "otlp", "zipkin_json"
+OTLP, OTLP_GRPC, ZIPKIN = "otlp", "otlp over grpc", "zipkin_json"
 
+_EXPORTERS = {"otlp": OTLP, "zipkin": ZIPKIN, "zipkin_json": ZIPKIN, "none": None}
 _ZIPKIN_ENDPOINT = "OTEL_EXPORTER_ZIPKIN_ENDPOINT"
 _TRACES_ENDPOINT = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"
 _BASE_ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
@@ -26,71 +31,114 @@ class Settings:
     batch_size: int
 
 
+class _ValueRule(NamedTuple):
+    expected: str
+    # It may raise ValueError instead of returning False.
+    allows: Callable[[str], bool]
+
+
+def _one_of(*choices: str) -> _ValueRule:
+    return _ValueRule(f"one of {', '.join(choices)}", lambda value: value.lower() in choices)
+
+
+def _between(least: float, most: float, parse: Callable[[str], float] = float) -> _ValueRule:
+    what = "a whole number" if parse is int else "a number"
+    return _ValueRule(f"{what} from {least} to {most}", lambda value: least <= parse(value) <= most)
+
+
+def _for_otlp(name: str, rule: _ValueRule) -> dict[str, _ValueRule]:
+    return {f"OTEL_EXPORTER_OTLP_{signal}{name}": rule for signal in ("", "TRACES_")}
+
+
+_LIMITS = (
+    *("ATTRIBUTE_COUNT", "ATTRIBUTE_VALUE_LENGTH", "EVENT_ATTRIBUTE_COUNT", "LINK_ATTRIBUTE_COUNT"),
+    *("SPAN_ATTRIBUTE_COUNT", "SPAN_ATTRIBUTE_VALUE_LENGTH", "SPAN_EVENT_COUNT", "SPAN_LINK_COUNT"),
+)
+_RULES = {
+    "OTEL_SDK_DISABLED": _one_of("true", "false"),
+    # A claim's trace has no parent outside, so the parent-based samplers are the plain ones.
+    "OTEL_TRACES_SAMPLER": _one_of(*_SAMPLERS, *(f"parentbased_{name}" for name in _SAMPLERS)),
+    "OTEL_TRACES_SAMPLER_ARG": _between(0, 1),
+    "OTEL_BSP_SCHEDULE_DELAY": _between(1, 3_600_000),
+    "OTEL_BSP_MAX_QUEUE_SIZE": _between(1, 10_000_000, int),
+    "OTEL_BSP_MAX_EXPORT_BATCH_SIZE": _between(1, 10_000_000, int),
+    **_for_otlp("PROTOCOL", _one_of("http/protobuf", "grpc")),
+    # The libraries read the rest themselves, and raise on a bad value.
+    **_for_otlp("COMPRESSION", _one_of("gzip", "deflate", "none")),
+    **_for_otlp("TIMEOUT", _between(0, 3_600_000)),
+    "OTEL_EXPORTER_ZIPKIN_TIMEOUT": _between(1, 3_600_000, int),
+    **{f"OTEL_{name}_LIMIT": _between(0, 2**31 - 1, int) for name in _LIMITS},
+}
+
+
+def unusable_variables(environ: Mapping[str, str]) -> list[str]:
+    """The names of those that are blank or have a value that cannot be used."""
+    return [name for name in _RULES if name in environ and not _usable(name, environ[name].strip())]
+
+
 def read_settings(environ: Mapping[str, str]) -> Settings | None:
-    """None if tracing is off. Raises InputError."""
+    """None if tracing is off."""
     given = {name: value.strip() for name, value in environ.items() if value.strip()}
-    if given.get("OTEL_SDK_DISABLED", "").lower() == "true":
+    if given.get("OTEL_SDK_DISABLED", "").lower() == "true" or not (exporter := _exporter(given)):
         return None
-    implied = ZIPKIN if _ZIPKIN_ENDPOINT in given else "none"
-    implied = OTLP if given.keys() & {_TRACES_ENDPOINT, _BASE_ENDPOINT} else implied
-    exporter = _choice(given, "OTEL_TRACES_EXPORTER", implied, (OTLP, ZIPKIN, "none"))
-    if exporter == "none":
+    for name in unusable_variables(given):
+        log.warning("Ignoring %s=%r. Set it to %s.", name, given.pop(name), _RULES[name].expected)
+    protocol = given.get("OTEL_EXPORTER_OTLP_PROTOCOL", "")
+    protocol = given.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", protocol)
+    if exporter == OTLP and protocol.lower() == "grpc":
+        exporter = OTLP_GRPC
+    name = _TRACES_ENDPOINT if _TRACES_ENDPOINT in given else _BASE_ENDPOINT
+    name = _ZIPKIN_ENDPOINT if exporter == ZIPKIN else name
+    endpoint = given.get(name)
+    if endpoint and not _is_address(endpoint, exporter):
+        # The default would send spans where nobody asked. The value may hold a password.
+        log.warning("Tracing is off: %s is not a URL. Give one like http://HOST:PORT.", name)
         return None
+    if endpoint and (exporter, name) == (OTLP, _BASE_ENDPOINT):
+        endpoint = f"{endpoint.rstrip('/')}/v1/traces"
     return Settings(
         exporter,
-        _otlp_endpoint(given) if exporter == OTLP else _address(given, _ZIPKIN_ENDPOINT),
+        endpoint,
         _ratio(given),
-        _number(given, "OTEL_BSP_SCHEDULE_DELAY", 1000, 1, 3_600_000) / 1000,
-        int(_number(given, "OTEL_BSP_MAX_QUEUE_SIZE", 16_384, 1, 10_000_000)),
-        int(_number(given, "OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512, 1, 10_000_000)),
+        float(given.get("OTEL_BSP_SCHEDULE_DELAY", 1000)) / 1000,
+        int(given.get("OTEL_BSP_MAX_QUEUE_SIZE", 16_384)),
+        int(given.get("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512)),
     )
 
 
-def _otlp_endpoint(given: Mapping[str, str]) -> str | None:
-    specific = "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"
-    protocol = specific if specific in given else "OTEL_EXPORTER_OTLP_PROTOCOL"
-    _choice(given, protocol, "http/protobuf", ("http/protobuf",))
-    if whole := _address(given, _TRACES_ENDPOINT):
-        return whole
-    base = _address(given, _BASE_ENDPOINT)
-    return base and f"{base.rstrip('/')}/v1/traces"
+def _usable(name: str, value: str) -> bool:
+    try:
+        return _RULES[name].allows(value)
+    except ValueError:
+        return False
+
+
+def _exporter(given: Mapping[str, str]) -> str | None:
+    """The first that is listed and known, or else the one whose endpoint is set."""
+    listed = given.get("OTEL_TRACES_EXPORTER", "").lower().replace(",", " ").split()
+    chosen = next((name for name in listed if name in _EXPORTERS), None)
+    if ignored := [name for name in listed if name != chosen]:
+        message = "Ignoring %r in OTEL_TRACES_EXPORTER. Set it to one of %s."
+        log.warning(message, ",".join(ignored), ", ".join(_EXPORTERS))
+    if chosen:
+        return _EXPORTERS[chosen]
+    if given.keys() & {_TRACES_ENDPOINT, _BASE_ENDPOINT}:
+        return OTLP
+    return ZIPKIN if _ZIPKIN_ENDPOINT in given else None
 
 
 def _ratio(given: Mapping[str, str]) -> float:
-    # A claim's trace has no parent outside, so the parent-based samplers are the plain ones.
-    names = (*_SAMPLERS, *(f"parentbased_{name}" for name in _SAMPLERS))
-    sampler = _choice(given, "OTEL_TRACES_SAMPLER", "always_on", names)
+    sampler = given.get("OTEL_TRACES_SAMPLER", "always_on").lower()
     if sampler.endswith("traceidratio"):
-        return _number(given, "OTEL_TRACES_SAMPLER_ARG", 1, 0, 1)
+        return float(given.get("OTEL_TRACES_SAMPLER_ARG", 1))
     return float(sampler.endswith("always_on"))
 
 
-def _choice(given: Mapping[str, str], name: str, default: str, choices: tuple[str, ...]) -> str:
-    value = given.get(name, default).lower()
-    if value not in choices:
-        listed = " or ".join(filter(None, (", ".join(choices[:-1]), choices[-1])))
-        raise InputError(f"{name} is {given[name]!r}. Set it to {listed}.")
-    return value
-
-
-def _number(given: Mapping[str, str], name: str, default: int, least: int, most: int) -> float:
+def _is_address(endpoint: str, exporter: str) -> bool:
+    if exporter == OTLP_GRPC and "://" not in endpoint:  # gRPC also takes HOST:PORT.
+        endpoint = f"https://{endpoint}"
     try:
-        value = float(given.get(name, default))
+        parts = urlsplit(endpoint)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
-        value = math.nan
-    if not least <= value <= most:
-        raise InputError(f"{name} is {given[name]!r}. Set it to a number from {least} to {most}.")
-    return value
-
-
-def _address(given: Mapping[str, str], name: str) -> str | None:
-    if name not in given:
-        return None
-    try:
-        parts = urlsplit(given[name])
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable:  # The value is left out, since it may hold a password.
-        raise InputError(f"{name} is not a URL. Give one like http://HOST:PORT.")
-    return given[name]
+        return False

@@ -7,25 +7,29 @@
 """
 
 import asyncio
+import logging
 import os
 import random
 import time
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
+
+from cachetools import LRUCache
 
 from dra.api.base import parse_time
 from dra.api.claims import ResourceClaim
 from dra.telemetry.ids import Subject, ids_of
 from dra.telemetry.logs import about
 from dra.telemetry.metrics import Metrics
-from dra.telemetry.settings import read_settings
+from dra.telemetry.settings import Settings, read_settings, unusable_variables
 from dra.telemetry.spans import ROOT, Placed, Span, Trace
 
 if TYPE_CHECKING:
     from dra.telemetry.nesting import Nest
     from dra.telemetry.outbox import Outbox
+
+log = logging.getLogger(__name__)
 
 FREE_SPANS = 32
 _MOST_TRACES = 20_000
@@ -37,19 +41,17 @@ _random = random.Random()
 
 
 class Tracing:
-    """Where spans go, as the OTEL_* variables in `environ` say. Raises InputError.
+    """Where spans go, as the OTEL_* variables in `environ` say. A bad one only gets a warning.
 
     The programs of one event loop can share one. It needs no closing.
     """
 
     def __init__(self, environ: Mapping[str, str] | None = None) -> None:
-        self._traces: OrderedDict[str, Trace] = OrderedDict()
+        self._traces: LRUCache[str, Trace] = LRUCache(_MOST_TRACES)
         self._outbox: Outbox | None = None
         self._sampled_below = 0
         if settings := read_settings(os.environ if environ is None else environ):
-            from dra.telemetry import outbox
-
-            self._outbox = outbox.Outbox(settings)
+            self._outbox = _new_outbox(settings)
             self._sampled_below = round(settings.ratio * (_LOW_BITS + 1))
 
     def tracer(self, service: str, metrics: Metrics | None = None) -> "Tracer":
@@ -69,15 +71,12 @@ class Tracing:
     def trace_of(self, claim: Subject) -> Trace:
         uid = claim.uid
         if trace := self._traces.get(uid):
-            self._traces.move_to_end(uid)
             return trace
         trace_id, root_id = ids_of(uid)
         # The rule of OpenTelemetry's ratio sampler.
         sampled = trace_id & _LOW_BITS < self._sampled_below
         trace = Trace(trace_id, root_id, sampled, uid, claim.namespace, claim.name)
         self._traces[uid] = trace
-        if len(self._traces) > _MOST_TRACES:
-            self._traces.popitem(last=False)
         return trace
 
 
@@ -151,6 +150,18 @@ class Tracer:
             self._outbox.put(self._service, Placed(lead, placed.trace, _new_id()))
         self._outbox.put(self._service, placed)
         return True
+
+
+def _new_outbox(settings: Settings) -> "Outbox | None":
+    for name in unusable_variables(os.environ):
+        del os.environ[name]  # The libraries read these themselves, some on import, and raise.
+    try:
+        from dra.telemetry.outbox import Outbox
+
+        return Outbox(settings)
+    except Exception as error:
+        log.warning("Tracing is off: %s. Check the OTEL_* variables.", error)
+        return None
 
 
 def _new_id() -> int:

@@ -88,7 +88,6 @@ def test_a_bad_variable_is_named_before_any_cluster_is_looked_for(tmp_path):
     variables = os.environ | {"OTEL_TRACES_EXPORTER": "jaeger"}
     command = [DRA, "scheduler", f"--kubeconfig={tmp_path}/absent"]
     ran = subprocess.run(command, env=variables, capture_output=True, text=True)
-    assert (ran.returncode, ran.stderr) == (
-        2,
-        "dra: OTEL_TRACES_EXPORTER is 'jaeger'. Set it to otlp, zipkin_json or none.\n",
-    )
+    warning, error = ran.stderr.splitlines()
+    assert "Ignoring 'jaeger' in OTEL_TRACES_EXPORTER" in warning
+    assert "absent is not a file" in error

@@ -10,23 +10,24 @@ import pytest
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.sdk import environment_variables
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 
-from dra.api.errors import InputError
 from dra.telemetry import otlp
 from dra.telemetry.export import Sender, readable
 from dra.telemetry.ids import ids_of, trace_id, trace_link
 from dra.telemetry.metrics import Metrics
 from dra.telemetry.nesting import MOST_NESTED
-from dra.telemetry.settings import read_settings
+from dra.telemetry.settings import OTLP_GRPC, read_settings
 from dra.telemetry.spans import Placed, Span
 from dra.telemetry.tracing import FREE_SPANS, Tracing
 from dra.testing.processes import free_ports
-from tests.telemetry.support import a_claim, samples
+from tests.telemetry.support import a_claim, grpc_receiver, samples
 
 extension = trace.get_tracer("an extension")
 URL = "http://127.0.0.1:4318"
+GRPC = {"OTEL_TRACES_EXPORTER": "otlp", "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
 
 
 def a_span(name="bind", **fields):
@@ -48,6 +49,12 @@ async def flush(tracing):
         ({"OTEL_EXPORTER_OTLP_ENDPOINT": f"{URL}/"}, ("otlp", f"{URL}/v1/traces")),
         ({"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{URL}/t"}, ("otlp", f"{URL}/t")),
         ({"OTEL_EXPORTER_ZIPKIN_ENDPOINT": URL}, ("zipkin_json", URL)),
+        ({"OTEL_TRACES_EXPORTER": "zipkin"}, ("zipkin_json", None)),
+        ({"OTEL_TRACES_EXPORTER": "console, otlp"}, ("otlp", None)),
+        ({"OTEL_TRACES_EXPORTER": "console"}, None),
+        (GRPC | {"OTEL_EXPORTER_OTLP_ENDPOINT": URL}, (OTLP_GRPC, URL)),
+        (GRPC | {"OTEL_EXPORTER_OTLP_ENDPOINT": "jaeger:4317"}, (OTLP_GRPC, "jaeger:4317")),
+        (GRPC | {"OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/protobuf"}, ("otlp", None)),
     ],
 )
 def test_the_variables_choose_the_exporter(variables, expected):
@@ -59,20 +66,52 @@ def test_the_variables_choose_the_exporter(variables, expected):
     ("name", "value"),
     [
         ("OTEL_TRACES_EXPORTER", "jaeger"),
-        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", "user:hunter2@collector:4318"),
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://collector:port"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
         ("OTEL_TRACES_SAMPLER", "sometimes"),
         ("OTEL_TRACES_SAMPLER_ARG", "10"),
         ("OTEL_TRACES_SAMPLER_ARG", "nan"),
         ("OTEL_BSP_MAX_QUEUE_SIZE", "0"),
     ],
 )
-def test_a_bad_variable_is_named(name, value):
-    variables = {"OTEL_TRACES_EXPORTER": "otlp", "OTEL_TRACES_SAMPLER": "traceidratio", name: value}
-    with pytest.raises(InputError, match=f"^{name} is") as raised:
-        read_settings(variables)
-    assert "hunter2" not in str(raised.value)
+def test_a_bad_variable_is_named_and_counts_as_unset(name, value, caplog):
+    good = {"OTEL_EXPORTER_OTLP_ENDPOINT": URL, "OTEL_TRACES_SAMPLER": "traceidratio"}
+    assert read_settings(good | {name: value}) == read_settings(good)
+    (warning,) = caplog.messages
+    assert name in warning
+
+
+@pytest.mark.parametrize("endpoint", ["user:hunter2@collector:4318", "http://collector:port"])
+def test_a_bad_endpoint_turns_tracing_off(endpoint, caplog):
+    assert read_settings({"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint}) is None
+    assert "OTEL_EXPORTER_OTLP_ENDPOINT is not a URL" in caplog.text
+    assert "hunter2" not in caplog.text
+
+
+def test_an_exporter_that_cannot_be_made_turns_tracing_off(receiver, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER", "absent")
+    assert not receiver.tracing().tracer("dra-node")
+    assert "Tracing is off" in caplog.text
+
+
+@pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
+def test_spans_arrive_whatever_the_other_variables_hold(receiver, protocol):
+    program = """if True:
+        import asyncio
+        from dra.telemetry.tracing import Tracing
+        from dra.api.claims import ResourceClaim
+        tracer = Tracing().tracer("dra-node")
+        with tracer.step("prepare", [ResourceClaim()]):
+            pass
+        asyncio.run(tracer.flush(60))
+    """
+    known = (name for name in vars(environment_variables) if name.startswith("OTEL_"))
+    where_to = ("ENDPOINT", "CERTIFICATE", "_KEY", "INSECURE", "PROTOCOL")
+    junk = {name: "junk" for name in known if not name.endswith(where_to)}
+    junk |= {"OTEL_PROPAGATORS": "junk", "OTEL_EXPORTER_OTLP_COMPRESSION": "none"}
+    with grpc_receiver(receiver) as over_grpc:
+        variables = junk | (over_grpc if protocol == "grpc" else receiver.environment)
+        subprocess.run([sys.executable, "-c", program], env=variables, check=True)
+    assert [span.name for span in receiver.spans] == ["claim", "prepare"]
 
 
 def test_with_tracing_off_opentelemetry_is_not_imported():
@@ -119,6 +158,18 @@ async def test_otlp_carries_ids_links_errors_and_types(receiver, monkeypatch):
     (link,), (other,) = got.raw.links, receiver.named("claim", "two")
     assert (link.trace_id, link.span_id) == (other.raw.trace_id, other.raw.span_id)
     assert {(path, h["x-tenant"]) for path, h, _ in receiver.requests} == {("/v1/traces", "blue")}
+
+
+async def test_grpc_carries_the_same_spans_as_http(receiver):
+    with grpc_receiver(receiver) as over_grpc:
+        for tracing in (receiver.tracing(), Tracing(over_grpc)):
+            span = a_span(outcome="error", attributes={"dra.round": 3}, error="e", links=["2"])
+            tracing.tracer("dra-controller").record(span, [a_claim()])
+            await flush(tracing)
+    by_http, by_grpc = receiver.named("bind")
+    by_grpc.raw.span_id = by_http.raw.span_id
+    assert by_grpc == by_http
+    assert len(receiver.requests) == 2  # The root and the span that went by HTTP.
 
 
 def test_our_encoder_is_in_use_and_agrees_with_the_exporters(receiver):
