@@ -1,7 +1,7 @@
 """Getting the objects that a command answers from: out of files, or out of a cluster."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -40,7 +40,7 @@ def read_files(
 def read_cluster(
     kubeconfig: Path | None,
     context: str | None,
-    wanted: Iterable[Kind[Any]] = kinds.ALL,
+    wanted: Sequence[Kind[Any]] = kinds.ALL,
     namespace: str = "",
     pod_name: str = "",
 ) -> CommandInput:
@@ -57,6 +57,9 @@ def read_cluster(
             except ApiError as error:
                 raise unusable(f"read pod {home}/{pod_name}", error) from error
             listing = await list_cluster(client, wanted, home)
+        unseen = [kind.plural for kind, scope in listing.hidden.items() if not scope]
+        if not pod_name and unseen and len(unseen) == sum(kind in client.served for kind in wanted):
+            raise InputError(f"You may not list {', '.join(unseen)}. Ask for that right.")
         objects = listing.objects
         if pod and not any(isinstance(obj, Pod) and obj.key == pod.key for obj in objects):
             objects.append(pod)

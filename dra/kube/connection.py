@@ -48,4 +48,6 @@ async def connect(
 def _remedy(error: ApiError) -> str:
     if isinstance(error.__cause__, ssl.SSLCertVerificationError):
         return "Check its certificate-authority and its address"
+    if error.status == 403 and "impersonate" in str(error):
+        return "Ask for that right, or remove `as` from its user"
     return "Renew its credentials" if error.status in (401, 403) else "Check that it is up"

@@ -1,55 +1,71 @@
-"""Finds the cluster as kubectl does, and keeps its credentials fresh."""
+"""Turns a kubeconfig or the pod's service account into what a request needs, and keeps it fresh."""
 
 import asyncio
 import logging
+import math
 import os
 import ssl
-import sys
 import time
-import urllib.request
+from base64 import b64encode
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
-from urllib.parse import urlsplit
 
-import yaml
+from yarl import URL
 
 from dra.api.errors import InputError
+from dra.kube.exec_plugin import ExecCredentialStatus, run_plugin
+from dra.kube.kubeconfig import (
+    ClusterEntry,
+    Kubeconfig,
+    UserEntry,
+    explaining,
+    kubeconfig_files,
+    source_of,
+)
+from dra.kube.proxies import is_loopback, proxy_for
 
 log = logging.getLogger(__name__)
 
-# The library logs a credential plugin's failure and then raises it, which we report.
-logging.getLogger("kubernetes_asyncio.config.kube_config").addFilter(
-    lambda _: sys.exception() is None
-)
-
 _REFRESH_SECONDS = 60.0
-_LOAD_TIMEOUT = 60.0
+# The first run of a plugin may wait for a person to log in. Later ones hold up every request.
+_LOGIN_TIMEOUT = 900.0
+_RENEWAL_TIMEOUT = 60.0
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 @dataclass(frozen=True)
 class Access:
+    """How to reach the API server, and as whom."""
+
     server: str
-    authorization: str | None
+    headers: tuple[tuple[str, str], ...]
     tls: ssl.SSLContext
     server_name: str | None
-    proxy: str | None
+    proxy: URL | None
+
+
+@dataclass(frozen=True)
+class _Login:
+    """What an exec plugin gave for this user and cluster."""
+
+    entries: tuple[UserEntry, ClusterEntry]
+    status: ExecCredentialStatus
     good_until: float
 
 
 class Credentials:
-    """Everything is loaded anew on a refresh, so token files and exec certificates rotate too."""
+    """Everything is loaded anew on a refresh, so token files and certificates rotate too."""
 
     def __init__(self, kubeconfig: str | Path | None, context: str | None) -> None:
-        self._files = _kubeconfig_files(kubeconfig, context)
+        self._files = kubeconfig_files(kubeconfig, context)
         self._context = context
         self._access: Access | None = None
+        self._login: _Login | None = None
         self._due = 0.0
         self._lock = asyncio.Lock()
         self._tls: tuple[object, ssl.SSLContext] | None = None
-        names = ", ".join(map(str, self._files))
-        self.source = f"kubeconfig {names}" if names else "the pod's service account"
+        self.source = source_of(self._files)
 
     async def current(self) -> Access:
         """Raises InputError the first time; later, failing to refresh keeps what worked."""
@@ -58,8 +74,10 @@ class Credentials:
         async with self._lock:
             if not self._access or time.time() >= self._due:
                 try:
-                    self._access = await self._load()
-                    self._due = self._access.good_until
+                    with explaining(self._files):
+                        self._access = await self._load()
+                    expiry = self._login.good_until if self._login else math.inf
+                    self._due = min(time.time() + _REFRESH_SECONDS, expiry)
                 except InputError as error:
                     if not self._access:
                         raise
@@ -69,12 +87,13 @@ class Credentials:
 
     def refused(self, access: Access) -> None:
         if access is self._access:
-            self._due = 0.0
+            self._due, self._login = 0.0, None
 
     def namespace(self) -> str:
-        """The one that kubectl would use without -n. For credentials that have loaded."""
+        """The one that kubectl would use without -n. Raises InputError."""
         if self._files:
-            return str(self._loader().current_context["context"].get("namespace") or "default")
+            with explaining(self._files):
+                return Kubeconfig.read(self._files).context(self._context).namespace or "default"
         return _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.is_file() else "default"
 
     async def _load(self) -> Access:
@@ -82,48 +101,46 @@ class Credentials:
         from kubernetes_asyncio import client, config
 
         settings = client.Configuration()
-        good_until = time.time() + _REFRESH_SECONDS
-        try:
-            async with asyncio.timeout(_LOAD_TIMEOUT):
-                if self._files:
-                    loader = self._loader()
-                    await loader.load_and_set(settings)
-                    if not getattr(loader, "host", None):  # The library would try localhost.
-                        raise ValueError("the context's cluster has no server")
-                    if expiry := getattr(loader, "exec_plugin_expiry", None):
-                        good_until = max(expiry.timestamp() - 10, time.time() + 1)
-                else:
-                    cast(Any, config).load_incluster_config(settings)  # It has no annotations.
-            return Access(
-                server=str(settings.host),
-                authorization=settings.api_key.get("BearerToken", "").strip() or None,
-                tls=self._tls_context(settings),
-                server_name=settings.tls_server_name,
-                proxy=settings.proxy or _proxy_from_environment(str(settings.host)),
-                good_until=good_until,
-            )
-        except Exception as error:  # The loader raises whatever a misshapen file makes it hit.
-            raise InputError(
-                f"Cannot use {self.source}: {_describe(error)}. "
-                "Check it with `kubectl config view`, or pass --kubeconfig and --context."
-            ) from error
-
-    def _loader(self) -> Any:
-        from kubernetes_asyncio.config import kube_config
-
-        merged = kube_config.KubeConfigMerger(os.pathsep.join(map(str, self._files)))
-        # kubectl takes the first file's current context, where the library would take the last.
-        current = (content.get("current-context") for content in merged.config_files.values())
-        context = self._context or next(filter(None, current), None)
-        if not context:
-            raise ValueError("it has no current-context")
-        _anchor_plugins(merged.config)
-        return kube_config.KubeConfigLoader(
-            config_dict=merged.config,
-            active_context=context,
-            config_base_path=None,
-            config_persister=merged.save_changes,
+        headers = []
+        if self._files:
+            cluster, user = await self._entries()
+            loader = config.kube_config.KubeConfigLoader(_one_context(cluster, user))
+            await loader.load_and_set(settings)
+            headers = user.impersonation_headers()
+            if cluster.disable_compression:
+                headers.append(("Accept-Encoding", "identity"))
+        else:
+            cast(Any, config).load_incluster_config(settings)  # It has no annotations.
+        if authorization := settings.api_key.get("BearerToken", "").strip():
+            headers.append(("Authorization", authorization))
+        for name, value in headers:
+            if not value.isprintable():
+                raise ValueError(f"its value for the {name} header has a control character")
+        return Access(
+            server=str(settings.host),
+            headers=tuple(headers),
+            tls=self._tls_context(settings),
+            server_name=settings.tls_server_name,
+            proxy=proxy_for(URL(str(settings.host)), settings.proxy or "", os.environ),
         )
+
+    async def _entries(self) -> tuple[ClusterEntry, UserEntry]:
+        """The user's plugin and token file are resolved here: the library differs from kubectl."""
+        kubeconfig = Kubeconfig.read(self._files)
+        context = kubeconfig.context(self._context)
+        cluster, user = kubeconfig.cluster(context.cluster), kubeconfig.user(context.user)
+        server, login, self._login = URL(cluster.server), self._login, None
+        if server.scheme == "http" and not is_loopback(server):  # No secret goes out in the clear.
+            user = user.replace(token="", username="", password="")
+        elif user.token_file:
+            user = user.replace(token=_token_from_file(user))
+        elif user.exec and not (user.token or user.username or user.has_certificate):
+            if not login or login.entries != (user, cluster) or time.time() >= login.good_until:
+                timeout = _RENEWAL_TIMEOUT if self._access else _LOGIN_TIMEOUT
+                status = await run_plugin(user.exec, cluster, timeout)
+                login = _Login((user, cluster), status, _good_until(status))
+            self._login, user = login, _logged_in(user, login.status)
+        return cluster, user.replace(token_file="", exec=None)
 
     def _tls_context(self, settings: Any) -> ssl.SSLContext:
         """The same object while the files are the same, or pooled connections would be dropped."""
@@ -143,64 +160,42 @@ class Credentials:
 
 def context_namespaces(kubeconfig: str | Path | None) -> dict[str, str]:
     """Each context's namespace, by its name and in file order. Raises InputError."""
-    from kubernetes_asyncio.config import kube_config
+    files = kubeconfig_files(kubeconfig, None)
+    with explaining(files):
+        read = Kubeconfig.read(files)
+        return {name: read.context(name).namespace or "default" for name in read.context_names()}
 
-    files = os.pathsep.join(map(str, _kubeconfig_files(kubeconfig, None)))
+
+def _one_context(cluster: ClusterEntry, user: UserEntry) -> dict[str, Any]:
+    return {
+        "current-context": "it",
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        "clusters": [{"name": "it", "cluster": cluster.wire()}],
+        "users": [{"name": "it", "user": user.wire()}],
+    }
+
+
+def _token_from_file(user: UserEntry) -> str:
+    """`token` stands in while the file cannot be read, or is empty."""
     try:
-        merged = kube_config.KubeConfigMerger(files).config if files else None
-        contexts = merged.value["contexts"] if merged is not None else ()
-        entries = [entry.value for entry in contexts or ()]
-        return {str(e["name"]): str(e["context"].get("namespace") or "default") for e in entries}
-    except Exception as error:  # As in `Credentials`.
-        raise InputError(
-            f"Cannot use kubeconfig {files}: {_describe(error)}. "
-            "Check it with `kubectl config view`."
-        ) from error
+        if token := Path(user.token_file).read_text().strip() or user.token:
+            return token
+    except OSError as error:
+        if user.token:
+            return user.token
+        raise ValueError(f"cannot read tokenFile {user.token_file}: {error.strerror}") from error
+    raise ValueError(f"tokenFile {user.token_file} is empty")
 
 
-def _anchor_plugins(config: Any) -> None:
-    """As in kubectl, a plugin's relative path starts from the file that names it."""
-    for entry in config.value.get("users") or ():
-        user = entry.value.get("user") or {}
-        if os.sep in (command := (user.get("exec") or {}).get("command", "")):
-            plugin = user["exec"] | {"command": str(Path(entry.path).absolute().parent / command)}
-            # On a copy: the library may save the original back to the file.
-            entry.value = entry.value | {"user": user | {"exec": plugin}}
-
-
-def _kubeconfig_files(named: str | Path | None, context: str | None) -> list[Path]:
-    """No files means the service account of the pod that we run in."""
-    if named:
-        if not (path := Path(named).expanduser()).is_file():
-            raise InputError(f"The kubeconfig {path} is not a file. Check --kubeconfig.")
-        return [path]
-    listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    paths = [Path(part).expanduser() for part in listed.split(os.pathsep) if part]
-    found = [path for path in paths if path.is_file() and path.stat().st_size]
-    if found or (os.environ.get("KUBERNETES_SERVICE_HOST") and not context):
-        return found
-    raise InputError(
-        f"No cluster is configured: there is no kubeconfig at {listed}. "
-        "Pass --kubeconfig or set KUBECONFIG; `dra demo` starts a local cluster."
+def _logged_in(user: UserEntry, status: ExecCredentialStatus) -> UserEntry:
+    return user.replace(
+        token=status.token or "",
+        client_certificate_data=b64encode((status.client_certificate_data or "").encode()).decode(),
+        client_key_data=b64encode((status.client_key_data or "").encode()).decode(),
     )
 
 
-def _proxy_from_environment(server: str) -> str | None:
-    """Looked up once: aiohttp would do it for every request, at three times the request's cost."""
-    url = urlsplit(server)
-    host = url.hostname or ""
-    if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
-        return None
-    return urllib.request.getproxies().get(url.scheme)
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, yaml.YAMLError):
-        # Its own message quotes the file, which holds secrets.
-        mark = getattr(error, "problem_mark", None)
-        return "it is not valid YAML" + (f" (line {mark.line + 1})" if mark else "")
-    if isinstance(error, TimeoutError):
-        return "its credential plugin did not finish"
-    if isinstance(error, TypeError | AttributeError | KeyError | AssertionError):
-        return "it does not have the shape of a kubeconfig"
-    return str(error).partition("/{")[0].rstrip(".")  # The library may append a whole entry.
+def _good_until(status: ExecCredentialStatus) -> float:
+    if not status.expiration_timestamp:
+        return math.inf
+    return max(status.expiration_timestamp.timestamp() - 10, time.time() + 1)

@@ -23,11 +23,8 @@ _compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 class Transport:
     def __init__(self, credentials: Credentials, *, timeout: float, attempts: int) -> None:
-        import aiohttp
+        from dra.kube.sessions import new_session
 
-        from dra.kube.express import Express
-
-        self._express = Express()
         self._credentials = credentials
         self.namespace = credentials.namespace
         # Called just before each attempt at a write. It returns only if that may be sent.
@@ -43,16 +40,11 @@ class Transport:
         # Set while a further request would not have to wait for a slot.
         self.uncongested = asyncio.Event()
         self.uncongested.set()
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": "dra", "Accept": _JSON},
-            read_bufsize=2**18,
-            timeout=aiohttp.ClientTimeout(total=None),
-        )
+        self._session = new_session()
+        self._guarded_session = new_session(lambda: self.guard())
 
     async def close(self) -> None:
-        self._express.close()
+        await self._guarded_session.close()
         await self._session.close()
 
     async def request(
@@ -120,10 +112,6 @@ class Transport:
             self.uncongested.clear()
         try:
             async with self._slots:
-                if data and not params and method != "GET":
-                    answer = await self._write(method, path, data, content_type)
-                    if answer is not None:
-                        return answer
                 opened = self._open(method, path, params, self._timeout, data, content_type)
                 async with opened as response:
                     return await response.read()
@@ -133,22 +121,6 @@ class Transport:
                 self.uncongested.set()
             if not self._requests:
                 self.idle.set()
-
-    async def _write(
-        self, method: str, path: str, data: bytes, content_type: str | None
-    ) -> bytes | None:
-        """None, with nothing sent, if it cannot go the express way."""
-        access = await self._credentials.current()
-        if not (lane := self._express.lane(access, path)):
-            return None
-        try:
-            async with asyncio.timeout(self._timeout):
-                answer = await lane.send(method, path, data, content_type or _JSON, self.guard)
-        except OSError as error:
-            raise _unanswered(access, method, path, error) from error
-        if answer.status >= 300:
-            raise self._refusal(access, *answer)
-        return answer.body
 
     def _refusal(self, access: Access, status: int, body: bytes, retry_after: str) -> ApiError:
         if status == 401:
@@ -172,17 +144,16 @@ class Transport:
         import aiohttp
 
         access = await self._credentials.current()
-        headers = {"Content-Type": content_type or _JSON} if data else {}
+        headers = list(access.headers)
+        if data:
+            headers.append(("Content-Type", content_type or _JSON))
         if accept:
-            headers["Accept"] = accept
-        if access.authorization:
-            headers["Authorization"] = access.authorization
-        if guarded and method != "GET":
-            self.guard()
+            headers.append(("Accept", accept))
+        session = self._guarded_session if guarded and method != "GET" else self._session
         try:
             async with (
                 asyncio.timeout(min(timeout, self._timeout)) as deadline,
-                self._session.request(
+                session.request(
                     method,
                     access.server + path,
                     params=params,
@@ -201,9 +172,16 @@ class Transport:
                     raise self._refusal(access, response.status, await response.read(), retry_after)
                 yield response
         except aiohttp.ClientConnectorError as error:
-            raise NeverSent(0, f"cannot connect to {access.server}: {error.os_error}") from error
+            raise _unconnected(access, error.os_error) from error
+        except aiohttp.ClientHttpProxyError as error:  # Its text has the proxy's password.
+            raise _unconnected(access, f"HTTP {error.status}") from error
         except (aiohttp.ClientError, OSError) as error:
             raise _unanswered(access, method, path, error) from error
+
+
+def _unconnected(access: Access, cause: object) -> NeverSent:
+    way = f" through the proxy {access.proxy.origin()}" if access.proxy else ""
+    return NeverSent(0, f"cannot connect to {access.server}{way}: {cause}")
 
 
 def _unanswered(access: Access, method: str, path: str, error: Exception) -> ApiError:

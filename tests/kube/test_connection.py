@@ -48,7 +48,7 @@ def server(closed_port):
     [
         ("token: hunter2\n  : [", "not valid YAML (line 2)"),
         ("- hunter2", "shape of a kubeconfig"),
-        ("", "shape of a kubeconfig"),
+        ("", "no current-context"),
         ({"current-context": ""}, "no current-context"),
         ({"current-context": "other"}, "other"),
         ({"clusters": []}, "clusters"),

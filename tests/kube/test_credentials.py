@@ -1,5 +1,8 @@
 import json
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 import yaml
@@ -109,13 +112,59 @@ async def test_a_refused_token_is_renewed_at_once_and_only_then(tokens, as_user,
         assert (error.value.status, refusing.hits) == (401, 2)
 
 
-async def test_a_failing_plugin_gives_one_message(as_user, plugin, tmp_path, caplog):
-    with pytest.raises(InputError, match=r"Cannot use kubeconfig .*returned 1.*answer"):
+async def test_a_failing_plugin_gives_one_message(as_user, plugin, tmp_path, caplog, capfd):
+    with pytest.raises(InputError, match=r"Cannot use kubeconfig .*plugin returned 1"):
         await connect(as_user(running(tmp_path / "plugin"))).__aenter__()
     assert caplog.records == []
+    assert "answer" in capfd.readouterr().err
 
 
 async def test_a_wrong_token_is_named_but_not_shown(as_user):
     with pytest.raises(InputError, match=r"Unauthorized. Renew its credentials") as error:
         await connect(as_user({"token": "hunter2"})).__aenter__()
     assert "hunter2" not in str(error.value)
+
+
+@pytest.fixture
+def amended(control_plane, tmp_path):
+    """The administrator's kubeconfig, with more fields."""
+
+    def write(user=(), cluster=()):
+        config = yaml.safe_load(control_plane.kubeconfig.read_text())
+        config["users"][0]["user"].update(user)
+        config["clusters"][0]["cluster"].update(cluster)
+        (tmp_path / "config").write_text(yaml.safe_dump(config))
+        return tmp_path / "config"
+
+    return write
+
+
+async def test_the_server_sees_the_impersonated_user(amended):
+    extra = {"example.com/a b%": ["x", "y"]}
+    user = {"as": "zoë", "as-uid": "7", "as-groups": ["a", "b"], "as-user-extra": extra}
+    async with connect(amended(user)) as client:
+        path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+        review = json.loads(await client.request("POST", path, {"metadata": {}}))
+        assert review["status"]["userInfo"] == {
+            "username": "zoë",
+            "uid": "7",
+            "groups": ["a", "b", "system:authenticated"],
+            "extra": extra,
+        }
+        with pytest.raises(ApiError, match='"zoë" cannot watch'):
+            await anext(client.lines("/api/v1/namespaces", {"watch": "1"}, 30))
+
+
+def test_status_as_nobody_is_refused(amended):
+    dra = Path(sys.executable).with_name("dra")
+    command = [dra, "status", "--kubeconfig", amended({"as": "nobody"})]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode != 0
+    assert "You may not list nodes" in result.stderr
+
+
+async def test_the_certificate_is_checked_against_tls_server_name(amended):
+    async with connect(amended(cluster={"tls-server-name": "kubernetes.default"})) as client:
+        assert await whoami(client)
+    with pytest.raises(InputError, match=r"not valid for 'other\.test'"):
+        await connect(amended(cluster={"tls-server-name": "other.test"})).__aenter__()
