@@ -1,6 +1,8 @@
 FROM python:3.11-slim AS build
 COPY . /src
 RUN python -m venv /opt/dra && /opt/dra/bin/pip install --no-cache-dir '/src[wasm]'
+# Only `dra demo` and dra.testing need these, and they take 100 MB.
+RUN /opt/dra/bin/pip uninstall --yes cryptography py-rattler
 
 FROM python:3.11-slim
 COPY --from=build /opt/dra /opt/dra
