@@ -53,7 +53,9 @@ def explain(
     terminal.print_notes([*reading.notes, *planner.notes])
     # One that was never in a cluster has no trace.
     claims = [c for c in claims_of(planner.snapshot, pod) if c.metadata.creation_timestamp]
-    found = explanation.explain(planner, pod, time.time(), live=not files, hidden=reading.hidden)
+    found = explanation.explain(
+        planner, pod, time.time(), live=not files, hidden=reading.hidden, warnings=reading.warnings
+    )
     # What was not planned could take the room that the pod is given.
     unplanned = reading.unplanned if found.outcome.node and not pod.spec.node_name else []
     found.remarks += (f"This may not hold, since the plan leaves out {line}." for line in unplanned)

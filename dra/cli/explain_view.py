@@ -24,6 +24,7 @@ def as_json(found: Explanation) -> dict[str, Any]:
         "drivers": [asdict(answer) for answer in found.drivers],
         "remedies": found.remedies,
         "reported": found.reported,
+        "events": found.events,
     }
 
 
@@ -45,9 +46,10 @@ def print_explanation(console: Console, found: Explanation, traces: list[dict[st
     section("Nearest miss", [[found.nearest_miss]] if found.nearest_miss else [])
     section("What drivers say", _refusals(found))
     section("Also", [[remark] for remark in found.remarks])
-    # Where we can see why it waits, the scheduler's words would only repeat ours.
-    if found.reported and not found.blockers:
-        section("What its scheduler last reported", [[found.reported]])
+    if found.reported and (found.differs or not found.blockers):
+        remark = ", which differs" if found.blockers else ""
+        section(f"What its scheduler last reported{remark}", [[found.reported]])
+    section("Its latest warnings", [[event] for event in found.events])
     section("What would help", [["- ", remedy] for remedy in found.remedies])
     if traces:
         console.line()
@@ -68,6 +70,13 @@ def _headline(found: Explanation) -> list[Piece]:
             return [f"has finished ({outcome.pod.status.phase})."]
         case Standing.DELETING:
             return ["is being deleted", f" from {outcome.node}." if outcome.node else "."]
+        case Standing.HELD:
+            return [
+                ("is held back by its scheduler", "red"),
+                ", although ",
+                node,
+                " has room for it.",
+            ]
         case Standing.UNKNOWN:
             return ["waits, and ", (outcome.reason, "yellow"), "."]
         case Verdict.DEPENDS:

@@ -1,10 +1,11 @@
 """Getting the objects that a command answers from: out of files, or out of a cluster."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from dra.api import kinds
 from dra.api.base import Object
@@ -12,6 +13,8 @@ from dra.api.errors import InputError
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
 from dra.runtime.files import load_files
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -26,6 +29,8 @@ class CommandInput:
     namespace: str = ""
     # As in loaded files.
     unplanned: list[str] = field(default_factory=list)
+    # The reason and message of each event that still warns of the pod that was asked for.
+    warnings: list[tuple[str, str]] = field(default_factory=list)
 
 
 def read_files(
@@ -48,6 +53,18 @@ def read_cluster(
     from dra.kube import ApiError, connect
     from dra.kube.credentials import Credentials
     from dra.kube.listing import list_cluster, unusable
+    from dra.kube.scheduling_events import standing_warnings
+
+    notes: list[str] = []
+
+    async def if_allowed(action: str, reading: Awaitable[T]) -> T | None:
+        try:
+            return await reading
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise unusable(action, error) from error
+            notes.append(f"you may not {action}")
+            return None
 
     async def read() -> CommandInput:
         async with connect(kubeconfig, context, attempts=2) as client:
@@ -57,16 +74,20 @@ def read_cluster(
             except ApiError as error:
                 raise unusable(f"read pod {home}/{pod_name}", error) from error
             listing = await list_cluster(client, wanted, home)
+            events = None
+            if pod and not pod.spec.node_name:
+                events = await if_allowed("list the pod's events", standing_warnings(client, pod))
         unseen = [kind.plural for kind, scope in listing.hidden.items() if not scope]
         if not pod_name and unseen and len(unseen) == sum(kind in client.served for kind in wanted):
             raise InputError(f"You may not list {', '.join(unseen)}. Ask for that right.")
         objects = listing.objects
         if pod and not any(isinstance(obj, Pod) and obj.key == pod.key for obj in objects):
             objects.append(pod)
-        notes = _rights_notes(listing.hidden)
+        notes.extend(_rights_notes(listing.hidden))
         if kinds.CLAIM not in client.served:
             notes.append(f"Kubernetes {client.served.release} does not serve ResourceClaims here")
-        return CommandInput(objects, notes, listing.hidden, home)
+        warnings = [(event.reason, event.message) for event in events or ()]
+        return CommandInput(objects, notes, listing.hidden, home, warnings=warnings)
 
     return asyncio.run(read())
 

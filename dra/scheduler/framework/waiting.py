@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dra.api.pods import Pod
 from dra.scheduler.framework.status import Code, Status
 
+# The reason of the PodScheduled condition of such a pod.
+WAITING_FOR_PERMIT = "WaitingForPermit"
 _LONGEST_WAIT = 15 * 60.0
 
 

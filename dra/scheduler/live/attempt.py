@@ -8,7 +8,7 @@ from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.cycle.plugin_calls import ask_async, passed, settle
 from dra.scheduler.cycle.profile import Profile
 from dra.scheduler.framework import Code, Status
-from dra.scheduler.framework.waiting import WaitingPod
+from dra.scheduler.framework.waiting import WAITING_FOR_PERMIT, WaitingPod
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -43,6 +43,8 @@ class Attempt:
         self._profile.reserve(decision)
         if not decision.failure and (timeouts := self._profile.permit(decision)):
             self._waiting[self._pod.uid] = WaitingPod(self._pod, timeouts)
+            message = f"waiting for {', '.join(timeouts)} to permit the pod on {decision.node}"
+            self._live.pod_status.not_scheduled(self._pod, message, WAITING_FOR_PERMIT, _BRIEF_WAIT)
 
     def abandon(self) -> None:
         """The pod no longer needs placing: stop waiting for it, and undo what was reserved."""
@@ -101,6 +103,8 @@ class Attempt:
     async def _permit_and_pre_bind(self) -> Status | None:
         if (held := self._waiting.get(self._pod.uid)) and (rejection := await held.verdict()):
             return rejection
+        if held:
+            self._live.pod_status.withdraw(self._pod)
         self._waiting.pop(self._pod.uid, None)
         for plugin in self._profile.at["pre_bind"]:
             status = await ask_async(plugin, "pre_bind", *self._arguments)

@@ -1,6 +1,6 @@
 """Why one pod waits, and what would help, as data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
@@ -12,6 +12,7 @@ from dra.scheduler.claims.negotiation import own_context
 from dra.scheduler.config import DEFAULT_SCHEDULER_NAME
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.framework import Status
+from dra.scheduler.framework.waiting import WAITING_FOR_PERMIT
 from dra.scheduler.offline.planner import (
     Outcome,
     Planner,
@@ -39,6 +40,8 @@ class Standing(StrEnum):
     STUCK = "stuck"
     FINISHED = "finished"
     DELETING = "deleting"
+    # It fits as far as we can see, but its scheduler says that it waits.
+    HELD = "held"
     # Too much of the cluster is hidden from the user.
     UNKNOWN = "unknown"
 
@@ -73,12 +76,16 @@ class Explanation:
     remedies: list[str] = field(default_factory=list)
     # The message of the pod's false PodScheduled condition.
     reported: str = ""
+    # Whether `reported` says something else than we found.
+    differs: bool = False
+    # The warnings about scheduling it that add to `reported`.
+    events: list[str] = field(default_factory=list)
 
     @property
     def blocked(self) -> bool:
         if self.state is Standing.UNKNOWN:
-            return bool(self.reported)
-        return self.state is Standing.STUCK or (
+            return bool(self.reported or self.events)
+        return self.state in (Standing.STUCK, Standing.HELD) or (
             isinstance(self.state, Verdict) and not self.outcome.node
         )
 
@@ -90,8 +97,10 @@ def explain(
     *,
     live: bool = True,
     hidden: Mapping[Kind[Any], str] | None = None,
+    warnings: Sequence[tuple[str, str]] = (),
 ) -> Explanation:
-    """Changes the planner's snapshot. `hidden` is a listing's.
+    """Changes the planner's snapshot. `hidden` is a listing's, and `warnings` are the reasons and
+    messages of the pod's events.
 
     In a live cluster the pod is tried alone: the others that wait have had their turn. In files
     they have not, so the answer is the pod's part of the whole plan.
@@ -106,6 +115,13 @@ def explain(
     condition = pod.condition("PodScheduled")
     if condition and condition.status == "False":
         found.reported = condition.message or condition.reason
+    found.events = [
+        f"{reason}: {message}"
+        for reason, message in warnings
+        if not (found.reported and reason == "FailedScheduling")  # The condition is never older.
+    ]
+    ours = outcome.decision.message(pod.namespace) if outcome.decision else outcome.reason
+    found.differs = bool(found.reported) and found.reported != ours
     if unseen := _deciding_kinds(snapshot, outcome, hidden):
         reason = f"the answer depends on {', '.join(unseen)} that you may not list"
         found.state, found.outcome = Standing.UNKNOWN, Outcome(pod, reason=reason)
@@ -114,6 +130,8 @@ def explain(
         found.blockers = [_blocker(outcome.gate)]
     elif outcome.decision and not outcome.node:
         _add_causes(found, snapshot, outcome.decision)
+    elif live and _scheduler_objects(found, asked):
+        found.state = Standing.HELD
     found.remedies += (blocker.remedy for blocker in found.blockers)
     if live:
         found.remedies += _absentees(found, asked)
@@ -196,12 +214,23 @@ def _answers(snapshot: Snapshot, pod: Pod) -> list[DriverAnswer]:
     return found
 
 
+def _scheduler_objects(found: Explanation, asked: bool) -> bool:
+    """Whether the scheduler keeps a pod that fits waiting, and not for what we expect it to."""
+    outcome = found.outcome
+    condition = outcome.pod.condition("PodScheduled")
+    if found.reported and condition and condition.reason in (WAITING_FOR_PERMIT, "SchedulerError"):
+        return True
+    awaits_driver = outcome.negotiated and asked
+    awaits_room = outcome.pod.status.nominated_node_name and (outcome.evicts or outcome.awaits)
+    return bool(found.reported or found.events) and not (awaits_driver or awaits_room)
+
+
 def _absentees(found: Explanation, asked: bool) -> list[str]:
     """Hints at a scheduler or a driver that does not seem to run."""
     pod, fits = found.outcome.pod, bool(found.outcome.node)
     name = pod.spec.scheduler_name
     hints = []
-    if not (found.reported or asked or pod.spec.scheduling_gates):
+    if not (found.reported or found.events or asked or pod.spec.scheduling_gates):
         hints.append(
             f"No scheduler has reported on this pod. Check that one serves its schedulerName, "
             f"{name}; `dra scheduler` serves {DEFAULT_SCHEDULER_NAME} by default."
@@ -211,13 +240,14 @@ def _absentees(found: Explanation, asked: bool) -> list[str]:
             f"kube-scheduler serves this pod, and can refuse what dra would place. To use dra, "
             f"create it with schedulerName: {DEFAULT_SCHEDULER_NAME}."
         )
-    elif fits and not found.drivers:
+    elif found.state is Standing.HELD:
         hints.append(
-            f"If it goes on waiting, check that the scheduler {name} still runs, and that its "
-            "policies and owned drivers are those of this command's --config and --policy."
+            f"Act on what the scheduler reports. If that is out of date, check that {name} still "
+            "runs. This command knows only the plugins and policies of its --config and --policy, "
+            "and runs no Permit hook."
         )
     for each in found.drivers:
-        if fits and (asked or found.reported):
+        if fits and asked and found.state is not Standing.HELD:
             state = "has not allocated yet" if each.answered else "has not answered"
             hints.append(
                 f"Driver {each.driver} {state}. Check that its controller runs, and read its log."
