@@ -20,8 +20,6 @@ class Candidate:
     labels: Mapping[str, str] = field(default_factory=dict)
     fit: Fit = NOT_TRIED
     binding: PlacementBinding | None = None
-    # Its binding came from an earlier process, after this one may have promised the same room.
-    late: bool = False
 
     @property
     def fits(self) -> bool:
@@ -43,8 +41,7 @@ class Candidate:
 
     def promised(self, spec: PlacementSpec) -> bool:
         """Whether this very workload has its room there, so that how it fits now is no matter."""
-        same = self.binding is not None and self.binding.spec.workload == spec.workload
-        return same and not self.late
+        return self.binding is not None and self.binding.spec.workload == spec.workload
 
     def current(self, spec: PlacementSpec) -> bool:
         """Whether it has a binding that is not obsolete."""

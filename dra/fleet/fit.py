@@ -117,7 +117,7 @@ class _Plan:
         self._destination = await self._step(partial(Destination, objects))
         self._snapshot = self._destination.snapshot
         self._planner = await self._step(partial(build, self._snapshot))
-        for pod in _in_turn(pending_pods(self._snapshot)):
+        for pod in await self._in_queue_order(pending_pods(self._snapshot)):
             await self._step(partial(self._try, pod))
 
     async def keep(self, promise: Promise) -> None:
@@ -136,11 +136,14 @@ class _Plan:
 
     async def _place(self, pods: list[Pod]) -> None:
         """Again while any finds a node, since affinity may need another to go first."""
-        waiting, before = self._unplaced(_in_turn(pods)), None
+        waiting, before = self._unplaced(await self._in_queue_order(pods)), None
         while len(waiting) != before:
             for pod in waiting:
                 await self._step(partial(self._try, pod))
             waiting, before = self._unplaced(waiting), len(waiting)
+
+    async def _in_queue_order(self, pods: list[Pod]) -> list[Pod]:
+        return await self._step(partial(self._planner.in_queue_order, pods))
 
     def _unplaced(self, pods: list[Pod]) -> list[Pod]:
         return [pod for pod in pods if not self._snapshot.pods[pod.uid].pod.spec.node_name]
@@ -194,10 +197,6 @@ def _why_not(outcome: Outcome, namespace: str | None) -> str:
         return outcome.reason
     others = [e for e in outcome.decision.post_filters if e[1].status.code is not Code.SUCCESS]
     return replace(outcome.decision, post_filters=others).message(namespace)
-
-
-def _in_turn(pods: list[Pod]) -> list[Pod]:
-    return sorted(pods, key=lambda pod: -pod.spec.priority)
 
 
 def _without_preemption(config: SchedulerConfig) -> SchedulerConfig:

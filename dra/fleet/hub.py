@@ -1,12 +1,20 @@
-"""The hub's objects, and every write to them. A write to a binding has a version precondition."""
+"""The hub's objects, and every write to them.
 
+A write can land after its sender has died, and after the next process has promised the same room.
+So only a write with a version precondition makes a promise, and a process begins by changing the
+version of every binding. A create has no precondition, so it makes an empty binding.
+"""
+
+import asyncio
+import logging
 import math
 import time
+import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from dra.api.base import Object
+from dra.api.base import FENCE_ANNOTATION, Object
 from dra.api.errors import InputError
 from dra.api.kinds import Kind
 from dra.fleet.records import in_full, owned_by
@@ -16,6 +24,7 @@ from dra.fleet.resources import (
     PLACEMENT,
     PLACEMENT_LABEL,
     PROFILE,
+    BindingSpec,
     Placement,
     PlacementBinding,
     PlacementStatus,
@@ -26,6 +35,8 @@ from dra.fleet.resources import (
 from dra.kube import ApiError, Client, Informer, NotFound
 from dra.kube.client import MERGE_PATCH
 from dra.kube.listing import unusable
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Object)
 
@@ -45,8 +56,6 @@ class Hub:
         self._inventory = inventory
         # By key and workload: bindings whose write is under way or may yet land, and until when.
         self._unconfirmed: dict[tuple[str, str], tuple[PlacementBinding, float]] = {}
-        # The keys of promises that have appeared since the first list, and are not this process's.
-        self._late: set[str] = set()
         self.next_sequence = 1
         self.bindings.subscribe(self._binding_changed)
 
@@ -63,6 +72,14 @@ class Hub:
             except ApiError as error:
                 raise unusable(f"list {kind.plural}", error) from error
 
+    async def void_earlier_writes(self) -> None:
+        """Before the informers start. Raises InputError."""
+        try:
+            listed, _ = await self._client.list(BINDING)
+            await asyncio.gather(*map(self._bump_version, listed))
+        except ApiError as error:
+            raise unusable(f"take over the {BINDING.plural}", error) from error
+
     def bindings_of(self, placement: Placement) -> list[PlacementBinding]:
         return [
             binding
@@ -75,17 +92,9 @@ class Hub:
         now = time.monotonic()
         self._unconfirmed = {k: each for k, each in self._unconfirmed.items() if each[1] > now}
         bindings = [*self.bindings.objects.values(), *(b for b, _ in self._unconfirmed.values())]
-        bindings = [binding for binding in bindings if binding.spec.cluster == cluster]
+        bindings = [each for each in bindings if each.spec.cluster == cluster and not each.empty]
         others = (b for b in bindings if not b.controlled_by(placement) and self._has_owner(b))
-        return sorted(others, key=self.seniority)
-
-    def is_late(self, binding: PlacementBinding) -> bool:
-        """Whether other promises may have been made without counting it."""
-        return binding.key in self._late
-
-    def seniority(self, binding: PlacementBinding) -> tuple[bool, bool, int, str]:
-        """The order in which promises are kept."""
-        return not binding.status.in_use, self.is_late(binding), binding.spec.sequence, binding.key
+        return sorted(others, key=lambda binding: binding.seniority)
 
     async def store(self, binding: PlacementBinding) -> PlacementBinding:
         """It counts as a promise from the moment of this call."""
@@ -95,22 +104,22 @@ class Hub:
         if not (known and known.spec.workload == binding.spec.workload):
             self._unconfirmed[write] = binding, math.inf
         body = {"spec": binding.spec.wire(), "status": in_full(binding.status)}
+        target = binding if binding.uid else None
         try:
-            if binding.uid:
-                stored = await self._patch(BINDING, binding, body)
-            else:
-                stored = await self._client.create(BINDING, binding.wire() | body)
+            if target is None:
+                body["metadata"] = {"labels": binding.labels}
+                target = known if known and known.empty else await self._create_empty(binding)
+            stored = await self._patch(BINDING, target, body)
         except ApiError as error:
             # This refusal says nothing of an earlier attempt, which may still be on its way.
             until = earlier[1] if earlier else 0.0
-            if error.maybe_applied:
+            if target and error.maybe_applied:
                 until = time.monotonic() + _DOUBT_SECONDS
             if write in self._unconfirmed:
                 self._unconfirmed[write] = binding, until
             raise
         self.bindings.observe(stored)
         self._unconfirmed.pop(write, None)
-        self._late.discard(binding.key)
         return stored
 
     async def withdraw(self, binding: PlacementBinding) -> None:
@@ -158,15 +167,26 @@ class Hub:
     def _binding_changed(self, old: PlacementBinding | None, new: PlacementBinding | None) -> None:
         if new:
             self.next_sequence = max(self.next_sequence, new.spec.sequence + 1)
-            _, awaited_until = self._unconfirmed.pop((new.key, new.spec.workload), (None, 0.0))
-            unexpected = self.bindings.synced.is_set() and awaited_until < time.monotonic()
-            promises = not (old and old.spec.workload == new.spec.workload)
-            # What runs there is never given up for this.
-            running = new.status.in_use or (old and old.status.in_use)
-            if unexpected and promises and not running:
-                self._late.add(new.key)
-        elif old:
-            self._late.discard(old.key)
+            self._unconfirmed.pop((new.key, new.spec.workload), None)
+
+    async def _create_empty(self, binding: PlacementBinding) -> PlacementBinding:
+        """Without the label, so that whoever selects bindings by it sees only promises."""
+        spec = BindingSpec(cluster=binding.spec.cluster, workload="", policy_hash="")
+        empty = PlacementBinding(metadata=binding.metadata.replace(labels={}), spec=spec)
+        return await self._client.create(BINDING, empty.wire())
+
+    async def _bump_version(self, binding: PlacementBinding) -> None:
+        path = self._client.path(BINDING, binding.namespace, binding.name)
+        body = {"metadata": {"annotations": {FENCE_ANNOTATION: uuid.uuid4().hex}}}
+        try:
+            await self._client.request("PATCH", path, body, None, MERGE_PATCH)
+        except NotFound:
+            pass
+        except ApiError as error:
+            if error.transient or error.status == 401:
+                raise
+            # What refuses this write refuses a late one too, and must not stop other Placements.
+            log.warning("Cannot write the PlacementBinding %s: %s", binding.key, error)
 
     def _has_owner(self, binding: PlacementBinding) -> bool:
         keys = (f"{binding.namespace}/{ref.name}" for ref in binding.metadata.owner_references)
@@ -175,7 +195,8 @@ class Hub:
 
     async def _patch(self, kind: Kind[T], obj: T, body: Mapping[str, Any], part: str = "") -> T:
         path = self._client.path(kind, obj.namespace, obj.name, part)
-        body = {**body, "metadata": {"resourceVersion": obj.metadata.resource_version}}
+        unchanged = {"resourceVersion": obj.metadata.resource_version}
+        body = {**body, "metadata": body.get("metadata", {}) | unchanged}
         answer = await self._client.request("PATCH", path, body, None, MERGE_PATCH)
         return self._client.decode(kind, answer)
 

@@ -78,6 +78,16 @@ class PlacementBinding(Object):
     spec: BindingSpec
     status: BindingStatus = BindingStatus()
 
+    @property
+    def empty(self) -> bool:
+        """Created, but not yet given a workload. It selects no cluster and holds no room."""
+        return not self.spec.workload
+
+    @property
+    def seniority(self) -> tuple[bool, int, str]:
+        """The order in which promises are kept."""
+        return not self.status.in_use, self.spec.sequence, self.key
+
 
 class ProfileStatus(Model):
     conditions: tuple[Condition, ...] = ()

@@ -85,6 +85,7 @@ class Fleet:
     async def run(self) -> None:
         """Until cancelled. Raises InputError if the hub cannot be used."""
         await self._hub.require_apis()
+        await self._hub.void_earlier_writes()
         try:
             async with background() as tasks:
                 for informer in self._hub.informers:
@@ -148,7 +149,7 @@ class Fleet:
         try:
             workload = await off_loop(partial(stored_workload, spec.workload, placement.namespace))
         except InputError as error:
-            kept = [each for each in hub.bindings_of(placement) if not each.deleting]
+            kept = [b for b in hub.bindings_of(placement) if not (b.deleting or b.empty)]
             status = records.invalid_status(placement, kept, str(error), time.time())
             await hub.report(placement, status)
             return
@@ -184,7 +185,7 @@ class Fleet:
         assessments: Mapping[str, _Assessment],
     ) -> tuple[list[PlacementBinding], list[ApiError]]:
         """The bindings that stand, and the failures. After one, nothing is withdrawn."""
-        standing = {each.spec.cluster: each for each in stored if not each.deleting}
+        standing = {each.spec.cluster: each for each in stored if not (each.deleting or each.empty)}
         failures: list[ApiError] = []
         for each in chosen:
             with _noting(failures):
@@ -213,14 +214,13 @@ class Fleet:
     ) -> tuple[list[Candidate], list[Candidate]]:
         """Those that may have a binding, and those that may not."""
         policy = placement.spec.policy
-        bindings = {binding.spec.cluster: binding for binding in stored}
+        bindings = {each.spec.cluster: each for each in stored if each.deleting or not each.empty}
         profiles = {p.name: p for p in self._hub.profiles.objects.values() if not p.deleting}
         admitted: list[Candidate] = []
         excluded = [Candidate(n, fit=_ABSENT) for n in policy.cluster_names if n not in profiles]
         for name, profile in profiles.items():
             binding = bindings.get(name)
-            late = binding is not None and self._hub.is_late(binding)
-            candidate = Candidate(name, profile.labels, binding=binding, late=late)
+            candidate = Candidate(name, profile.labels, binding=binding)
             view = _UNHEALTHY if profile.unhealthy else self.members.by_name[name].view
             if (status := admit(policy, name, profile.labels)).code is not Code.SUCCESS:
                 excluded.append(Candidate(name, fit=Fit(status)))
@@ -245,8 +245,7 @@ class Fleet:
             return _Assessment(None, (), view)
         others = self._hub.promised_to_others(placement, candidate.name)
         if candidate.binding and candidate.promised(placement.spec):
-            own = self._hub.seniority(candidate.binding)
-            others = [each for each in others if self._hub.seniority(each) < own]
+            others = [each for each in others if each.seniority < candidate.binding.seniority]
         promised = _promised(others)
         inputs = (member, member.version, placement.spec.workload, promised)
         if last and last.inputs == inputs:

@@ -1,7 +1,5 @@
 """Which clusters get a binding, and what is stored about them."""
 
-from dataclasses import replace
-
 import pytest
 
 from dra.api.base import ObjectMeta
@@ -37,10 +35,6 @@ def bound(name, fit=NOT_TRIED, workload="now", policy=None, labels=None, **statu
     spec = BindingSpec(cluster=name, workload=workload, policy_hash=policy)
     binding = PlacementBinding(spec=spec, status=BindingStatus(**status))
     return Candidate(name, labels or {}, fit, binding)
-
-
-def late(candidate):
-    return replace(candidate, late=True)
 
 
 def names(candidates):
@@ -93,9 +87,6 @@ def test_lowering_n_withdraws_obsolete_then_unused_then_lowest_scored():
         (bound("a", AWAY, "earlier"), "a", "a"),
         (bound("a", FULL, "earlier", in_use=True), "b", "a"),
         (bound("a", FULL, "earlier"), "b", ""),
-        (late(bound("a", roomy())), "a", "a"),
-        (late(bound("a", AWAY)), "a", "a"),
-        (late(bound("a", FULL)), "b", ""),
     ],
 )
 def test_when_a_binding_stays(incumbent, with_rival, alone):
@@ -128,7 +119,6 @@ def test_a_new_workload_is_not_in_use_yet():
     [
         (Candidate("a", fit=roomy()), 7),
         (bound("a", roomy(), "earlier"), 7),
-        (late(bound("a", roomy())), 7),
         (bound("a", roomy(), policy="earlier"), 0),
     ],
 )

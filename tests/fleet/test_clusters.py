@@ -251,9 +251,10 @@ async def test_a_placement_through_its_life(hub, cluster, tmp_path):
         await settled(hub, train, "whole", "split")
         await hub.wait_for(partial(published, "split", "whole"))
 
-        # A restart changes nothing.
+        # A restart changes nothing but the version of each binding.
         await fleet.stop()
         before = [len(to_hub.requests(method)) for method in WRITES]
+        before[WRITES.index("PATCH")] += 2
         fleet = await run_fleet(hub, members, to_hub.kubeconfig, wait_for=["whole", "split"])
         cycles = partial(to_hub.requests, "GET", "/placementdecisions$")
         so_far = len(cycles())
@@ -281,7 +282,7 @@ async def test_two_placements_are_not_promised_the_same_devices(hub, cluster, tm
         await join(hub, "hanging")
         rivals = [await hub.create(placement(name, lone_pod(8))) for name in "ab"]
         # Both plan at once, and the winner's write stays in doubt until the loser has given up.
-        late = to_hub.hold("POST", "/placementbindings$", times=None, hang_up=True)
+        late = to_hub.hold("PATCH", "/placementbindings/[ab]-", times=None, hang_up=True)
         fleet = await run_fleet(hub, members, to_hub.kubeconfig)
 
         async def refused():
@@ -332,36 +333,54 @@ async def test_promises_are_kept_in_the_order_in_which_they_were_made(hub, tmp_p
     await settled(hub, placed["z"], "only")
 
 
-@pytest.mark.parametrize("elsewhere", [[], ["y"]])
-async def test_a_binding_that_lands_after_its_process_gives_way(hub, tmp_path, elsewhere):
+@pytest.mark.parametrize(
+    ("method", "gpus_before"), [("POST", 0), ("PATCH", 0), ("PATCH", 1)], ids=str
+)
+async def test_a_write_that_lands_after_its_process_promises_nothing(
+    hub, tmp_path, method, gpus_before
+):
     await add_gpus(hub, 8)
-    members = merged_kubeconfig(tmp_path / "members", x=hub.kubeconfig, y=hub.kubeconfig)
-    x = await join(hub, "x", open="yes")
-    policy = {"numberOfClusters": 1, "clusterSelector": {"matchLabels": {"open": "yes"}}}
-    first = await hub.create(placement("a", lone_pod(8), type="PickN", **policy))
+    members = merged_kubeconfig(tmp_path / "members", x=hub.kubeconfig)
+    await join(hub, "x")
+
+    def wanting(name, gpus):
+        return placement(name, lone_pod(gpus, name), type="PickFixed", clusterNames=["x"])
+
+    async def promised():
+        return {b["spec"]["workload"] for b in await hub.list("PlacementBinding")} - {""}
+
     async with FaultProxy(hub.kubeconfig) as to_hub:
-        late = to_hub.hold("POST", "/placementbindings$")
-        fleet = await run_fleet(hub, members, to_hub.kubeconfig)
+        fleet = await run_fleet(hub, members, to_hub.kubeconfig, wait_for=["x"])
+        if gpus_before:
+            await settled(hub, first := await hub.create(wanting("a", gpus_before)), "x")
+        late = to_hub.hold(method, "/placementbindings")
+        if gpus_before:
+            await hub.patch(first, {"spec": wanting("a", 8)["spec"]})
+        else:
+            first = await hub.create(wanting("a", 8))
         await hub.wait_for(lambda: late.hits)
         await fleet.stop()
 
-        # The label only decides who gets the room under the next process.
-        await hub.patch(x, {"metadata": {"labels": {"open": "no"}}})
-        fleet = await run_fleet(hub, members, to_hub.kubeconfig, wait_for=["x"])
-        second = await hub.create(placement("b", lone_pod(8), type="PickFixed", clusterNames=["x"]))
-        promised = await settled(hub, second, "x")
-        await hub.patch(x, {"metadata": {"labels": {"open": "yes"}}})
-        await settled(hub, first, reason="TooFewClusters", x="does not fit")
-        for name in elsewhere:
-            await join(hub, name, open="yes")
-        reason = "Selected" if elsewhere else "TooFewClusters"
-        before = await settled(hub, first, *elsewhere, reason=reason)
-
-        late.lift()
-        await hub.wait_for(lambda: late.answered and to_hub.requests("DELETE"))
-        assert await settled(hub, first, *elsewhere, reason=reason) == before
-        assert await settled(hub, second, "x") == promised
+        # An invalid workload keeps the next process from writing that binding itself.
+        await hub.patch(first, {"spec": {"workload": "kind: ["}})
+        fleet = await run_fleet(hub, members, wait_for=["x"])
+        second = await hub.create(wanting("b", 7))
+        await settled(hub, second, "x")
         await fleet.stop()
+        before = await promised()
+        late.lift()
+        await hub.wait_for(lambda: late.answered)
+        assert await promised() == before
+
+    await hub.patch(first, {"spec": wanting("a", 8)["spec"]})
+    await run_fleet(hub, members, wait_for=["x"])
+    await settled(hub, first, reason="TooFewClusters", x="does not fit")
+    await settled(hub, second, "x")
+
+    async def only_one_is_left():
+        return len(await hub.list("PlacementBinding")) == 1
+
+    await hub.wait_for(only_one_is_left)
 
 
 async def test_a_refused_binding_shows_in_the_condition_and_withdraws_none(hub, tmp_path):

@@ -9,8 +9,8 @@ from dra.api.errors import InputError
 from dra.fleet.fit import Assessor, Promise
 from dra.fleet.workload import parse_workload, stored_workload
 from dra.manifests.workload_kinds import LimitRange
-from dra.scheduler.config import SchedulerConfig
-from dra.scheduler.framework import Code
+from dra.scheduler.config import PluginEntry, SchedulerConfig
+from dra.scheduler.framework import Code, Plugin
 from tests.fleet.support import lone_pod, pod_spec, replicated, template
 from tests.scheduler.plugins.preemption.scenes import Scene, reserved
 from tests.support.device_bench import claim, gpus, holding, model, node_slice
@@ -54,6 +54,32 @@ async def assess(scene, workload, *promises, more=(), namespace=None, **options)
 
 async def fits(*arguments, **options):
     return (await assess(*arguments, **options)).status.code is Code.SUCCESS
+
+
+class ByName(Plugin):
+    def sort_key(self, pod):
+        return (ord(pod.name),)
+
+
+@pytest.mark.parametrize("pending_there", [False, True])
+async def test_pods_are_planned_in_the_order_of_the_queue_sort_plugin(pending_there):
+    """Three, two and two fill these nodes. Two, two and three do not fit."""
+    pods = [template(2, "two"), template(3, "three")]
+    for name, size in (("b", "two"), ("c", "two"), ("a", "three")):
+        entries = [{"name": "gpus", "resourceClaimTemplateName": size}]
+        pods.append(document("Pod", name, HERE, spec=pod_spec(resourceClaims=entries)))
+    usual = SchedulerConfig()
+    sorting = usual.profiles[0].replace(plugins=(PluginEntry(name=f"{__name__}:ByName"),))
+    objects, workload = [*map(model, cluster_with(4, 3).objects)], parsed(pods)
+    if pending_there:
+        objects += [obj for _, obj in workload.written]
+        workload = parsed(lone_pod(1))
+    usual_fit, sorted_fit = [
+        (await Assessor(config).assess(objects, workload)).status.code is Code.SUCCESS
+        for config in (usual, usual.replace(profiles=(sorting,)))
+    ]
+    # Pending pods that fill the cluster leave no device for the workload.
+    assert (usual_fit, sorted_fit) == (pending_there, not pending_there)
 
 
 async def test_eight_free_gpus_must_be_on_one_node():

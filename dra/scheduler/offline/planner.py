@@ -114,14 +114,15 @@ class Planner:
         # By key: where an unallocated negotiated claim was first wanted.
         self._selected: dict[str, str] = {}
 
+    def in_queue_order(self, pods: Iterable[Pod]) -> list[Pod]:
+        return sorted(pods, key=self._first.sort_key)
+
     def plan(self, now: float, pods: Iterable[Pod] | None = None) -> list[Outcome]:
         """In the order tried. `pods` are pending pods of the snapshot: by default, all of them.
 
         A pod without a node is tried again for as long as others' placements could help it.
         """
-        queue = sorted(
-            pending_pods(self.snapshot) if pods is None else pods, key=self._first.sort_key
-        )
+        queue = self.in_queue_order(pending_pods(self.snapshot) if pods is None else pods)
         self._outcomes = {pod.uid: Outcome(pod) for pod in queue}
         tried_at: dict[str, int] = {}
         while due := [

@@ -41,7 +41,9 @@ spec:
                   x-kubernetes-validations:
                     - {rule: self == oldSelf, message: a binding never moves to another cluster}
                 workload:
-                  description: The version of the Placement's workload that was found to fit.
+                  description: >-
+                    The version of the Placement's workload that was found to fit. While it is
+                    empty, the cluster is not selected.
                   type: string
                   maxLength: 262144
                 policyHash:
