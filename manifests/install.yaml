@@ -187,6 +187,27 @@ spec:
                               items: {type: string}
 
 ---
+# Source: dra/templates/quota.yaml
+# GKE admits pods of these classes outside kube-system only if a quota covers them.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  namespace: "dra-system"
+  name: dra-critical-pods
+  labels:
+    app.kubernetes.io/name: dra
+    app.kubernetes.io/instance: "dra"
+    app.kubernetes.io/component: critical-pods
+spec:
+  # In effect no limit, since the sample driver has a pod on every node.
+  hard: {pods: 1G}
+  scopeSelector:
+    matchExpressions:
+      - scopeName: PriorityClass
+        operator: In
+        values: [system-cluster-critical, system-node-critical]
+
+---
 # Source: dra/templates/scheduler.yaml
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -489,3 +510,56 @@ spec:
           resources: [leases]
           verbs: [get, create, update]
           namespaces: ["*"]
+---
+# Source: dra/templates/unshareable-claims.yaml
+# Enforces an allocator's shareable=False for every scheduler, as the API server did up to 1.30.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: dra-unshareable-claims
+  labels:
+    app.kubernetes.io/name: dra
+    app.kubernetes.io/instance: "dra"
+    app.kubernetes.io/component: unshareable-claims
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [resourceclaims/status]
+  matchConditions:
+    # A claim that was shared before this policy came can still lose its pods.
+    - name: gains-a-further-consumer
+      expression: >-
+        size(dyn(object).?status.?reservedFor.orValue([])) > 1
+        && size(dyn(object).status.reservedFor) > size(dyn(oldObject).?status.?reservedFor.orValue([]))
+  variables:
+    - name: configs
+      expression: dyn(object).status.?allocation.?devices.?config.orValue([])
+    # Only the first config, and only FromClass, is the controller's own.
+    - name: allocation
+      expression: >-
+        size(variables.configs) > 0 && variables.configs[0].source == "FromClass"
+        ? variables.configs[0].?opaque.?parameters.orValue({}) : dyn({})
+  validations:
+    - expression: >-
+        variables.allocation.?apiVersion.orValue("") != "dra.internal/v1alpha1"
+        || variables.allocation.?kind.orValue("") != "NegotiatedAllocation"
+        || variables.allocation.?shareable.orValue(true) != false
+      message: the claim is in use by another pod, and cannot be shared
+      reason: Forbidden
+---
+# Source: dra/templates/unshareable-claims.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: dra-unshareable-claims
+  labels:
+    app.kubernetes.io/name: dra
+    app.kubernetes.io/instance: "dra"
+    app.kubernetes.io/component: unshareable-claims
+spec:
+  policyName: dra-unshareable-claims
+  validationActions: [Deny]

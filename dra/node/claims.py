@@ -19,6 +19,10 @@ def view(claim: ResourceClaim | None, uid: str, driver: str, node: Node) -> Clai
     # The kubelet does not check this, and a pod with a preset nodeName bypasses the scheduler.
     if allocation.node_selector and not allocation.node_selector.matches(node.name, node.labels):
         raise NotAllocatedError(f"its devices are not available on node {node.name}")
+    # The chart's admission policy prevents this, but a cluster may run without the chart.
+    if not allocation.shareable and len(claim.status.reserved_for) > 1:
+        pods = ", ".join(each.name for each in claim.status.reserved_for)
+        raise ClaimError(f"it cannot be shared, but is reserved for {pods}. Delete all but one")
 
     results: dict[str, list[DeviceResult]] = {}
     for result in allocation.devices.results:

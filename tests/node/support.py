@@ -81,8 +81,10 @@ async def serving(cluster, kubelet, driver, **options):
         yield driver
 
 
-def allocation(devices=("dev-0",), *, node=NODE, parameters=None, data=None, driver=DRIVER):
-    config = [negotiation_envelope(driver, data, shareable=True)]
+def allocation(
+    devices=("dev-0",), *, node=NODE, parameters=None, data=None, driver=DRIVER, shareable=True
+):
+    config = [negotiation_envelope(driver, data, shareable=shareable)]
     if parameters is not None:
         config.append(
             {"source": "FromClaim", "opaque": {"driver": driver, "parameters": parameters}}

@@ -56,6 +56,23 @@ async def test_each_kubelet_gets_the_reply_that_it_expects(cluster, version):
     assert answer.devices == (["default/p/a", "default/p/b"] if version >= "1.31" else [])
 
 
+@pytest.mark.kubernetes(since="1.31", once=True)
+async def test_an_unshareable_claim_is_prepared_for_one_pod_only(cluster, kubelet):
+    consumers = [
+        {"resource": "pods", "name": name, "uid": pod["metadata"]["uid"]}
+        for name in "ab"
+        for pod in [await cluster.add_pod(name)]
+    ]
+    claim = await allocated_claim(cluster, "c", shareable=False)
+    async with serving(cluster, kubelet, Recorder()):
+        await cluster.patch(claim, {"status": {"reservedFor": consumers}}, "status")
+        [refused] = await kubelet.prepare(DRIVER, claim)
+        await cluster.patch(claim, {"status": {"reservedFor": consumers[:1]}}, "status")
+        [prepared] = await kubelet.prepare(DRIVER, claim)
+    assert "cannot be shared, but is reserved for a, b" in refused.error
+    assert (prepared.error, prepared.env) == ("", {"default": "dev-0"})
+
+
 async def test_each_failure_stays_with_its_claim(cluster, kubelet):
     replaced = await allocated_claim(cluster, "replaced")
     deleted = await allocated_claim(cluster, "deleted")
