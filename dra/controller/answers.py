@@ -1,7 +1,6 @@
 """Writing one driver's answer into a context that other drivers write too."""
 
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from dra.api.contexts import (
@@ -12,9 +11,7 @@ from dra.api.contexts import (
     advice_annotation,
 )
 from dra.controller.cache import ClusterCache
-from dra.kube import Conflict, NotFound
-
-_MOST_CONFLICTS = 8
+from dra.kube.conflicts import retry_on_conflict
 
 
 @dataclass
@@ -47,17 +44,13 @@ async def publish(
     cache: ClusterCache, driver: str, asked: PodSchedulingContext, answer: ContextAnswer
 ) -> None:
     """Writes only what differs. Gives up if the question has changed: that is answered next."""
-    context = cache.contexts.objects.get(asked.key)
-    conflicts = 0
-    with suppress(NotFound):
-        while context and (context.uid, context.spec) == (asked.uid, asked.spec):
-            try:
-                await _write(cache, driver, context, answer)
-                return
-            except Conflict:
-                if (conflicts := conflicts + 1) >= _MOST_CONFLICTS:
-                    raise
-                context = await cache.contexts.reread(asked)
+
+    async def attempt(context: PodSchedulingContext | None) -> None:
+        if context and (context.uid, context.spec) == (asked.uid, asked.spec):
+            await _write(cache, driver, context, answer)
+
+    known = cache.contexts.objects.get(asked.key)
+    await retry_on_conflict(attempt, known, lambda: cache.contexts.reread(asked))
 
 
 async def _write(

@@ -23,11 +23,11 @@ from dra.controller.resolution import ResolvedClaim
 from dra.controller.results import with_config
 from dra.controller.retries import ClaimLocks, RetryAfter
 from dra.kube import ApiError, Conflict, NotFound
+from dra.kube.conflicts import retry_on_conflict
 from dra.telemetry.logs import about
 
 log = logging.getLogger(__name__)
 
-_MOST_CONFLICTS = 8
 
 Write = Callable[[ResourceClaim], Awaitable[ResourceClaim]]
 
@@ -210,18 +210,11 @@ class ClaimLifecycle:
         self, claim: ResourceClaim, write: Write, applies: Callable[[ResourceClaim], bool]
     ) -> ResourceClaim | None:
         """Write, rereading after conflicts for as long as it applies. None if the claim is gone."""
-        current: ResourceClaim | None = claim
-        conflicts = 0
-        while current and applies(current):
-            try:
-                return await write(current)
-            except NotFound:
-                return None
-            except Conflict:
-                if (conflicts := conflicts + 1) >= _MOST_CONFLICTS:
-                    raise
-                current = await self._cache.claims.reread(claim)
-        return current
+
+        async def attempt(current: ResourceClaim | None) -> ResourceClaim | None:
+            return await write(current) if current and applies(current) else current
+
+        return await retry_on_conflict(attempt, claim, lambda: self._cache.claims.reread(claim))
 
     @contextmanager
     def _step(self, step: str, claims: Sequence[ResourceClaim]) -> Iterator[None]:

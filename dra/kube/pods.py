@@ -4,16 +4,16 @@ import asyncio
 import time
 import uuid
 from collections.abc import Mapping
+from functools import partial
 
 from dra.api import kinds
 from dra.api.base import FENCE_ANNOTATION, format_time
 from dra.api.pods import Pod
 from dra.kube.client import STRATEGIC_PATCH, Client
+from dra.kube.conflicts import MOST_CONFLICTS, retry_on_conflict
 from dra.kube.errors import ApiError, Conflict, NotFound
 from dra.kube.informer import Informer
 from dra.kube.transport import pause
-
-_MOST_CONFLICTS = 10
 
 
 class PodWriter:
@@ -35,17 +35,14 @@ class PodWriter:
             "message": message,
             "lastTransitionTime": format_time(time.time()),
         }
-        for _ in range(_MOST_CONFLICTS):
-            current = await self._pods.reread(pod)
-            if current is None or current.deleting or current.finished:
-                return
-            try:
+
+        async def attempt(current: Pod | None) -> None:
+            if current and not (current.deleting or current.finished):
                 await self.patch_status(current, {"conditions": [condition]})
-            except (Conflict, NotFound):
-                continue
-            await self._client.delete(current)
-            return
-        raise Conflict(409, "a pod that is to be evicted keeps changing")
+                await self._client.delete(current)
+
+        reread = partial(self._pods.reread, pod)
+        await retry_on_conflict(attempt, await reread(), reread)
 
     async def fence(self, pod: Pod) -> Pod | None:
         """The pod as it is once no binding sent so far can still land; None if it is gone."""
@@ -64,7 +61,7 @@ class PodWriter:
         """
         known = self._pods.objects.get(pod.key)
         current: Pod | None = known if known and known.uid == pod.uid else pod
-        for _ in range(_MOST_CONFLICTS):
+        for _ in range(MOST_CONFLICTS):
             if current is None or current.deleting:
                 raise NotFound(404, f"pod {pod.key} is gone, or being deleted")
             if current.spec.node_name:

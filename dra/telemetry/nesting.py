@@ -6,12 +6,12 @@ spans itself, still as children of ours.
 """
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 
+from cachetools import FIFOCache
 from opentelemetry import context, trace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, Span, SpanProcessor, TracerProvider
@@ -108,17 +108,19 @@ class _Labeller(SpanProcessor):
 
 class _Router(SpanProcessor):
     def __init__(self) -> None:
-        # By span id.
-        self._nests: OrderedDict[int, Nest] = OrderedDict()
+        # By span id. It is bounded, since some spans are never ended.
+        self._nests: FIFOCache[int, Nest] = FIFOCache(_MOST_OPEN)
+        self._lock = threading.Lock()
 
     def on_start(self, span: Span, parent_context: context.Context | None = None) -> None:
         if (nest := _nest_of(span)) and nest.adopt():
-            self._nests[span.get_span_context().span_id] = nest
-            if len(self._nests) > _MOST_OPEN:  # Some spans are never ended.
-                self._nests.popitem(last=False)
+            with self._lock:
+                self._nests[span.get_span_context().span_id] = nest
 
     def on_end(self, span: ReadableSpan) -> None:
-        if span.context and (nest := self._nests.pop(span.context.span_id, None)):
+        with self._lock:
+            nest = self._nests.pop(span.context.span_id, None) if span.context else None
+        if nest:
             nest.ended(_without_values(span))
 
 

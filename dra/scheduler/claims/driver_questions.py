@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from dra.api import kinds
+from dra.api.contexts import PodSchedulingContext
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
-from dra.kube import ApiError, Conflict, NotFound
+from dra.kube import ApiError
+from dra.kube.conflicts import retry_on_conflict
 from dra.kube.contexts import write_question
 from dra.scheduler.claims.memory import memory_of
 from dra.scheduler.claims.needs import SILENT_DRIVER_REMEDY, ClaimNeeds
@@ -19,7 +21,6 @@ from dra.scheduler.snapshot.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
-_MOST_CONFLICTS = 10
 # A wait shorter than this is not worth a write to the pod, nor deciding again.
 _NOTICEABLE_SECONDS = 1.0
 
@@ -105,23 +106,21 @@ class DriverQuestions:
 
     async def _ask(self, pod: Pod, question: Question) -> Status | None:
         client = self._live.client
-        context = self._contexts.objects.get(pod.key)
-        for _ in range(_MOST_CONFLICTS):
+
+        async def attempt(context: PodSchedulingContext | None) -> Status | None:
             if context and not context.controlled_by(pod):
                 return foreign_context(pod)
-            if context and question.is_asked_by(context):
-                return None
-            try:
-                asked = await write_question(
-                    client, pod, context, question.potential_nodes, question.selected_node
-                )
-            except (Conflict, NotFound):
-                if context := await client.get(kinds.CONTEXT, pod.namespace, pod.name):
-                    self._contexts.observe(context)
-            else:
-                self._contexts.observe(asked)
-                return None
-        raise Conflict(409, f"cannot write the PodSchedulingContext {pod.key}: it keeps changing")
+            if not (context and question.is_asked_by(context)):
+                nodes = question.potential_nodes, question.selected_node
+                self._contexts.observe(await write_question(client, pod, context, *nodes))
+            return None
+
+        async def reread() -> PodSchedulingContext | None:
+            if context := await client.get(kinds.CONTEXT, pod.namespace, pod.name):
+                self._contexts.observe(context)
+            return context
+
+        return await retry_on_conflict(attempt, self._contexts.objects.get(pod.key), reread)
 
 
 def foreign_context(pod: Pod) -> Status:

@@ -13,6 +13,7 @@ from dra.api.claims import PUBLISHED_FINALIZER, Consumer, ResourceClaim
 from dra.api.pods import Pod
 from dra.kube import ApiError, Conflict, NotFound
 from dra.kube.claims import ClaimWriter
+from dra.kube.conflicts import MOST_CONFLICTS
 from dra.kube.transport import pause
 from dra.scheduler.claims.needs import reservation_objection
 from dra.scheduler.cluster.connection import ClusterConnection
@@ -21,7 +22,6 @@ from dra.scheduler.snapshot.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
-_MOST_CONFLICTS = 10
 _UNBOUND = {"fieldSelector": "spec.nodeName="}
 
 
@@ -65,7 +65,7 @@ class ClaimWrites:
         The claim's key goes into `written` before the first write that could land.
         """
         async with self._turn(claim):
-            for _ in range(_MOST_CONFLICTS):
+            for _ in range(MOST_CONFLICTS):
                 stored = self._stored(claim)
                 if stored is None or self._unusable(claim, pod, node_name):
                     return _changed(claim)

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from dra.api.storage import SELECTED_NODE, ClaimReference, PersistentVolume, PersistentVolumeClaim
-from dra.kube import Conflict, NotFound
+from dra.kube.conflicts import retry_on_conflict
 from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.framework import kinds
 from dra.scheduler.plugins.volume_binding.supply import could_serve
 
 # Lets the volume controller undo the reference if the claim ends up with another volume.
 _BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
-_MOST_CONFLICTS = 5
 
 
 @dataclass(frozen=True)
@@ -39,15 +38,13 @@ class Binding:
         """Writes nothing if someone else has decided meanwhile; `setback` then says so."""
         target = self.volume or self.claim
         informer = live.informer(kinds.kind_of(target))
-        current = informer.objects.get(target.key)
-        for _ in range(_MOST_CONFLICTS):
-            if not (current and current.uid == target.uid and (changes := self._changes(current))):
-                return
-            try:
+
+        async def attempt(current: PersistentVolume | PersistentVolumeClaim | None) -> None:
+            if current and current.uid == target.uid and (changes := self._changes(current)):
                 informer.observe(await live.client.patch(current, changes))
-                return
-            except (Conflict, NotFound):
-                current = await informer.reread(target)
+
+        known = informer.objects.get(target.key)
+        await retry_on_conflict(attempt, known, lambda: informer.reread(target))
 
     def bound_volume(self, live: ClusterConnection) -> str:
         """Empty until the claim is bound."""
