@@ -38,7 +38,7 @@ LeaseDuration = Annotated[
 
 
 @dataclass(frozen=True)
-class Candidacy:
+class ElectionOptions:
     """The Leases that a program must hold before it acts."""
 
     # Empty unless --lease names one.
@@ -49,7 +49,7 @@ class Candidacy:
 
 def candidacy(
     elect: bool, lease: str | None, duration: int | None, default_names: Sequence[str]
-) -> Candidacy | None:
+) -> ElectionOptions | None:
     """Raises InputError."""
     from dra.controller.names import is_subdomain
 
@@ -60,11 +60,11 @@ def candidacy(
             )
         return None
     if lease is None:
-        return Candidacy("", default_names, duration or _DEFAULT_SECONDS)
+        return ElectionOptions("", default_names, duration or _DEFAULT_SECONDS)
     namespace, slash, name = lease.rpartition("/")
     if not is_subdomain(name) or (slash and (not is_subdomain(namespace, 63) or "." in namespace)):
         raise InputError(
             f"--lease {lease!r} names no Lease. Give NAME or NAMESPACE/NAME in lower-case letters, "
             "digits and dashes, such as dra/dra-scheduler."
         )
-    return Candidacy(namespace, [name], duration or _DEFAULT_SECONDS)
+    return ElectionOptions(namespace, [name], duration or _DEFAULT_SECONDS)

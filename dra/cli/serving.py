@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Protocol
 import typer
 
 if TYPE_CHECKING:  # `dra --help` should not wait for these.
-    from dra.cli.election import Candidacy
+    from dra.cli.election import ElectionOptions
     from dra.kube import Client
-    from dra.runtime.leadership import Program
+    from dra.runtime.leadership import Runnable
     from dra.telemetry.tracing import Tracing
 
 Listen = Annotated[
@@ -23,16 +23,16 @@ LogFormat = Annotated[str, typer.Option(metavar="FORMAT", help="text or json.")]
 LogLevel = Annotated[str, typer.Option(metavar="LEVEL", help="debug, info, warning or error.")]
 
 
-class Build(Protocol):
-    def __call__(self, client: "Client", /, *, tracing: "Tracing") -> "Program": ...
+class RunnableFactory(Protocol):
+    def __call__(self, client: "Client", /, *, tracing: "Tracing") -> "Runnable": ...
 
 
 def serve(
-    build: Build,
+    build: RunnableFactory,
     kubeconfig: Path | None,
     context: str | None,
     listen: str | None,
-    candidacy: "Candidacy | None" = None,
+    candidacy: "ElectionOptions | None" = None,
 ) -> None:
     """Run the program until a signal ends it. Raises InputError."""
     from dra.kube import connect

@@ -16,6 +16,8 @@ _EXCLUDED = PlainCause("Change the Placement's policy, or the cluster's labels."
 
 @dataclass
 class Candidate:
+    """A cluster that one Placement may select, with its fit and its binding, if any."""
+
     name: str
     labels: Mapping[str, str] = field(default_factory=dict)
     fit: Fit = NOT_TRIED

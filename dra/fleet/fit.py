@@ -17,7 +17,7 @@ from typing import TypeVar
 
 from dra.api.base import Object
 from dra.api.pods import Pod
-from dra.fleet.arrival import Arrival, Destination
+from dra.fleet.member_snapshot import MemberSnapshot, WorkloadPods
 from dra.fleet.workload import Workload
 from dra.scheduler.config import PluginEntry, SchedulerConfig
 from dra.scheduler.framework import Code, Status
@@ -38,7 +38,7 @@ _MOST_PLANS_AT_ONCE = 8
 
 @dataclass(frozen=True)
 class Fit:
-    """A success with a reason is not sure. An error means that nobody knows."""
+    """Whether a workload fits on a cluster. A success with a reason is uncertain."""
 
     status: Status
     # The devices that would stay free, of the drivers that the workload uses.
@@ -53,6 +53,8 @@ class Fit:
 
 @dataclass(frozen=True)
 class Promise:
+    """A workload for which another Placement's binding reserves room on the cluster."""
+
     workload: Workload
     # False once it has been seen running. Its pods then hold the devices, and are nobody else's.
     holds: bool = True
@@ -63,6 +65,8 @@ async def off_loop(work: Callable[[], T]) -> T:
 
 
 class Assessor:
+    """Finds out whether a workload fits on a cluster, within a budget of CPU time."""
+
     def __init__(
         self,
         config: SchedulerConfig,
@@ -92,7 +96,7 @@ class Assessor:
         """Given a namespace, the reason names no holder of another."""
         try:
             async with self._slots:
-                plan = _Plan(self._cpu_seconds)
+                plan = _MemberPlan(self._cpu_seconds)
                 await plan.begin(objects, self._planner)
                 for promise in promises:
                     await plan.keep(promise)
@@ -104,7 +108,9 @@ class Assessor:
             return Fit.unknown("planning failed; see the log")
 
 
-class _Plan:
+class _MemberPlan:
+    """One run of the planner on one cluster, in steps that leave the event loop free."""
+
     def __init__(self, cpu_seconds: float) -> None:
         self._seconds_left = cpu_seconds
         self._now = time.time()
@@ -114,25 +120,25 @@ class _Plan:
         self._awaits_rollout = False
 
     async def begin(self, objects: Sequence[Object], build: Callable[[Snapshot], Planner]) -> None:
-        self._destination = await self._step(partial(Destination, objects))
-        self._snapshot = self._destination.snapshot
+        self._member = await self._step(partial(MemberSnapshot, objects))
+        self._snapshot = self._member.snapshot
         self._planner = await self._step(partial(build, self._snapshot))
         for pod in await self._in_queue_order(pending_pods(self._snapshot)):
             await self._step(partial(self._try, pod))
 
     async def keep(self, promise: Promise) -> None:
-        receive = partial(self._destination.receive, only_existing=not promise.holds)
-        arrival = await self._step(partial(receive, promise.workload))
-        self._awaits_rollout |= bool(arrival.replaced)
-        await self._place(arrival.pending)
+        add_workload = partial(self._member.add_workload, only_existing=not promise.holds)
+        added = await self._step(partial(add_workload, promise.workload))
+        self._awaits_rollout |= bool(added.replaced)
+        await self._place(added.pending)
 
     async def assess(self, workload: Workload, namespace: str | None) -> Fit:
-        arrival = await self._step(partial(self._destination.receive, workload))
-        if arrival.lacking:
-            lacking = ", ".join(arrival.lacking)
+        added = await self._step(partial(self._member.add_workload, workload))
+        if added.lacking:
+            lacking = ", ".join(added.lacking)
             return Fit(Status.unresolvable(f"{DOES_NOT_FIT}: the cluster has no {lacking}"))
-        await self._place(arrival.pending)
-        return await self._step(partial(self._verdict, arrival, workload.unplanned, namespace))
+        await self._place(added.pending)
+        return await self._step(partial(self._verdict, added, workload.unplanned, namespace))
 
     async def _place(self, pods: list[Pod]) -> None:
         """Again while any finds a node, since affinity may need another to go first."""
@@ -154,10 +160,10 @@ class _Plan:
         if not outcome.node:  # The room that its own scheduler is making for it stays its own.
             self._snapshot.nominate(self._snapshot.pods[pod.uid], pod.status.nominated_node_name)
 
-    def _verdict(self, arrival: Arrival, unplanned: Sequence[str], namespace: str | None) -> Fit:
-        outcomes = [self._outcomes[pod.uid] for pod in arrival.pending]
+    def _verdict(self, added: WorkloadPods, unplanned: Sequence[str], namespace: str | None) -> Fit:
+        outcomes = [self._outcomes[pod.uid] for pod in added.pending]
         if failed := [outcome for outcome in outcomes if not outcome.node]:
-            first, total = failed[0], len(arrival.running) + len(outcomes)
+            first, total = failed[0], len(added.running) + len(outcomes)
             if first.verdict is not Verdict.DOES_NOT_FIT:
                 return Fit.unknown(f"pod {first.pod.key}: {first.reason}")
             why = _why_not(first, namespace)
@@ -166,8 +172,8 @@ class _Plan:
         if unplanned:
             return Fit.unknown(f"not planned: {unplanned[0]}")
         doubt = next((f"not sure: {each.reason}" for each in outcomes if each.reason), "")
-        if outcomes and arrival.replaced and not doubt:
-            doubt = f"not sure: it counts on replacing {len(arrival.replaced)} of its earlier pods"
+        if outcomes and added.replaced and not doubt:
+            doubt = f"not sure: it counts on replacing {len(added.replaced)} of its earlier pods"
         if outcomes and self._awaits_rollout and not doubt:
             doubt = "not sure: it counts on another Placement replacing earlier pods"
         used = {r.driver for each in outcomes for results in each.claims.values() for r in results}

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from dra.api.base import FENCE_ANNOTATION, Object
 from dra.api.errors import InputError
 from dra.api.kinds import Kind
-from dra.fleet.records import in_full, owned_by
+from dra.fleet.desired_state import in_full, owned_by
 from dra.fleet.resources import (
     BINDING,
     DECISION,
@@ -47,6 +47,8 @@ _STANDARD = "multicluster.x-k8s.io"
 
 
 class Hub:
+    """Caches and writes the Placements, bindings and ClusterProfiles of the hub cluster."""
+
     def __init__(self, client: Client, inventory: str) -> None:
         self.placements = Informer(client, PLACEMENT)
         self.bindings = Informer(client, BINDING)

@@ -50,6 +50,8 @@ async def read_member(kubeconfig: Path | None, context: str, timeout: float) -> 
 
 
 class Member:
+    """The last reading of one member cluster."""
+
     def __init__(self) -> None:
         # Its objects, or why there are none. The list is replaced only when it has changed.
         self.view: Sequence[Object] | Fit = NOT_READ
@@ -60,7 +62,7 @@ class Member:
 
 
 class Members:
-    """A ClusterProfile only gives the name of a context. How to reach it is in the kubeconfig."""
+    """Reads each member periodically, through the kubeconfig context of its name."""
 
     def __init__(
         self, kubeconfig: Path | None, interval: float, timeout: float, changed: Callable[[], None]

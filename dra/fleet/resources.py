@@ -13,6 +13,8 @@ PLACEMENT_LABEL = f"{GROUP}/placement"
 
 
 class Policy(Model):
+    """A Placement's `spec.policy`: which clusters to select, and how many."""
+
     type: Literal["PickAll", "PickN", "PickFixed"] = "PickAll"
     number_of_clusters: int | None = None
     cluster_names: tuple[str, ...] = ()
@@ -110,6 +112,8 @@ class ProfileReference(Model):
 
 
 class PublishedCluster(Model):
+    """One entry of a PlacementDecision."""
+
     cluster_profile_ref: ProfileReference
     reason: str = ""
 

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from dra.api.errors import InputError
-from dra.fleet import records
+from dra.fleet import desired_state
 from dra.fleet.choice import Candidate, admit, choose, to_assess
 from dra.fleet.fit import Assessor, Fit, Promise, off_loop
 from dra.fleet.hub import Hub
@@ -38,12 +38,14 @@ _UNWRITTEN = Fit.unknown("it fits, but its binding could not be written")
 _Promised = tuple[str, str, bool]
 
 
-class _Overtaken(Retry):
+class _PromisesChanged(Retry):
     """A cluster has been promised to another Placement since this one was planned."""
 
 
 @dataclass(frozen=True)
 class _Assessment:
+    """A fit, with what it was computed from, so that it is reused until that changes."""
+
     # Everything that the fit depends on.
     inputs: object
     promised: Sequence[_Promised]
@@ -55,6 +57,8 @@ class _Assessment:
 
 
 class Fleet:
+    """The controller of Placements."""
+
     def __init__(
         self,
         client: Client,
@@ -127,7 +131,7 @@ class Fleet:
         try:
             try:
                 await self._cycle(key)
-            except _Overtaken:
+            except _PromisesChanged:
                 # Side by side again, all but one would lose again.
                 async with self._turn:
                     await self._cycle(key)
@@ -150,7 +154,7 @@ class Fleet:
             workload = await off_loop(partial(stored_workload, spec.workload, placement.namespace))
         except InputError as error:
             kept = [b for b in hub.bindings_of(placement) if not (b.deleting or b.empty)]
-            status = records.invalid_status(placement, kept, str(error), time.time())
+            status = desired_state.invalid_status(placement, kept, str(error), time.time())
             await hub.report(placement, status)
             return
         stored = hub.bindings_of(placement)
@@ -171,7 +175,7 @@ class Fleet:
         bindings, failures = await self._write(latest, stored, choose(spec, admitted), assessments)
         candidates, cause = [*admitted, *excluded], str(failures[0]) if failures else ""
         notes = workload.notes if hub.profiles.objects else (self._no_members, *workload.notes)
-        status = records.status_of(latest, bindings, candidates, notes, time.time(), cause)
+        status = desired_state.status_of(latest, bindings, candidates, notes, time.time(), cause)
         await hub.report(latest, status)
         await self._publish(placement, bindings)
         if failures:
@@ -257,13 +261,13 @@ class Fleet:
     async def _bind(
         self, placement: Placement, chosen: Candidate, assessment: _Assessment | None
     ) -> PlacementBinding:
-        binding = records.binding_for(placement, chosen, self._hub.next_sequence)
+        binding = desired_state.binding_for(placement, chosen, self._hub.next_sequence)
         if binding == chosen.binding:
             return binding
         if not chosen.promised(placement.spec):
             others = _promised(self._hub.promised_to_others(placement, chosen.name))
             if assessment is None or not assessment.counted(others):
-                raise _Overtaken
+                raise _PromisesChanged
         binding = await self._hub.store(binding)
         if chosen.binding is None:
             log.info("Placement %s: selected %s", placement.key, chosen.name)

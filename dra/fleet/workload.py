@@ -25,6 +25,8 @@ _HISTORY = ("uid", "resourceVersion", "creationTimestamp", "deletionTimestamp", 
 
 @dataclass(frozen=True)
 class Workload:
+    """The pods, pod controllers and claims that must all fit on one cluster."""
+
     # Each with where it was written.
     written: tuple[tuple[str, Object], ...]
     notes: tuple[str, ...] = ()

@@ -33,7 +33,7 @@ class LeaseRecord:
         return int(self.spec.get("leaseDurationSeconds") or 0)
 
 
-class Lease:
+class LeaseClient:
     """Each request is sent once, ahead of the client's others, and may take `timeout` seconds."""
 
     def __init__(self, client: Client, namespace: str, name: str, timeout: float) -> None:

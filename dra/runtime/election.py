@@ -22,7 +22,7 @@ from typing import NoReturn
 from dra.api.errors import InputError
 from dra.api.text import printable
 from dra.kube import ApiError, Client, Conflict, NotFound
-from dra.kube.lease import Lease, LeaseRecord
+from dra.kube.lease import LeaseClient, LeaseRecord
 from dra.runtime.lifecycle import background
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def uptime() -> float:
 class _LeaseState:
     """What a candidate knows of one Lease."""
 
-    lease: Lease
+    lease: LeaseClient
     record: LeaseRecord | None = None
     # The holder that we last saw, and when its right runs out unless it renews.
     rival: str = ""
@@ -141,7 +141,9 @@ class Election:
                 log.warning("The lease %s is left to run out: %s", state.lease.key, error)
 
     def _new_state(self, namespace: str, name: str) -> _LeaseState:
-        return _LeaseState(Lease(self._client, namespace, name, self._duration * _REQUEST_TIMEOUT))
+        return _LeaseState(
+            LeaseClient(self._client, namespace, name, self._duration * _REQUEST_TIMEOUT)
+        )
 
     async def _taken(self) -> list[_LeaseState]:
         for state in self._states:

@@ -21,6 +21,8 @@ _ADDRESS = re.compile(
 
 
 class Observable(Protocol):
+    """What /readyz and /metrics read from a program."""
+
     @property
     def ready(self) -> asyncio.Event: ...
 

@@ -24,7 +24,9 @@ DRAIN_SECONDS = 10.0
 _END_SECONDS = 10.0
 
 
-class Program(Observable, Protocol):
+class Runnable(Observable, Protocol):
+    """A server that can be run and drained, such as the scheduler."""
+
     async def run(self) -> None:
         """Until cancelled. It flushes its spans as it ends."""
 
@@ -32,7 +34,7 @@ class Program(Observable, Protocol):
         """Begin nothing more, and return once what is under way is finished or undone."""
 
 
-async def run_alone(program: Program, health: Health) -> bool:
+async def run_alone(program: Runnable, health: Health) -> bool:
     """Until cancelled, which drains it. Returns whether it left nothing under way."""
     health.program = program
     running = asyncio.create_task(program.run())
@@ -50,7 +52,7 @@ async def run_alone(program: Program, health: Health) -> bool:
 
 
 async def run_elected(
-    program: Program,
+    program: Runnable,
     health: Health,
     client: Client,
     leases: Sequence[tuple[str, str]],
@@ -109,7 +111,7 @@ async def _told_to_stop(task: asyncio.Task[None]) -> bool:
     return False
 
 
-async def _drain(program: Program) -> bool:
+async def _drain(program: Runnable) -> bool:
     log.info("Stopping, once the work under way is done")
     with suppress(TimeoutError):
         async with asyncio.timeout(DRAIN_SECONDS):

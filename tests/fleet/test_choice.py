@@ -3,7 +3,7 @@
 import pytest
 
 from dra.api.base import ObjectMeta
-from dra.fleet import records
+from dra.fleet import desired_state
 from dra.fleet.choice import NOT_TRIED, Candidate, admit, choose, to_assess
 from dra.fleet.fit import Fit
 from dra.fleet.members import NOT_READ
@@ -106,11 +106,13 @@ def test_the_hash_that_bindings_store_never_changes():
 
 @pytest.mark.parametrize("candidate", [bound("a", AWAY, score=3), bound("a", FULL, "earlier")])
 def test_a_binding_is_left_alone_without_news(candidate):
-    assert records.binding_for(stored(pick(1)), candidate, 7) == candidate.binding
+    assert desired_state.binding_for(stored(pick(1)), candidate, 7) == candidate.binding
 
 
 def test_a_new_workload_is_not_in_use_yet():
-    revived = records.binding_for(stored(pick(1)), bound("a", roomy(4), "earlier", in_use=True), 7)
+    revived = desired_state.binding_for(
+        stored(pick(1)), bound("a", roomy(4), "earlier", in_use=True), 7
+    )
     assert (revived.spec.workload, revived.status) == ("now", BindingStatus(score=4))
 
 
@@ -123,7 +125,7 @@ def test_a_new_workload_is_not_in_use_yet():
     ],
 )
 def test_only_a_new_promise_goes_to_the_back(candidate, sequence):
-    assert records.binding_for(stored(pick(1)), candidate, 7).spec.sequence == sequence
+    assert desired_state.binding_for(stored(pick(1)), candidate, 7).spec.sequence == sequence
 
 
 @pytest.mark.parametrize(
@@ -135,17 +137,22 @@ def test_only_a_new_promise_goes_to_the_back(candidate, sequence):
     ],
 )
 def test_the_condition(candidate, state):
-    [condition] = records.status_of(stored(pick(1)), [candidate.binding], [], (), 0).conditions
+    [condition] = desired_state.status_of(
+        stored(pick(1)), [candidate.binding], [], (), 0
+    ).conditions
     assert (condition.status, condition.reason) == state
 
 
 def test_the_status_is_bounded_and_survives_cycles_that_ask_nobody():
     placement = stored(pick(300))
     bindings = [bound(f"b{n}").binding for n in range(300)]
-    first = records.status_of(
+    first = desired_state.status_of(
         placement, bindings, [Candidate(f"c{n}", fit=FULL) for n in range(50)], (), 0
     )
     assert [each.selected for each in first.decisions] == [True] * 200 + [False] * 20
     for fit in (NOT_TRIED, NOT_READ):
         silent = [Candidate(f"c{n}", fit=fit) for n in reversed(range(50))]
-        assert records.status_of(placement.replace(status=first), bindings, silent, (), 99) == first
+        assert (
+            desired_state.status_of(placement.replace(status=first), bindings, silent, (), 99)
+            == first
+        )

@@ -7,7 +7,7 @@ from dra.api.base import ObjectMeta
 from dra.api.cluster import Node
 from dra.api.convert import decode_object
 from dra.controller.results import to_allocation
-from dra.fleet import records
+from dra.fleet import desired_state
 from dra.fleet.choice import Candidate
 from dra.fleet.fit import Fit
 from dra.fleet.resources import Placement, PlacementBinding
@@ -55,4 +55,4 @@ def test_a_binding_stays_current_and_keeps_its_name():
     assert Candidate("east", binding=binding).current(placement.spec)
     assert stored_workload(binding.spec.workload, "ns").written
     fit = Fit(Status(Code.SUCCESS, "not sure: why"), score=3, running=True)
-    assert records.binding_for(placement, Candidate("east", fit=fit), 4) == binding
+    assert desired_state.binding_for(placement, Candidate("east", fit=fit), 4) == binding

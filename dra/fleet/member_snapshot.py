@@ -34,7 +34,9 @@ _REPLACE_THEIR_PODS = ("Deployment", "StatefulSet")
 
 
 @dataclass
-class Arrival:
+class WorkloadPods:
+    """Where each of a workload's pods stands, once it has been added to a snapshot."""
+
     running: list[Pod] = field(default_factory=list)
     # Pods of the snapshot: those that were pending there, and the new ones.
     pending: list[Pod] = field(default_factory=list)
@@ -44,7 +46,9 @@ class Arrival:
     lacking: list[str] = field(default_factory=list)
 
 
-class Destination:
+class MemberSnapshot:
+    """A member cluster's snapshot, to which workloads are added one after another."""
+
     def __init__(self, objects: Sequence[Object]) -> None:
         self._admission = Admission(objects, LoadReport())
         self._runtimes = {obj.name for obj in objects if isinstance(obj, RuntimeClass)}
@@ -60,14 +64,14 @@ class Destination:
         # The UIDs of the stored pods and claims that some workload has counted as its own.
         self._taken: set[str] = set()
 
-    def receive(self, workload: Workload, *, only_existing: bool = False) -> Arrival:
+    def add_workload(self, workload: Workload, *, only_existing: bool = False) -> WorkloadPods:
         made = workload.created(self._admission, LoadReport())
         claims = _by_key(made, ResourceClaim)
         templates = {**self.snapshot.objects(kinds.CLAIM_TEMPLATE)}
         templates |= _by_key(made, ResourceClaimTemplate)
         all_claims = self._claims | claims
 
-        arrival, new = Arrival(), []
+        found, new = WorkloadPods(), []
         for family, wanted in _interchangeable(made, all_claims, templates):
             there = [pod for pod in self._families.get(family, ()) if pod.uid not in self._taken]
             asked = _wanted_specs(wanted[0], all_claims, templates)
@@ -75,12 +79,12 @@ class Destination:
             replicas = sorted(alike.values(), key=lambda pod: not pod.spec.node_name)[: len(wanted)]
             self._taken.update(pod.uid for pod in replicas)
             for pod in replicas:
-                (arrival.running if pod.spec.node_name else arrival.pending).append(pod)
+                (found.running if pod.spec.node_name else found.pending).append(pod)
             names = {pod.name for pod in replicas}
             new += [pod for pod in wanted if pod.name not in names][: len(wanted) - len(replicas)]
             if family[0] in _REPLACE_THEIR_PODS and not only_existing:
-                arrival.replaced += (pod for pod in there if pod.uid not in alike)
-        for pod in arrival.replaced:
+                found.replaced += (pod for pod in there if pod.uid not in alike)
+        for pod in found.replaced:
             self._taken.add(pod.uid)
             simulation.delete(self.snapshot, pod)
         names_here = {key: self._add_claim(claim) for key, claim in claims.items()}
@@ -88,10 +92,10 @@ class Destination:
             for key, volume_claim in _by_key(made, PersistentVolumeClaim).items():
                 if key not in self.snapshot.objects(kinds.VOLUME_CLAIM):
                     self.snapshot.put(self._distinct(volume_claim))
-            arrival.lacking = sorted({w for pod in new for w in self._lacking(pod, templates)})
-            arrival.pending += self._add_pods(new, names_here, templates)
-        arrival.pending = [self._ungated(pod) for pod in arrival.pending]
-        return arrival
+            found.lacking = sorted({w for pod in new for w in self._lacking(pod, templates)})
+            found.pending += self._add_pods(new, names_here, templates)
+        found.pending = [self._ungated(pod) for pod in found.pending]
+        return found
 
     def _ungated(self, pod: Pod) -> Pod:
         """A gate only delays a pod, which needs its room all the same."""
