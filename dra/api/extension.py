@@ -1,8 +1,22 @@
 """What allocators, policies and scheduler plugins have in common."""
 
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel
+
+R = TypeVar("R")
+
+
+class HookTimeout(Exception):
+    """The message completes "failed in HOOK: "."""
+
+
+class HookCaller:
+    """Calls hooks with no time limit, which suits those of dra's own extensions."""
+
+    def call(self, hook: str, function: Callable[..., R], *arguments: Any) -> R:
+        return function(*arguments)
 
 
 class Extension:
@@ -10,3 +24,5 @@ class Extension:
     Settings: ClassVar[type[BaseModel] | None] = None
     # An instance of `Settings`, set before any hook is called.
     settings: Any = None
+    # Internal: replaced by a TimeLimit in a user's plugin or policy.
+    _hook_caller = HookCaller()

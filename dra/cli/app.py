@@ -17,6 +17,7 @@ from dra.cli.place import place
 from dra.cli.plan import plan
 from dra.cli.scheduler import scheduler
 from dra.cli.status import status
+from dra.runtime.watchdog import exit_when_stuck
 
 app = typer.Typer(
     help="Programmable device allocation for Kubernetes.",
@@ -55,6 +56,7 @@ def _commands(version: Annotated[bool, _VERSION] = False) -> None:
 
 
 def main() -> None:
+    exit_when_stuck()
     try:
         app()
     except InputError as error:

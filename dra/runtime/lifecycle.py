@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+from dra.runtime.watchdog import exit_when_stuck
+
 
 class Background:
     """Tasks that run for as long as the `background()` block that made them."""
@@ -52,4 +54,5 @@ def run_until_signalled(main: Coroutine[Any, Any, None]) -> None:
         with suppress(asyncio.CancelledError):
             await task
 
+    exit_when_stuck()
     asyncio.run(supervised())

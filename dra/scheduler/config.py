@@ -76,6 +76,8 @@ class OwnershipConfig(Section):
 class SchedulerConfig(Section):
     profiles: tuple[ProfileConfig, ...] = Field((ProfileConfig(),), min_length=1)
     policies: tuple[PolicyEntry, ...] = ()
+    # How long a hook of a user's plugin or policy may block the scheduler.
+    hook_seconds: PositiveFloat = Field(2.0, allow_inf_nan=False)
     queue: QueueConfig = QueueConfig()
     ownership: OwnershipConfig = OwnershipConfig()
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from dra.api.errors import InputError
 from dra.devices.policy import DevicePolicy
 from dra.runtime.extensions import apply_settings, load_extension
+from dra.runtime.time_limits import limit_hooks
 from dra.scheduler.config import PluginEntry, ProfileConfig, SchedulerConfig
 from dra.scheduler.cycle.profile import Profile
 from dra.scheduler.framework import Handle, Plugin, Status
@@ -53,6 +54,7 @@ def build_profiles(
         handle = Handle(snapshot, profile.filters.trial, loaded, waiting, live, preparing)
         for plugin in chosen:
             plugin.handle = handle
+            limit_hooks("plugin", plugin, config.hook_seconds, plugin.name)
         profile.set_up()
     if len({tuple(p.name for p in each.at["sort_key"][-1:]) for each in profiles.values()}) > 1:
         raise InputError(
@@ -130,4 +132,6 @@ def _load_policies(
             )
             apply_settings(policy, None, f"--policy {given} has no entry under `policies`")
             policies.append(policy)
+    for policy in policies:
+        limit_hooks("policy", policy, config.hook_seconds)
     return policies

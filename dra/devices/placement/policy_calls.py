@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from dra.api.claims import Opaque
 from dra.api.errors import describe_invalid
+from dra.api.extension import HookTimeout
 from dra.api.extension_views import Node
 from dra.api.redaction import redacted
 from dra.devices.explain.diagnosis import NodeMiss, blocked_devices
@@ -36,6 +37,10 @@ _STEPS_PER_CALL = 10
 # Enough that a node on which a policy yields without end counts as a hard one.
 _STEPS_PER_YIELD = 2
 _END = object()
+
+
+class PolicyTimeout(DemandError):
+    """Unlike a policy's other faults, it may not happen again."""
 
 
 class ChosenDevices(NamedTuple):
@@ -185,12 +190,12 @@ class PolicySearch:
         budget: StepBudget,
     ) -> Iterator[_PolicyOffer]:
         with _blame(policy, "choose", request):
-            answers = iter(policy.choose(request, list(shown)))
+            answers = iter(policy._hook_caller.call("choose", policy.choose, request, list(shown)))
         seen = set()
         for _ in range(MOST_YIELDS):
             budget.spend(_STEPS_PER_YIELD)
             with _blame(policy, "choose", request):
-                answer = next(answers, _END)
+                answer = policy._hook_caller.call("choose", next, answers, _END)
                 if answer is _END:
                     return
                 if not isinstance(answer, list | tuple | set | frozenset) or not all(
@@ -256,7 +261,7 @@ class PolicySearch:
         self, policy: DevicePolicy, request: PolicyRequest, chosen: Sequence[Device]
     ) -> tuple[Opaque, ...]:
         with _blame(policy, "configure", request):
-            parameters = policy.configure(request, chosen)
+            parameters = policy._hook_caller.call("configure", policy.configure, request, chosen)
             if parameters is None:
                 return ()
             if isinstance(parameters, BaseModel):
@@ -310,6 +315,8 @@ def _blame(policy: DevicePolicy, hook: str, request: PolicyRequest) -> Iterator[
         yield
     except KeyboardInterrupt:
         raise
+    except HookTimeout as error:
+        raise PolicyTimeout(f"policy {type(policy).__name__} failed in {hook}: {error}") from error
     except BaseException as error:  # No hook awaits, so even a cancellation is its own doing.
         # The pod's owner reads this, and the policy has seen the config of other claims too.
         seen = [use.config for use in (*request.earlier, *request.allocations)]

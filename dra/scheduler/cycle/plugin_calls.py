@@ -4,11 +4,15 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
+from dra.api.extension import HookTimeout
 from dra.kube.errors import ApiError
 from dra.runtime.extensions import describe_exception
-from dra.scheduler.framework import Code, Plugin, Status
+from dra.runtime.time_limits import TimeLimit
+from dra.scheduler.framework import ClusterEvent, Code, Plugin, Status
 
 log = logging.getLogger(__name__)
 
@@ -16,6 +20,8 @@ R = TypeVar("R")
 
 REJECTING = frozenset({Code.UNSCHEDULABLE, Code.UNRESOLVABLE, Code.PENDING})
 _PASSING = (Code.SUCCESS, Code.SKIP)
+# How long an async hook may wait, as multiples of `hookSeconds`. PreBind may attach hardware.
+_WAIT, _PRE_BIND_WAIT = 30, 300
 
 
 class HookFailed(Exception):
@@ -39,6 +45,8 @@ def implementing(plugins: Sequence[Plugin], *hooks: str) -> list[Plugin]:
 def guarded(plugin: Plugin, hook: str, call: Callable[..., R], *arguments: Any) -> R:
     """Raises HookFailed."""
     try:
+        if isinstance(limit := plugin._hook_caller, TimeLimit):
+            return limit.call(hook, call, *arguments)
         return call(*arguments)
     except HookFailed:
         raise
@@ -61,8 +69,7 @@ async def ask_async(plugin: Plugin, hook: str, *arguments: Any) -> Status:
 
 async def settle(plugin: Plugin, hook: str, call: Callable[..., Any], *arguments: Any) -> Status:
     try:
-        answer = call(*arguments)
-        return checked(plugin, hook, await answer if inspect.isawaitable(answer) else answer)
+        return checked(plugin, hook, await awaited(plugin, hook, call, *arguments))
     except asyncio.CancelledError as error:
         task = asyncio.current_task()
         if task and task.cancelling():
@@ -70,6 +77,39 @@ async def settle(plugin: Plugin, hook: str, call: Callable[..., Any], *arguments
         return _failure(plugin, hook, error)
     except (Exception, SystemExit) as error:
         return _failure(plugin, hook, error)
+
+
+async def awaited(plugin: Plugin, hook: str, call: Callable[..., Any], *arguments: Any) -> Any:
+    """Raises whatever the hook does, or HookTimeout."""
+    if isinstance(limit := plugin._hook_caller, TimeLimit):
+        seconds = limit.seconds * (_PRE_BIND_WAIT if hook == "pre_bind" else _WAIT)
+        return await limit.wait(hook, seconds, call, *arguments)
+    answer = call(*arguments)
+    return await answer if inspect.isawaitable(answer) else answer
+
+
+def with_time_limit(plugin: Plugin, event: ClusterEvent) -> ClusterEvent:
+    """A `hint` or an `affects` that does not return lets the event wake the pod."""
+    if not isinstance(limit := plugin._hook_caller, TimeLimit):
+        return event
+
+    def call(hook: str, default: object, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return limit.call(hook, function, *arguments)
+        except HookTimeout:
+            return default
+
+    return replace(
+        event,
+        hint=event.hint and partial(call, "hint", True, event.hint),
+        affects=event.affects and partial(call, "affects", None, partial(_keys, event.affects)),
+    )
+
+
+def _keys(affects: Callable[..., Any], old: object, new: object) -> list[str] | None:
+    """A generator must run within the limit too."""
+    keys = affects(old, new)
+    return None if keys is None else list(keys)
 
 
 def checked(plugin: Plugin, hook: str, answer: object) -> Status:
@@ -99,7 +139,7 @@ def misbehaved(plugin: Plugin, hook: str, problem: str) -> Status:
 
 
 def _failure(plugin: Plugin, hook: str, error: BaseException) -> Status:
-    if isinstance(error, ApiError):
+    if isinstance(error, ApiError | HookTimeout):
         return misbehaved(plugin, hook, str(error))
     log.error("Plugin %s raised in %s", plugin.name, hook, exc_info=error)
     return misbehaved(plugin, hook, describe_exception(error))

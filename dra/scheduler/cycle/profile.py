@@ -16,6 +16,7 @@ from dra.scheduler.cycle.plugin_calls import (
     implementing,
     misbehaved,
     passed,
+    with_time_limit,
 )
 from dra.scheduler.cycle.scoring import Totals
 from dra.scheduler.framework import ClusterEvent, Code, CycleState, Plugin, PostFilterResult, Status
@@ -188,4 +189,4 @@ def _events_of(plugin: Plugin) -> list[ClusterEvent]:
         raise TypeError("each must be a ClusterEvent of one of `kinds`")
     if not all(isinstance(e.action, Action) for e in events):
         raise TypeError("the action of each must be an Action")
-    return events
+    return [with_time_limit(plugin, event) for event in events]

@@ -20,6 +20,7 @@ from dra.runtime.extensions import describe_exception
 from dra.runtime.lifecycle import Background, background
 from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.config import SchedulerConfig
+from dra.scheduler.cycle.plugin_calls import awaited
 from dra.scheduler.framework import Code, Plugin, Status
 from dra.scheduler.live.attempt import Attempt
 from dra.scheduler.live.double_allocations import DoubleAllocations, warn_unless_fenced
@@ -125,7 +126,7 @@ class Scheduler:
         for profile in self._profiles.values():
             for plugin in profile.at["start"]:
                 try:
-                    await plugin.start()
+                    await awaited(plugin, "start", plugin.start)
                 except InputError:
                     raise
                 except Exception as error:

@@ -158,6 +158,8 @@ class ClaimFit:
         try:
             with self.placer.what_if(freed, self.holds.claims, nodes):
                 survey = self.survey = self.placer.survey(demand, nodes, self.memory.effort)
+        except PolicyTimeout as error:
+            return [(nodes, Status.error(str(error)))]
         except DemandError as error:
             return [(nodes, Status.unresolvable(f"node(s) not tried: {error}", error.remedy))]
         # The next attempt has a larger budget, and waits for the pods that are easy to decide.

@@ -207,6 +207,8 @@ class DynamicResources(Plugin):
         reserved = state.put(_Reserved())
         try:
             allocations = fit.allocate(node_name, state.now)
+        except PolicyTimeout as error:
+            return Status.error(str(error))
         except DemandError as error:
             return Status.unresolvable(str(error), error.remedy)
         if not isinstance(allocations, list):
