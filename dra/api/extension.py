@@ -12,7 +12,7 @@ class HookTimeout(Exception):
     """The message completes "failed in HOOK: "."""
 
 
-class HookCaller:
+class HookTimer:
     """Calls hooks with no time limit, which suits those of dra's own extensions."""
 
     def call(self, hook: str, function: Callable[..., R], *arguments: Any) -> R:
@@ -25,4 +25,4 @@ class Extension:
     # An instance of `Settings`, set before any hook is called.
     settings: Any = None
     # Internal: replaced by a TimeLimit in a user's plugin or policy.
-    _hook_caller = HookCaller()
+    _hook_timer = HookTimer()

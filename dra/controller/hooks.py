@@ -12,10 +12,12 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import TypeVar
 
 from dra.api.claims import AllocationResult, DeviceConfig, ResourceClaim
 from dra.api.errors import exception_text
+from dra.api.extension import HookTimeout
 from dra.api.text import printable
 from dra.controller import results
 from dra.controller.allocator import Allocator, Claim, Node, Unsuitable
@@ -25,6 +27,7 @@ from dra.controller.telemetry import ControllerTelemetry
 from dra.controller.views import held_view
 from dra.kube.events import Recorder
 from dra.runtime.extensions import describe_exception
+from dra.runtime.time_limits import TimeLimit
 from dra.telemetry.logs import about, concealed, concealing
 from dra.telemetry.tracing import Tracing
 
@@ -33,6 +36,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _CLEAN_UP_SECONDS = 2.0
+# How long a hook may block the event loop, which also renews the Lease.
+_BLOCKING_SECONDS = 4.0
 _OVERDUE_POLL_SECONDS = 0.5
 _QUESTIONS_AT_ONCE = 32
 # Stands in for a claim's UID in the hooks that are about none.
@@ -66,6 +71,7 @@ class HookCaller:
         self._guard = guard
         self.allocator = allocator
         self.driver = allocator.driver
+        self._time_limit = TimeLimit("allocator", allocator, _BLOCKING_SECONDS)
         self.backoff = ClaimBackoff()
         self.advises_on_room = type(allocator).make_room is not Allocator.make_room
         self._recorder = recorder
@@ -204,7 +210,8 @@ class HookCaller:
         return result
 
     async def _run(self, hook: str, uids: Sequence[str], work: Callable[[], Awaitable[T]]) -> T:
-        task = asyncio.create_task(_contained(work, self._guard), name=f"{self.driver} {hook}")
+        limited: Callable[[], Awaitable[T]] = partial(self._time_limit.wait, hook, None, work)
+        task = asyncio.create_task(_contained(limited, self._guard), name=f"{self.driver} {hook}")
         self._calls[task] = hook
         task.add_done_callback(self._ended)
         try:
@@ -246,6 +253,8 @@ async def _contained(
         return await work()
     except results.InvalidResult as invalid:
         return _CallFailed(f"returned {invalid}")
+    except HookTimeout as timeout:
+        return _CallFailed(f"blocked the event loop: {timeout}")
     except (asyncio.CancelledError, GeneratorExit):
         raise
     except BaseException as error:  # A SystemExit would end the event loop, and every driver.

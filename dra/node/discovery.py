@@ -9,6 +9,7 @@ from contextlib import suppress
 from dra.api.text import printable
 from dra.node import slices
 from dra.node.driver import Device, Driver
+from dra.node.driver_calls import call_driver
 from dra.runtime.extensions import describe_exception
 
 log = logging.getLogger(__name__)
@@ -40,8 +41,9 @@ class Discovery:
     async def _discover(self) -> bool:
         """A discovery that fails changes nothing: one bad read must not empty the node."""
         try:
+            found = await call_driver(self._driver, "discover", self._driver.discover)
             # A copy, since the driver may go on to change what it returned.
-            devices, flaws = slices.usable(copy.deepcopy(list(await self._driver.discover())))
+            devices, flaws = slices.usable(copy.deepcopy(list(found)))
         except (Exception, SystemExit) as error:
             cause = describe_exception(error)
             self._remark([f"discovery failed, so the devices stay as they were: {cause}"], error)

@@ -24,6 +24,7 @@ from dra.api.type_fields import without_type_fields
 from dra.node.cdi import CdiSpecs
 from dra.node.checkpoint import Checkpoint, Record
 from dra.node.driver import Claim, ClaimError, Driver, Request
+from dra.node.driver_calls import call_driver
 from dra.node.edits import ContainerEdits
 from dra.node.telemetry import Observer
 from dra.runtime.extensions import describe_exception
@@ -98,7 +99,9 @@ class Preparer:
             validated = self._validated(claim)
             await self._save(claim, edits=None)
             with self._contained(claim):
-                edits = _checked(await self.driver.prepare(validated), claim)
+                edits = _checked(
+                    await call_driver(self.driver, "prepare", self.driver.prepare, validated), claim
+                )
             await self._save(claim, edits)
             log.info("%s: prepared claim %s/%s", self.driver.name, claim.namespace, claim.name)
         return Prepared(claim, await asyncio.to_thread(self.specs.write, claim.uid, edits))
@@ -116,7 +119,7 @@ class Preparer:
         await self._save(claim, edits=None)
         await asyncio.to_thread(self.specs.remove, claim.uid)
         with self._contained(claim):
-            await self.driver.unprepare(validated)
+            await call_driver(self.driver, "unprepare", self.driver.unprepare, validated)
         await asyncio.to_thread(self.checkpoint.remove, claim.uid)
         log.info("%s: unprepared claim %s/%s", self.driver.name, claim.namespace, claim.name)
 

@@ -48,11 +48,11 @@ def run_until_signalled(main: Coroutine[Any, Any, None]) -> None:
     """Run `main`. SIGINT, SIGTERM and SIGHUP cancel it, and that is a normal end."""
 
     async def supervised() -> None:
+        exit_when_stuck(asyncio.get_running_loop())
         task = asyncio.ensure_future(main)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         with suppress(asyncio.CancelledError):
             await task
 
-    exit_when_stuck()
     asyncio.run(supervised())

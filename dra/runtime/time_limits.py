@@ -15,7 +15,7 @@ from collections.abc import Awaitable, Callable, Generator
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from dra.api.extension import Extension, HookCaller, HookTimeout
+from dra.api.extension import Extension, HookTimeout, HookTimer
 from dra.runtime.watchdog import Interruption, WatchedCall, watched
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ _CLEAN_UP_SECONDS = 2.0
 _RELEASING = {"unreserve", "attempt_ended", "deallocate", "unprepare", "close"}
 
 
-class TimeLimit(HookCaller):
+class TimeLimit(HookTimer):
     """For one extension. `seconds` is how long one of its calls may block the event loop."""
 
     def __init__(self, role: str, extension: object, seconds: float, name: str = "") -> None:
@@ -140,4 +140,4 @@ class TimeLimit(HookCaller):
 def limit_hooks(role: str, extension: Extension, seconds: float, name: str = "") -> None:
     """dra's own extensions bound their work themselves, and some of them wait for minutes."""
     if not type(extension).__module__.startswith("dra."):
-        vars(extension)["_hook_caller"] = TimeLimit(role, extension, seconds, name)
+        vars(extension)["_hook_timer"] = TimeLimit(role, extension, seconds, name)

@@ -9,6 +9,7 @@ SIGALRM is left to the election and to pytest-timeout. Compiled code that holds 
 thread too, so the thread keeps winding up two CPU timers, which run out only in that case.
 """
 
+import asyncio
 import atexit
 import faulthandler
 import logging
@@ -19,6 +20,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 from types import FrameType
@@ -33,6 +35,8 @@ _TICK_SECONDS = 0.05
 _REPEAT_SECONDS = 1.0
 # Past its deadline, a call counts as stuck after this long: in its own code, or in all.
 _STUCK_SECONDS, _LONGEST_STUCK_SECONDS = 3.0, 30.0
+# A task that an extension has started is not a watched call, but it can block the loop too.
+_BLOCKED_SECONDS, _LONGEST_BLOCKED_SECONDS = 5.0, 60.0
 # An exception in the middle of these would leave a change half made, or a lock held.
 _UNINTERRUPTIBLE = ("dra", "logging")
 _DEBUGGERS = {"bdb", "pdb", "pydevd", "_pydevd_bundle"}
@@ -64,12 +68,13 @@ _thread: threading.Thread | None = None
 _starting = threading.Lock()
 _handles_signal = False
 _may_exit = False
+_loop: asyncio.AbstractEventLoop | None = None
 
 
-def exit_when_stuck() -> None:
+def exit_when_stuck(loop: asyncio.AbstractEventLoop | None = None) -> None:
     """For a process of dra's own. In another, such as pytest, a stuck call is only logged."""
-    global _may_exit
-    _may_exit = True
+    global _may_exit, _loop
+    _may_exit, _loop = True, loop
 
 
 def watched(call: WatchedCall, function: Callable[..., R], *arguments: Any) -> R:
@@ -116,13 +121,50 @@ def _watch(stop: threading.Event) -> None:
         if last_resort:
             signal.setitimer(signal.ITIMER_PROF, running * _LONGEST_STUCK_SECONDS)
 
+    loop_check = _LoopCheck()
     wind_up(True)
     while not stop.wait(_TICK_SECONDS):
         wind_up(True)
         for thread, call in _calls.copy().items():
             if late := _first_late(call):
                 _attend_to(thread, late, innermost=late is call)
+        if _loop and _loop.is_running():
+            loop_check.tick(_loop)
     wind_up(False)
+
+
+class _LoopCheck:
+    """Notices that the main thread's event loop has stopped running callbacks."""
+
+    def __init__(self) -> None:
+        self._ticks = 0
+
+    def tick(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._ticks += 1
+        # One question a second, so that an idle loop stays idle.
+        blocked = self._ticks - round(1 / _TICK_SECONDS)
+        if blocked == 0:
+            with suppress(RuntimeError):  # It has just been closed.
+                loop.call_soon_threadsafe(self._answered)
+        elif blocked == round(_BLOCKED_SECONDS / _TICK_SECONDS):
+            self._report(logging.WARNING, f"{_BLOCKED_SECONDS:g} s")
+        elif blocked == round(_LONGEST_BLOCKED_SECONDS / _TICK_SECONDS):
+            how_long = f"{_LONGEST_BLOCKED_SECONDS:g} s, so this process exits"
+            if self._report(logging.CRITICAL, how_long):
+                os._exit(2)
+
+    def _answered(self) -> None:
+        self._ticks = 0
+
+    def _report(self, level: int, how_long: str) -> bool:
+        top = sys._current_frames()[threading.main_thread().ident or 0]
+        frames = [frame for frame, _ in traceback.walk_stack(top)]
+        if _in_debugger(frames):
+            return False
+        log.log(
+            level, "The event loop has been blocked for %s:\n%s", how_long, _describe(frames[:10])
+        )
+        return True
 
 
 def _first_late(call: WatchedCall | None) -> WatchedCall | None:

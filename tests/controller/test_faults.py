@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+import time
 from functools import partial
 
 import pytest
@@ -129,6 +130,21 @@ async def test_a_hung_call_holds_up_its_driver_for_one_time_out_and_no_other(clu
     await cluster.wait_for(lambda: seats.count("allocate", "stuck") >= 2)
     await stage.caught_up()
     await stage.warning("stuck", "allocate did not return within 0.5 s, and was cancelled")
+
+
+@once
+async def test_a_call_that_blocks_the_event_loop_is_interrupted(cluster, stage, monkeypatch):
+    async def block():
+        time.sleep(600)
+
+    monkeypatch.setattr("dra.controller.hooks._BLOCKING_SECONDS", 0.5)
+    seats = Seats()
+    seats.before["allocate", "stuck"] = block
+    await cluster.run_controller(seats)
+    await stage.pod("stuck", select="n1")
+    await stage.warning("stuck", "allocate blocked the event loop")
+    await stage.pod("good", select="n1")
+    await cluster.allocated("good")
 
 
 @once

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import time
 
 import pytest
 
@@ -160,6 +161,21 @@ async def test_a_restart_repeats_nothing_but_a_reboot_prepares_again(cluster, ku
 
 
 @once
+async def test_a_call_that_blocks_the_event_loop_is_interrupted(cluster, kubelet, monkeypatch):
+    class Blocking(Recorder):
+        async def prepare(self, claim):
+            if claim.name == "stuck":
+                time.sleep(600)
+            return await super().prepare(claim)
+
+    monkeypatch.setattr("dra.node.driver_calls._BLOCKING_SECONDS", 0.3)
+    claims = [await allocated_claim(cluster, name) for name in ("stuck", "good")]
+    async with serving(cluster, kubelet, Blocking()):
+        stuck, good = await kubelet.prepare(DRIVER, *claims)
+    assert "did not return within 0.3 s" in stuck.error
+    assert good.env
+
+
 async def test_failed_calls_are_repeated(cluster, kubelet):
     claim = await allocated_claim(cluster, "c")
     async with serving(cluster, kubelet, Recorder()) as driver:

@@ -1,4 +1,4 @@
-"""`dra plan`, as a process of its own, with a plugin that hangs."""
+"""Processes of dra's own, with an extension that hangs."""
 
 import signal
 import subprocess
@@ -56,3 +56,25 @@ def test_a_plan_ends_and_says_who_hung(tmp_path, plugin, code, said):
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
     assert said in " ".join((ended.stdout + ended.stderr).split())
     assert ended.returncode == code
+
+
+BLOCKED_BY_A_TASK = """
+import asyncio, time
+from dra.runtime import lifecycle, time_limits, watchdog
+watchdog._LONGEST_BLOCKED_SECONDS = 0.3
+
+async def poll_hardware():
+    time.sleep(600)
+
+async def start():
+    await asyncio.create_task(poll_hardware())
+
+limit = time_limits.TimeLimit("driver", object(), 1)
+lifecycle.run_until_signalled(limit.wait("start", None, start))
+"""
+
+
+def test_a_server_exits_if_an_extensions_own_task_blocks_its_loop():
+    command = [sys.executable, "-c", BLOCKED_BY_A_TASK]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (ended.returncode, "in poll_hardware" in ended.stderr) == (2, True)

@@ -190,12 +190,12 @@ class PolicySearch:
         budget: StepBudget,
     ) -> Iterator[_PolicyOffer]:
         with _blame(policy, "choose", request):
-            answers = iter(policy._hook_caller.call("choose", policy.choose, request, list(shown)))
+            answers = iter(policy._hook_timer.call("choose", policy.choose, request, list(shown)))
         seen = set()
         for _ in range(MOST_YIELDS):
             budget.spend(_STEPS_PER_YIELD)
             with _blame(policy, "choose", request):
-                answer = policy._hook_caller.call("choose", next, answers, _END)
+                answer = policy._hook_timer.call("choose", next, answers, _END)
                 if answer is _END:
                     return
                 if not isinstance(answer, list | tuple | set | frozenset) or not all(
@@ -261,7 +261,7 @@ class PolicySearch:
         self, policy: DevicePolicy, request: PolicyRequest, chosen: Sequence[Device]
     ) -> tuple[Opaque, ...]:
         with _blame(policy, "configure", request):
-            parameters = policy._hook_caller.call("configure", policy.configure, request, chosen)
+            parameters = policy._hook_timer.call("configure", policy.configure, request, chosen)
             if parameters is None:
                 return ()
             if isinstance(parameters, BaseModel):

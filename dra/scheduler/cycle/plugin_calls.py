@@ -45,7 +45,7 @@ def implementing(plugins: Sequence[Plugin], *hooks: str) -> list[Plugin]:
 def guarded(plugin: Plugin, hook: str, call: Callable[..., R], *arguments: Any) -> R:
     """Raises HookFailed."""
     try:
-        if isinstance(limit := plugin._hook_caller, TimeLimit):
+        if isinstance(limit := plugin._hook_timer, TimeLimit):
             return limit.call(hook, call, *arguments)
         return call(*arguments)
     except HookFailed:
@@ -81,7 +81,7 @@ async def settle(plugin: Plugin, hook: str, call: Callable[..., Any], *arguments
 
 async def awaited(plugin: Plugin, hook: str, call: Callable[..., Any], *arguments: Any) -> Any:
     """Raises whatever the hook does, or HookTimeout."""
-    if isinstance(limit := plugin._hook_caller, TimeLimit):
+    if isinstance(limit := plugin._hook_timer, TimeLimit):
         seconds = limit.seconds * (_PRE_BIND_WAIT if hook == "pre_bind" else _WAIT)
         return await limit.wait(hook, seconds, call, *arguments)
     answer = call(*arguments)
@@ -90,7 +90,7 @@ async def awaited(plugin: Plugin, hook: str, call: Callable[..., Any], *argument
 
 def with_time_limit(plugin: Plugin, event: ClusterEvent) -> ClusterEvent:
     """A `hint` or an `affects` that does not return lets the event wake the pod."""
-    if not isinstance(limit := plugin._hook_caller, TimeLimit):
+    if not isinstance(limit := plugin._hook_timer, TimeLimit):
         return event
 
     def call(hook: str, default: object, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from dra.api.claims import AllocationResult
 from dra.devices.explain.reasons import Check, Reason
 from dra.devices.placement.placer import MOST_EFFORT, Demand, DemandError, DeviceSurvey, Placer
+from dra.devices.placement.policy_calls import PolicyTimeout
 from dra.scheduler.claims.memory import ClaimMemory
 from dra.scheduler.claims.needs import ClaimNeeds
 from dra.scheduler.claims.negotiation import Answers

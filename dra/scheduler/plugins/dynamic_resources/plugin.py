@@ -10,6 +10,7 @@ from pydantic import Field
 
 from dra.api.claims import ResourceClaim
 from dra.devices.placement.placer import DemandError, Placer
+from dra.devices.placement.policy_calls import PolicyTimeout
 from dra.runtime.config import Section
 from dra.scheduler.claims.contention import Contention
 from dra.scheduler.claims.driver_questions import DriverQuestions, foreign_context
