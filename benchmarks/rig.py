@@ -149,6 +149,8 @@ class Rig:
         link.symlink_to(Path(sys.executable).with_name("dra"))
         common = ["--kubeconfig", str(self.plane.kubeconfig), "--listen", address]
         common.append("--no-leader-elect")
+        if command == "scheduler":
+            common.append("--sole-scheduler")
         variables["PYTHONPATH"] = str(Path(__file__).parent.parent)
         return self._start(link, [command, *common, *flags], f"http://{address}", variables)
 

@@ -309,10 +309,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
-  # To warn if the fence is missing.
+  # Published devices are allocated only while their fence is in force.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [dra-scheduler]

@@ -29,7 +29,8 @@ PUBLIC = {
 OPTIONS = {
     "demo": "--kubernetes",
     "scheduler": (
-        "--config --policy --own --wasm --kubeconfig --context --listen --leader-elect "
+        "--config --policy --own --sole-scheduler --wasm "
+        "--kubeconfig --context --listen --leader-elect "
         "--lease --lease-duration --log-format --log-level"
     ),
     "controller": (
@@ -56,11 +57,12 @@ FIELDS = {
         "profiles.schedulerName profiles.plugins.name profiles.plugins.settings "
         "profiles.plugins.enabled profiles.plugins.weight profiles.plugins.wasm policies.name "
         "policies.settings queue.initialBackoffSeconds queue.maxBackoffSeconds "
-        "queue.sweepSeconds ownership.drivers ownership.holdSeconds ownership.retrySeconds"
+        "queue.sweepSeconds ownership.drivers ownership.holdSeconds ownership.retrySeconds "
+        "ownership.soleScheduler"
     ),
     "controller": "allocators.timeoutSeconds allocators.settings recheckSeconds",
     "chart": (
-        "image imagePullSecrets ownedDrivers env scheduler.image scheduler.replicas "
+        "image imagePullSecrets ownedDrivers soleScheduler env scheduler.image scheduler.replicas "
         "scheduler.config scheduler.args scheduler.env scheduler.resources scheduler.volumes "
         "scheduler.volumeMounts scheduler.nodeSelector scheduler.tolerations "
         "scheduler.priorityClassName controllers.allocator controllers.driver "

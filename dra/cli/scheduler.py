@@ -15,7 +15,15 @@ Own = Annotated[
     typer.Option(
         metavar="DRIVER",
         help="Allocate this driver's devices for every scheduler's pods, and no published device "
-        "of a driver that is not listed. Repeatable.",
+        "of a driver that is not listed. Repeatable. By default, the drivers that have a fence.",
+    ),
+]
+SoleScheduler = Annotated[
+    bool,
+    typer.Option(
+        "--sole-scheduler",
+        help="State that nothing else allocates devices in this cluster. Without this, a driver's "
+        "published devices are allocated only while its fence is in force.",
     ),
 ]
 Wasm = Annotated[
@@ -28,6 +36,7 @@ def scheduler(
     config_file: ConfigFile = None,
     policies: Policies = None,
     own: Own = None,
+    sole_scheduler: SoleScheduler = False,
     wasm: Wasm = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -47,7 +56,8 @@ def scheduler(
     from dra.telemetry.logs import configure_logging
 
     configure_logging(log_format, log_level)
-    config = load_config(config_file, SchedulerConfig).owning(own or ()).with_wasm(wasm or ())
+    config = load_config(config_file, SchedulerConfig).with_wasm(wasm or ())
+    config = config.owning(own or (), sole_scheduler=sole_scheduler)
     source = str(config_file or "--config")
     # Before connecting, so that a mistake in the file is named even without a cluster.
     build_profiles(config, Snapshot(), policies=policies or (), source=source)

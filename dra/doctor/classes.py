@@ -47,7 +47,7 @@ def check_negotiated_classes(survey: Survey) -> Results:
             "Add its allocator to the chart's `controllers`, or run `dra controller` with it. "
             "If it is there, read its log."
         )
-        if driver in (survey.fenced or ()) and survey.programs is not None and not in_chart:
+        if driver in survey.fenced and survey.programs is not None and not in_chart:
             yield Finding(
                 "fence",
                 subject,
@@ -92,7 +92,7 @@ def _check_class(survey: Survey, each: DeviceClass, match: _Match) -> Results:
             "Check that its driver runs, and compare its selectors with `kubectl get "
             "resourceslices -o yaml`. Delete the class if nothing should use it.",
         )
-    fenced = match.drivers & (survey.fenced or set())
+    fenced = match.drivers & survey.fenced
     if fenced and (resource := each.spec.extended_resource_name):
         yield Finding(
             "fence",

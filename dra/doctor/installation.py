@@ -12,6 +12,7 @@ from dra.kube.installation import Right
 SCHEDULER_NAME = "dra-scheduler"
 
 _APPLY_CRDS = "Run `kubectl apply --server-side --force-conflicts -f manifests/chart/crds/`."
+_FENCE_IT = "Run `helm upgrade` with the driver in ownedDrivers."
 _OWN_IT = "Add it to the chart's ownedDrivers."
 
 
@@ -38,7 +39,7 @@ def check_crds(survey: Survey) -> Results:
     if kinds.CLAIM in survey.served and not survey.served.negotiation_built_in:
         for kind in (kinds.CONTEXT, kinds.RESOURCE_CLASS):
             if kind not in survey.served:
-                problem = "It is not served, so neither the scheduler nor a controller starts."
+                problem = "It is not served, so no controller starts and no claim is negotiated."
                 yield Finding("crds", f"CRD {kind.plural}.{GROUP}", problem, _APPLY_CRDS)
     for name in survey.outdated_crds:
         problem = "It differs from that of this release of dra. Helm does not upgrade CRDs."
@@ -91,18 +92,26 @@ def check_permissions(survey: Survey) -> Results:
 
 
 def check_fence(survey: Survey) -> Results:
-    if survey.fenced is None:
+    if survey.fences is None:
         return
-    owned = {driver for each in survey.running("scheduler") for driver in each.option("--own")}
-    for driver in sorted(owned - survey.fenced):
+    running = list(survey.running("scheduler"))
+    owned = {driver for each in running for driver in each.option("--own")}
+    sole = any(each.has_flag("--sole-scheduler") for each in running)
+    for driver, fault in sorted(survey.fences.faults.items()):
+        problem = f"Its fence does not count: {fault}."
+        yield Finding("fence", f"driver {driver}", problem, _FENCE_IT)
+    unfenced = owned - survey.fenced - survey.fences.faults.keys()
+    for driver in () if sole else sorted(unfenced):
         yield Finding(
             "fence",
             f"driver {driver}",
-            "dra's scheduler owns it, but no admission policy with a Deny binding keeps other "
-            "schedulers from allocating the same devices.",
-            "Run `helm upgrade` with the driver in ownedDrivers.",
+            "dra's scheduler owns it, but no admission policy keeps other schedulers from "
+            "allocating the same devices, so dra allocates none that it publishes.",
+            _FENCE_IT,
         )
-    for driver in sorted(survey.fenced - owned) if survey.programs is not None else ():
+    # Without --own, a scheduler that watches the fences owns the drivers that they cover.
+    stranded = survey.fenced - owned if owned or sole or not running else set()
+    for driver in sorted(stranded) if survey.programs is not None else ():
         yield Finding(
             "fence",
             f"driver {driver}",
@@ -112,18 +121,27 @@ def check_fence(survey: Survey) -> Results:
         )
     published = {each.spec.driver for each in survey.all(kinds.SLICE).values()}
     schedulers = _schedulers_by_driver(survey)
-    for driver in sorted(published - survey.fenced - owned):
+    for driver in sorted(published - survey.fenced - owned - survey.fences.faults.keys()):
         names = schedulers.get(driver, set())
-        if SCHEDULER_NAME in names and len(names) > 1:
+        if SCHEDULER_NAME in names and len(names) > 1 and (sole or not running):
             yield Finding(
                 "fence",
                 f"driver {driver}",
-                f"Pods of {listed(names)} hold its devices, and it has no fence: a device can "
-                "be given away twice.",
-                _OWN_IT,
+                f"Pods of {listed(names)} hold its devices, and it has no fence: with "
+                "--sole-scheduler, a device can be given away twice.",
+                f"{_OWN_IT} Leave out soleScheduler.",
             )
-        elif not owned:
-            yield f"Driver {driver} has no fence. Keep its pods to one scheduler, or own it."
+        elif running and not (sole or owned):
+            yield Finding(
+                "fence",
+                f"driver {driver}",
+                "It has no fence, and dra's scheduler is not the sole scheduler, so pods of "
+                f"{SCHEDULER_NAME} that need its devices stay pending.",
+                f"{_OWN_IT} Or, if nothing else allocates devices here, set soleScheduler.",
+            )
+        elif not sole:
+            only = "leaves it to other schedulers" if owned else "needs --sole-scheduler to use it"
+            yield f"Driver {driver} has no fence, so dra's scheduler {only}."
 
 
 def _schedulers_by_driver(survey: Survey) -> dict[str, set[str]]:

@@ -37,8 +37,8 @@ _OWN = {
         ("policy", "poddisruptionbudgets", "list watch"),
         ("storage.k8s.io", "storageclasses csinodes csidrivers", "list watch"),
         ("storage.k8s.io", "csistoragecapacities volumeattachments", "list watch"),
-        ("admissionregistration.k8s.io", "validatingadmissionpolicies", "list"),
-        ("admissionregistration.k8s.io", "validatingadmissionpolicybindings", "list"),
+        ("admissionregistration.k8s.io", "validatingadmissionpolicies", "list watch"),
+        ("admissionregistration.k8s.io", "validatingadmissionpolicybindings", "list watch"),
     ),
     "controller": (
         (_NEGOTIATION, "podschedulingcontexts", "get list watch patch"),

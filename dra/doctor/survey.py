@@ -14,7 +14,7 @@ from dra.devices.inventory.inventory import Inventory
 from dra.devices.inventory.node_index import NodeIndex
 from dra.doctor import permissions
 from dra.kube import ApiError, Client, installation
-from dra.kube.fence import fenced_drivers
+from dra.kube.fence import Fences, read_fences
 from dra.kube.installation import Lease, Program, Right
 from dra.kube.listing import list_cluster, unusable
 from dra.kube.served import Served
@@ -40,7 +40,7 @@ class Survey:
     hidden: set[Kind[Any]] = field(default_factory=set)
     programs: list[Program] | None = None
     leases: list[Lease] | None = None
-    fenced: set[str] | None = None
+    fences: Fences | None = None
     # By the program's key: the rights that it lacks, and those that it should not have.
     missing_rights: dict[str, list[Right]] = field(default_factory=dict)
     excess_rights: dict[str, list[Right]] = field(default_factory=dict)
@@ -48,6 +48,10 @@ class Survey:
     outdated_crds: list[str] = field(default_factory=list)
     # Each ends the sentence "You may not ...".
     refused: list[str] = field(default_factory=list)
+
+    @property
+    def fenced(self) -> frozenset[str]:
+        return self.fences.drivers if self.fences else frozenset()
 
     def all(self, kind: Kind[Listed]) -> Mapping[str, Listed]:
         return self.objects.get(kind, {})
@@ -101,8 +105,10 @@ async def take_survey(client: Client, crds: Iterable[Mapping[str, Any]]) -> Surv
     survey.programs = await unless_refused("list deployments", installation.programs(client))
     survey.leases = await unless_refused("list leases", installation.leases(client))
     action = "list validatingadmissionpolicies and their bindings"
-    survey.fenced = await unless_refused(action, fenced_drivers(client))
-    if survey.fenced is None:
+    fences = await unless_refused(action, read_fences(client))
+    if fences and not fences.unreadable:
+        survey.fences = fences
+    else:
         survey.refused.append(action)
     for program in survey.programs or ():
         await unless_refused("create subjectaccessreviews", _review(client, survey, program))

@@ -11,7 +11,7 @@ import random
 import re
 import time
 from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Generic, TypeVar
 
 from pydantic import ValidationError
@@ -21,7 +21,7 @@ from dra.api.errors import InputError
 from dra.api.kinds import Kind
 from dra.api.nesting import loads
 from dra.kube.client import Client, report_unreadable
-from dra.kube.errors import ApiError, Gone, error_from
+from dra.kube.errors import ApiError, Gone, NotFound, error_from
 from dra.kube.transport import Params, pause
 
 log = logging.getLogger(__name__)
@@ -30,6 +30,7 @@ T = TypeVar("T", bound=Object)
 
 _WATCH_SECONDS = (120, 240)
 _LONGEST_PAUSE = 3.0
+_UNSERVED_PAUSE = 2.0
 _STORED_AT_ONCE = 100
 _EVENT_START, _EVENT_MIDDLE = b'{"type":"', b'","object":'
 # How the server begins an object of a built-in kind. Any other beginning is decoded in full.
@@ -42,9 +43,17 @@ _HEAD = re.compile(
 
 class Informer(Generic[T]):
     def __init__(
-        self, client: Client, kind: Kind[T], *, namespace: str = "", params: Params | None = None
+        self,
+        client: Client,
+        kind: Kind[T],
+        *,
+        namespace: str = "",
+        params: Params | None = None,
+        optional: bool = False,
     ) -> None:
+        """An `optional` kind has no objects for as long as the cluster does not serve it."""
         self.kind = kind
+        self._optional = optional
         self.objects: dict[str, T] = {}
         self.synced = asyncio.Event()
         self._client = client
@@ -95,6 +104,10 @@ class Informer(Generic[T]):
             except Gone:
                 current = False
             except ApiError as error:
+                if self._optional and isinstance(error, NotFound):
+                    current = False
+                    await self._do_without()
+                    continue
                 if not self.synced.is_set() and not error.transient:
                     raise InputError(
                         f"Cannot list {self.kind.plural}: {error}. "
@@ -112,7 +125,33 @@ class Informer(Generic[T]):
             if failures:
                 await asyncio.sleep(min(pause(failures), _LONGEST_PAUSE))
 
+    async def run_until_failure(self) -> None:
+        """For those who must know when they may be missing a change. Raises ApiError."""
+        try:
+            while True:
+                await self._list()
+                with suppress(Gone):
+                    while True:
+                        await self._watch()
+                        await asyncio.sleep(pause(1))
+        except (ValueError, KeyError) as error:
+            raise ApiError(0, f"unreadable answer about {self.kind.plural}: {error!r}") from error
+
+    async def _do_without(self) -> None:
+        if self._version or not self.synced.is_set():
+            log.info("The cluster does not serve %s; going on until it does", self.kind.plural)
+        self._version = ""
+        for key in list(self.objects):
+            self._notify(self.objects.pop(key), None)
+        self.synced.set()
+        await asyncio.sleep(_UNSERVED_PAUSE)
+
     async def _list(self) -> None:
+        served = self._client.served
+        if self._optional and self.kind not in served:
+            await served.discover_custom(self._client.request)
+            if self.kind not in served:
+                raise NotFound(404, f"{self.kind.plural} are not served")
         observed = self._observed_during_list = set()
         try:
             items, version = await self._client.list(self.kind, self._namespace, self._params)

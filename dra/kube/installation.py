@@ -69,6 +69,9 @@ class Program(Object):
             if before == flag or word.startswith(f"{flag}="):
                 yield word.removeprefix(f"{flag}=")
 
+    def has_flag(self, flag: str) -> bool:
+        return flag in self._words()
+
     def _words(self) -> tuple[str, ...]:
         containers = self.spec.template.spec.containers
         return next((c.command + c.args for c in containers if c.command[:1] == ("dra",)), ())

@@ -1,7 +1,8 @@
-"""Which versions of the DRA kinds a cluster serves, discovered once at start."""
+"""Which versions of the DRA kinds a cluster serves. Only CRDs may come and go later."""
 
 import json
 import re
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,8 @@ from dra.api.errors import InputError
 from dra.api.kinds import Kind
 from dra.kube.errors import NotFound
 from dra.kube.transport import Transport
+
+Request = Callable[[str, str], Awaitable[bytes]]
 
 _CRDS_MISSING = (
     "Kubernetes {release} has no PodSchedulingContext or ResourceClass of its own, and dra's CRDs "
@@ -39,6 +42,18 @@ class Served:
         if kind in (kinds.CONTEXT, kinds.RESOURCE_CLASS):
             self.require_negotiation()
         raise InputError(f"Kubernetes {self.release} does not serve {kind.plural}.")
+
+    def is_custom(self, kind: Kind[Any]) -> bool:
+        """Whether a CRD defines it here, which may be installed or removed at any time."""
+        if kind.api_version is None:
+            return kind in (kinds.CONTEXT, kinds.RESOURCE_CLASS) and not self.negotiation_built_in
+        group = kind.api_version.rpartition("/")[0]
+        return "." in group and not group.endswith(".k8s.io")
+
+    async def discover_custom(self, request: Request) -> None:
+        """Take in those of our CRDs that have come since. Raises ApiError."""
+        if not self.negotiation_built_in:
+            self.versions.update(await _kinds_in(request, GROUP_VERSION))
 
     @property
     def negotiation_built_in(self) -> bool:
@@ -67,16 +82,15 @@ async def discover(transport: Transport) -> Served:
     release = json.loads(await transport.request("GET", "/version"))["gitVersion"]
     versions: dict[Kind[Any], str] = {}
     for version in CLAIM_VERSIONS:
-        versions = await _kinds_in(transport, version) | versions
+        versions = await _kinds_in(transport.request, version) | versions
     served = Served(str(release).removeprefix("v"), versions)
-    if not served.negotiation_built_in:
-        versions.update(await _kinds_in(transport, GROUP_VERSION))
+    await served.discover_custom(transport.request)
     return served
 
 
-async def _kinds_in(transport: Transport, api_version: str) -> dict[Kind[Any], str]:
+async def _kinds_in(request: Request, api_version: str) -> dict[Kind[Any], str]:
     try:
-        resources = json.loads(await transport.request("GET", f"/apis/{api_version}"))["resources"]
+        resources = json.loads(await request("GET", f"/apis/{api_version}"))["resources"]
     except NotFound:
         return {}
     known = (kind_for(api_version, resource["kind"]) for resource in resources or ())

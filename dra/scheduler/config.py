@@ -59,6 +59,8 @@ class QueueConfig(Section):
 
 class OwnershipConfig(Section):
     drivers: tuple[str, ...] = ()
+    # The operator's word that nothing else allocates devices here, so that no fence is needed.
+    sole_scheduler: bool = False
     # How long devices wait for another scheduler to bind its pod.
     hold_seconds: PositiveFloat = Field(60.0, allow_inf_nan=False)
     # The first pause after it has not, or has refused every node. It doubles.
@@ -81,13 +83,14 @@ class SchedulerConfig(Section):
     queue: QueueConfig = QueueConfig()
     ownership: OwnershipConfig = OwnershipConfig()
 
-    def owning(self, drivers: Iterable[str]) -> Self:
-        """With these owned as well. Raises InputError."""
+    def owning(self, drivers: Iterable[str], *, sole_scheduler: bool = False) -> Self:
+        """With what --own and --sole-scheduler add. Raises InputError."""
         try:
             names = self.ownership._driver_names((*self.ownership.drivers, *drivers))
         except ValueError as error:
             raise InputError(f"--own: {error}. Repeat --own for each driver.") from error
-        return self.replace(ownership=self.ownership.replace(drivers=names))
+        sole = sole_scheduler or self.ownership.sole_scheduler
+        return self.replace(ownership=self.ownership.replace(drivers=names, sole_scheduler=sole))
 
     def with_wasm(self, files: Iterable[Path]) -> Self:
         """With these guests in every profile that does not name their file already."""

@@ -269,6 +269,8 @@ class Cluster(Objects):
     async def run_scheduler(
         self, config: Any = None, *, kubeconfig: Path | None = None, **options: Any
     ) -> Running:
+        """It needs no fence, unless it is given `sole_scheduler=False`."""
+        options.setdefault("sole_scheduler", True)
         scheduler = importlib.import_module("dra.scheduler.live.scheduler").Scheduler
         return await self.run(
             "scheduler", lambda client: scheduler(client, config, **options), kubeconfig=kubeconfig

@@ -3,9 +3,12 @@
 image: dra-controller:0.1.0
 imagePullSecrets: []
 
-# The drivers whose devices only dra allocates, for the pods of every scheduler. List each driver
-# that dra's pods share with another scheduler's, or a device can be given away twice.
+# The drivers whose devices only dra allocates, for the pods of every scheduler. Each gets a fence,
+# without which dra allocates none of the devices that it publishes.
 ownedDrivers: []
+# Your word that nothing else allocates devices in this cluster, so that dra needs no fence. If a
+# pod of kube-scheduler uses the same driver all the same, a device can be given away twice.
+soleScheduler: false
 
 # Added to the container of each of dra's programs, such as the OTEL_* variables.
 env: []

@@ -50,5 +50,5 @@ def test_an_unknown_version_for_the_demo():
 )
 def test_a_cluster_that_lacks_something(dra_version, lacking, message):
     with ControlPlane(dra_version, **{lacking: False}) as plane:
-        for server in SERVERS:
+        for server in SERVERS if lacking == "dra" else SERVERS[1:]:
             assert message in complaint(*server, "--kubeconfig", plane.kubeconfig)

@@ -149,10 +149,22 @@ async def test_an_owner_without_a_fence_and_a_fence_without_an_owner(cluster):
     await finds_nothing(cluster)
     binding = named(objects, "ValidatingAdmissionPolicyBinding", "dra-fence")
     await cluster.patch(binding, {"spec": {"validationActions": ["Warn"]}})
-    await finds(cluster, "fence", f"driver {GPU}", "no admission policy", "ownedDrivers")
+    await finds(cluster, "fence", f"driver {GPU}", "no binding that denies", "ownedDrivers")
     await cluster.patch(binding, {"spec": {"validationActions": ["Deny"]}})
     await cluster.delete(named(objects, "Deployment", "dra-scheduler"))
     await finds(cluster, "fence", f"driver {GPU}", "no scheduler of the chart", "ownedDrivers")
+
+
+@published
+@once
+@pytest.mark.parametrize("sole", [False, True])
+async def test_a_published_driver_needs_a_fence_or_a_sole_scheduler(cluster, sole):
+    await install(cluster, {"soleScheduler": sole})
+    await cluster.add_slice("n1", GPU, ["gpu-0"])
+    if sole:
+        await finds_nothing(cluster)
+    else:
+        await finds(cluster, "fence", f"driver {GPU}", "stay pending", "soleScheduler")
 
 
 @published

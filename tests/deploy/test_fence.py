@@ -41,7 +41,8 @@ async def test_only_our_accounts_allocate_and_others_still_reserve_and_release(c
     assert DENIAL + GPU in await says(controller, GPU)
     assert await says(None, OTHER) == ""
     assert await says(controller, FABRIC) == ""
-    assert await says(scheduler, GPU) == ""
+    # By this, the scheduler knows that the fence is in force. Its real write follows below.
+    assert DENIAL + GPU in await says(scheduler, GPU)
     if cluster.minor <= 31:
         bare = {"driverName": GPU, "allocation": {"shareable": True}}
         bare = bare if cluster.minor < 31 else {"allocation": {"controller": GPU}}

@@ -43,7 +43,7 @@ class Storm:
         config.write_text(json.dumps({"allocators": {DRIVER: {"settings": settings}}}))
         allocator = ("--allocator=tests.faults.ledger:Ports", f"--config={config}")
         self.programs = [
-            Replicas(cluster, folder, lease_seconds, "scheduler"),
+            Replicas(cluster, folder, lease_seconds, "scheduler", "--sole-scheduler"),
             Replicas(cluster, folder, lease_seconds, "controller", *allocator),
         ]
         self.faults = Faults(cluster, self.programs)

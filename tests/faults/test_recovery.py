@@ -43,7 +43,7 @@ async def test_a_late_release_cannot_take_a_bound_pods_claim(cluster, proxy, fat
     await cluster.add_node("n2")
     async with FaultProxy(cluster.kubeconfig) as way, connect(way.kubeconfig, attempts=1) as client:
         late = way.hold("PATCH", STATUS, hang_up=fate == "in doubt")
-        scheduler = await cluster.run("scheduler", lambda _: Scheduler(client))
+        scheduler = await cluster.run("scheduler", lambda _: Scheduler(client, sole_scheduler=True))
         await cluster.wait_for(lambda: late.hits)
         if fate == "dead":
             await scheduler.stop()

@@ -29,7 +29,7 @@ def node(pytestconfig, tmp_path_factory):
         subprocess.run([*kubectl, "apply", "-f", _MANIFEST], check=True)
         pytestconfig.stash[_NODE] = node = Node(plane, tmp_path_factory.mktemp("node"))
         node.boot()
-        node.start_dra("scheduler")
+        node.start_dra("scheduler", "--sole-scheduler")
         node.start_dra("controller", "--allocator=dra_example.fabric:Fabric")
         asyncio.run(_until_ready(node))
         node.start_driver()

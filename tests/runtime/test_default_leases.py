@@ -41,7 +41,9 @@ async def test_two_schedulers_give_no_device_twice_in_a_burst(cluster, copy_in):
     for node in (f"n{i}" for i in range(10)):
         await cluster.add_node(node)
         await cluster.add_slice(node, GPU, [f"gpu-{i}" for i in range(20)])
-    copies = [copy_in(each, "scheduler") for each in ("default", cluster.namespace)]
+    copies = [
+        copy_in(each, "scheduler", "--sole-scheduler") for each in ("default", cluster.namespace)
+    ]
     await cluster.wait_for(lambda: all(c.has_served or c.has_stood_by for c in copies))
 
     claims = await asyncio.gather(*(cluster.add_claim(f"c{i}", "gpu") for i in range(200)))

@@ -1,6 +1,6 @@
 """Where a pod's published claims fit, which devices they get, and why not."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
@@ -59,9 +59,9 @@ class Placer:
         inventory: Inventory,
         policies: Sequence[DevicePolicy] = (),
         spread: bool = False,
-        only: frozenset[str] = frozenset(),
+        only: Callable[[], frozenset[str] | None] = lambda: None,
     ) -> None:
-        """Given `only`, it hands out no other driver's devices."""
+        """It hands out the devices of the drivers that `only()` gives; with None, of all."""
         self._only = only
         self._inventory = inventory
         self._solver_cache = SolverCache(spread)
@@ -117,7 +117,7 @@ class Placer:
 
     def demand(self, claims: Claims, pod: Pod | None) -> Demand:
         """For all the unallocated, published claims of one pod, each with its classes by name."""
-        return Demand(self._inventory, claims, pod, self._only)
+        return Demand(self._inventory, claims, pod, self._only())
 
     def survey(self, demand: Demand, nodes: int, effort: int = 0) -> DeviceSurvey:
         search_budget = SearchBudget(effort)

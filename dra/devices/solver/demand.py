@@ -152,7 +152,7 @@ class DeviceMatcher:
         self,
         requirements: DeviceRequirements,
         filters: tuple[DeviceFilter, ...],
-        only: frozenset[str],
+        only: frozenset[str] | None,
     ) -> None:
         self.requirements = requirements
         self._only = only
@@ -180,7 +180,7 @@ class DeviceMatcher:
 
     def _match(self, layout: DeviceLayout) -> LayoutMatch | None:
         structure = layout.structure
-        if self._only and structure.driver not in self._only:
+        if self._only is not None and structure.driver not in self._only:
             return None
         failures: list[SelectorFailure] = []
         accepted = tuple(
@@ -223,7 +223,7 @@ class Demand:
         inventory: Inventory,
         claims: Claims,
         pod: Pod | None,
-        only: frozenset[str] = frozenset(),
+        only: frozenset[str] | None = None,
     ) -> None:
         self.claims = [claim for claim, _ in claims]
         self.pod = pod
@@ -361,7 +361,7 @@ def _matcher(
     requests: tuple[tuple[RequestOption, ...], ...],
     constraints: tuple[Comparison, ...],
     filters: tuple[DeviceFilter, ...],
-    only: frozenset[str],
+    only: frozenset[str] | None,
 ) -> DeviceMatcher:
     compared = (*PLACES, *sorted({constraint.attribute for constraint in constraints}))
     return DeviceMatcher(

@@ -80,7 +80,8 @@ class ClaimWrites:
                         return None
                     stored = await self._writer.add_finalizer(stored, PUBLISHED_FINALIZER)
                     # While we waited, someone else's allocation may have displaced ours.
-                    if stored.status.allocation is None and self._is_newest(stored):
+                    usable = self._is_newest(stored) and not self._unusable(claim, pod, node_name)
+                    if stored.status.allocation is None and usable:
                         written.add(claim.key)
                         await self._writer.allocate(stored, assumed, consumers)
                         return None
@@ -165,6 +166,8 @@ class ClaimWrites:
         """Whether things have changed so that the pod cannot have the claim on this node."""
         stored, node = self._stored(claim), self._snapshot.nodes.get(node_name)
         if stored is None or stored.deleting or node is None:
+            return True
+        if self._snapshot.claims.is_revoked(claim):
             return True
         allocation = self._snapshot.claims.current[claim.key].status.allocation
         reach = allocation.node_selector if allocation else None

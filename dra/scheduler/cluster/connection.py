@@ -44,7 +44,9 @@ class ClusterConnection:
     def informer(self, kind: Kind[T]) -> Informer[T]:
         """The one informer of a kind that a plugin watches. It feeds the snapshot."""
         if kind not in self.informers:
-            informer = Informer(self.client, kind, params=UNFINISHED if kind is kinds.POD else None)
+            params = UNFINISHED if kind is kinds.POD else None
+            optional = self.client.served.is_custom(kind)
+            informer = Informer(self.client, kind, params=params, optional=optional)
             informer.subscribe(lambda old, new: self._wake(kind, new or old))
             self.informers[kind] = informer
         return self.informers[kind]

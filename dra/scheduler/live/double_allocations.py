@@ -1,15 +1,13 @@
-"""Noticing that somebody else allocates the same devices: before it happens, and after."""
+"""Noticing that somebody else has allocated the same devices."""
 
 import logging
-from collections.abc import Collection
 
 from dra.api import kinds
 from dra.api.claims import ResourceClaim
 from dra.devices.inventory.ledger import Ledger
 from dra.devices.inventory.slices import PoolKey
 from dra.devices.inventory.views import Overbooking, overbookings
-from dra.kube import ApiError, Client
-from dra.kube.fence import fenced_drivers
+from dra.kube import ApiError
 from dra.runtime.workqueue import Retry, WorkQueue
 from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -18,30 +16,6 @@ log = logging.getLogger(__name__)
 
 # One look at a pool covers all the claims of a burst.
 _DELAY_SECONDS = 0.5
-
-
-async def warn_unless_fenced(client: Client, owned: Collection[str]) -> None:
-    if not owned:
-        if kinds.DEVICE_CLASS in client.served:
-            log.warning(
-                "No driver is owned: another scheduler may allocate the same published devices as "
-                "this one. If one runs, list the drivers with --own. See docs/ownership.md."
-            )
-        return
-    try:
-        fenced = await fenced_drivers(client)
-        why = "this account may not list validatingadmissionpolicies and their bindings"
-    except ApiError as error:
-        fenced, why = None, str(error)
-    for driver in sorted(owned):
-        if fenced is None:
-            log.warning("Cannot tell whether driver %s has a fence: %s.", driver, why)
-        elif driver not in fenced:
-            log.warning(
-                "Driver %s has no fence: another scheduler can allocate the same devices. "
-                "List it in the chart's ownedDrivers. See docs/ownership.md.",
-                driver,
-            )
 
 
 class DoubleAllocations:

@@ -23,7 +23,8 @@ from dra.scheduler.config import SchedulerConfig
 from dra.scheduler.cycle.plugin_calls import awaited
 from dra.scheduler.framework import Code, Plugin, Status
 from dra.scheduler.live.attempt import Attempt
-from dra.scheduler.live.double_allocations import DoubleAllocations, warn_unless_fenced
+from dra.scheduler.live.double_allocations import DoubleAllocations
+from dra.scheduler.live.fence_watch import FenceWatch
 from dra.scheduler.live.foreign.pods import FOREIGN, ForeignPods
 from dra.scheduler.live.spans import TracedAttempt
 from dra.scheduler.live.stale_contexts import StaleContexts
@@ -52,14 +53,15 @@ class Scheduler:
         policies: Sequence[str | DevicePolicy] = (),
         plugins: Sequence[Plugin] = (),
         own: Sequence[str] = (),
+        sole_scheduler: bool = False,
         source: str = "the config",
         tracing: Tracing | None = None,
     ) -> None:
         """Raises InputError. `plugins` are added to the first profile."""
         if not isinstance(config, SchedulerConfig):
             config = parse_config(config or {}, SchedulerConfig, source)
-        config = config.owning(own)
-        client.served.require_negotiation()
+        config = config.owning(own, sole_scheduler=sole_scheduler)
+        client.served.require_claims()
         self.ready = asyncio.Event()
         self.snapshot = Snapshot()
         self._live = ClusterConnection(client)
@@ -71,6 +73,8 @@ class Scheduler:
             live=self._live,
             source=source,
         )
+        needs_fence = kinds.SLICE in client.served and not config.ownership.sole_scheduler
+        self._fences = FenceWatch(self.snapshot, self._live) if needs_fence else None
         self._work = asyncio.Event()
         self._draining = False
         self._foreign = ForeignPods(config.ownership, self._profiles, self.snapshot, self._live)
@@ -83,7 +87,7 @@ class Scheduler:
         self.snapshot.listen(self.queue.notify)
         self._live.notify = self.queue.notify
         for kind in set().union(*(profile.kinds for profile in self._profiles.values())):
-            if kind in client.served:
+            if kind in client.served or client.served.is_custom(kind):
                 self._live.informer(kind).subscribe(partial(self._store, kind))
         self._telemetry = SchedulerTelemetry(
             self.snapshot, self.queue, self._live, tracing or Tracing()
@@ -93,7 +97,6 @@ class Scheduler:
     async def run(self) -> None:
         """Until cancelled. Raises InputError if the cluster refuses what starting needs."""
         await self._start_plugins()
-        await warn_unless_fenced(self._live.client, self.snapshot.claims.owned)
         async with self._telemetry.running(), background() as tasks:
             for service in self._live.services.values():
                 tasks.start(service.run())
@@ -102,6 +105,9 @@ class Scheduler:
                 tasks.start(informer.run())
             for informer in informers:
                 await informer.synced.wait()
+            if self._fences:
+                tasks.start(self._fences.run())
+                await self._fences.settled.wait()
             tasks.start(self._live.events.run())
             tasks.start(self._live.pod_status.run())
             tasks.start(DoubleAllocations(self.snapshot, self._live).run())

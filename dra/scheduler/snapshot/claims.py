@@ -1,13 +1,15 @@
 """Claims as the scheduler must see them: what is stored, plus our writes in flight."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dra.api import kinds
 from dra.api.claims import PUBLISHED_FINALIZER, AllocationResult, Consumer, ResourceClaim
 from dra.api.pods import Pod
 from dra.devices.inventory.inventory import Inventory
+from dra.kube.fence import Fences
 from dra.scheduler.snapshot.changes import Change
+from dra.scheduler.snapshot.ownership import OWNERSHIP, Ownership
 
 
 @dataclass
@@ -16,6 +18,8 @@ class _Assumed:
 
     allocation: AllocationResult | None = None
     consumers: dict[str, Consumer] = field(default_factory=dict)
+    # Its fence went before it was stored, so another scheduler may have chosen the same devices.
+    revoked: bool = False
 
 
 def releasable(claim: ResourceClaim) -> bool:
@@ -37,25 +41,34 @@ class ClaimLedger:
         self.by_uid: dict[str, ResourceClaim] = {}
         # UIDs of the releasable claims that no staying pod reserves: idle, or being freed.
         self.unheld: set[str] = set()
-        # The drivers whose published devices we allocate and free. Empty: all.
-        self.owned: frozenset[str] = frozenset()
+        self.ownership = Ownership()
         self._devices = devices
         self._staying = staying
         self._emit = emit
         self._assumed: dict[str, _Assumed] = {}
         self._reserved: dict[str, set[str]] = {}
 
+    @property
+    def owned(self) -> frozenset[str]:
+        return self.ownership.owned
+
     def own(self, drivers: Collection[str]) -> None:
-        self.owned = frozenset(drivers)
-        for claim in self.current.values():
-            self._classify(claim)
+        self._set_ownership(replace(self.ownership, listed=frozenset(drivers)))
+
+    def set_fences(self, fences: Fences) -> None:
+        """From now on, only drivers whose fence is in force are allocated."""
+        self._set_ownership(replace(self.ownership, fences=fences))
+
+    def is_revoked(self, claim: ResourceClaim) -> bool:
+        """Whether the allocation that was assumed for it must be neither written nor used."""
+        return claim.key in self._assumed and self._assumed[claim.key].revoked
 
     def may_release(self, claim: ResourceClaim) -> bool:
         """Whether it is releasable, and by us."""
         allocation = claim.status.allocation
         if self.owned and allocation and not allocation.negotiated_by:
             drivers = {result.driver for result in allocation.devices.results}
-            return drivers <= self.owned and releasable(claim)
+            return (drivers <= self.owned or self.is_revoked(claim)) and releasable(claim)
         return releasable(claim)
 
     def store(self, key: str, claim: ResourceClaim | None) -> None:
@@ -100,6 +113,15 @@ class ClaimLedger:
         """The pod has come or gone, or begun to leave."""
         for claim in self.reserved_for(pod_uid):
             self._classify(claim)
+
+    def _set_ownership(self, new: Ownership) -> None:
+        old, self.ownership = self.ownership, new
+        for assumed in self._assumed.values():
+            if assumed.allocation and not new.allows(assumed.allocation):
+                assumed.revoked = True
+        for claim in self.current.values():
+            self._classify(claim)
+        self._emit(Change(OWNERSHIP, old, new))
 
     def _refresh(self, key: str, cause: str = "") -> None:
         old, new = self.current.pop(key, None), self._merged(key)

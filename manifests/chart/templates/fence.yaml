@@ -1,35 +1,28 @@
-{{- if .Values.ownedDrivers }}
-{{- $fence := dict "root" $ "name" "fence" }}
-{{- $version := "admissionregistration.k8s.io/v1" }}
-{{- if semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version }}
-{{- $version = "admissionregistration.k8s.io/v1beta1" }}
-{{- if not (.Capabilities.APIVersions.Has $version) }}
-{{- fail "ownedDrivers needs admission policies, which Kubernetes 1.29 serves only with the feature gate ValidatingAdmissionPolicy and --runtime-config=admissionregistration.k8s.io/v1beta1=true. Enable them, or leave ownedDrivers empty." }}
-{{- end }}
-{{- end }}
+{{/*
+The scheduler relies on a policy only while its stored spec has the digest in its annotation, so
+this spells out every field that the API server would default. dra/kube/fence.py knows the message.
+*/}}
+{{- define "dra.fenceSpec" }}
 {{- $allocators := dict }}
 {{- range $name, $values := include "dra.controllers" . | fromYaml }}
 {{- $_ := set $allocators $values.driver (include "dra.user" (dict "root" $ "name" (print "controller-" $name))) }}
 {{- end }}
-apiVersion: {{ $version }}
-kind: ValidatingAdmissionPolicy
-metadata:
-  {{- include "dra.clusterMetadata" $fence | nindent 2 }}
-    dra.internal/fence: "true"
-  annotations:
-    dra.internal/owned-drivers: {{ join "," .Values.ownedDrivers | quote }}
-spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       # Creating or updating the claim itself never changes its status.
       - apiGroups: [resource.k8s.io]
         apiVersions: ["*"]
         operations: [UPDATE]
         resources: [resourceclaims/status]
+        scope: "*"
   matchConditions:
+    # The scheduler learns that the fence is in force from the denial of its own dry run.
     - name: not-the-scheduler
-      expression: request.userInfo.username != {{ include "dra.user" (dict "root" $ "name" "scheduler") | toJson }}
+      expression: request.dryRun || request.userInfo.username != {{ include "dra.user" (dict "root" $ "name" "scheduler") | toJson }}
     - name: allocated
       expression: has(object.status) && has(object.status.allocation)
   variables:
@@ -58,6 +51,27 @@ spec:
         "only dra allocates the devices of " + variables.forbidden[0]
         + "; if the pod stays pending, run dra explain on it"
       reason: Forbidden
+{{- end }}
+
+{{- if .Values.ownedDrivers }}
+{{- $fence := dict "root" $ "name" "fence" }}
+{{- $version := "admissionregistration.k8s.io/v1" }}
+{{- if semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version }}
+{{- $version = "admissionregistration.k8s.io/v1beta1" }}
+{{- if not (.Capabilities.APIVersions.Has $version) }}
+{{- fail "ownedDrivers needs admission policies, which Kubernetes 1.29 serves only with the feature gate ValidatingAdmissionPolicy and --runtime-config=admissionregistration.k8s.io/v1beta1=true. Enable them, or leave ownedDrivers empty." }}
+{{- end }}
+{{- end }}
+apiVersion: {{ $version }}
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "dra.clusterMetadata" $fence | nindent 2 }}
+    dra.internal/fence: "true"
+  annotations:
+    dra.internal/owned-drivers: {{ join "," .Values.ownedDrivers | quote }}
+    dra.internal/spec-sha256: {{ include "dra.fenceSpec" $ | fromYaml | toRawJson | sha256sum | quote }}
+spec:
+  {{- include "dra.fenceSpec" $ }}
 ---
 apiVersion: {{ $version }}
 kind: ValidatingAdmissionPolicyBinding

@@ -28,17 +28,20 @@
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
   verbs: [list, watch]
-# To warn if the fence is missing.
+# Published devices are allocated only while their fence is in force.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-  verbs: [list]
+  verbs: [list, watch]
 {{- end }}
 
 {{- $values := .Values.scheduler | default dict }}
 {{- if dig "config" "ownership" "drivers" "" $values }}
 {{- fail "scheduler.config.ownership.drivers would own drivers without a fence. List them in ownedDrivers." }}
 {{- end }}
-{{- $args := list }}
+{{- if dig "config" "ownership" "soleScheduler" false $values }}
+{{- fail "Set the value soleScheduler, not scheduler.config.ownership.soleScheduler: dra doctor reads only the first." }}
+{{- end }}
+{{- $args := ternary (list "--sole-scheduler") list .Values.soleScheduler }}
 {{- range .Values.ownedDrivers }}
 {{- $args = append $args (print "--own=" .) }}
 {{- end }}

@@ -5,7 +5,6 @@ import json
 import subprocess
 
 from dra.kube import connect
-from dra.kube.fence import FENCE_LABEL, OWNED_DRIVERS_ANNOTATION
 from tests.scheduler.live.test_published import devices_of
 from tests.scheduler.support import GPU
 
@@ -16,9 +15,8 @@ ABSENT = "absent"
 ADMISSION = "admissionregistration.k8s.io/v1"
 
 
-async def add_fence(cluster, action="Deny", name="fence", drivers=GPU):
+async def add_fence(cluster):
     """Denies kube-scheduler alone: in a test, we are the administrator."""
-    labels = {FENCE_LABEL: "true"}
     rule = {
         "apiGroups": ["resource.k8s.io"],
         "apiVersions": ["*"],
@@ -30,12 +28,12 @@ async def add_fence(cluster, action="Deny", name="fence", drivers=GPU):
         " || has(oldObject.status.allocation)"
         f" || object.status.allocation.devices.results.all(r, r.driver != '{GPU}')"
     )
-    metadata = {"name": name, "labels": labels}
+    metadata = {"name": "fence"}
     await cluster.create(
         {
             "apiVersion": ADMISSION,
             "kind": "ValidatingAdmissionPolicy",
-            "metadata": {**metadata, "annotations": {OWNED_DRIVERS_ANNOTATION: drivers}},
+            "metadata": metadata,
             "spec": {
                 "matchConstraints": {"resourceRules": [rule]},
                 "validations": [{"expression": allowed, "message": "fenced"}],
@@ -47,7 +45,7 @@ async def add_fence(cluster, action="Deny", name="fence", drivers=GPU):
             "apiVersion": ADMISSION,
             "kind": "ValidatingAdmissionPolicyBinding",
             "metadata": metadata,
-            "spec": {"policyName": name, "validationActions": [action]},
+            "spec": {"policyName": "fence", "validationActions": ["Deny"]},
         }
     )
 

@@ -21,7 +21,7 @@ async def proxy(cluster):
 async def impatient(cluster, proxy):
     """A scheduler that gives each request one short attempt."""
     async with connect(proxy.kubeconfig, timeout=2, attempts=1) as client:
-        scheduler = await cluster.run("scheduler", lambda _: Scheduler(client))
+        scheduler = await cluster.run("scheduler", lambda _: Scheduler(client, sole_scheduler=True))
         yield scheduler
         await scheduler.stop()
 

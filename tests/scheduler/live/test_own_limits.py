@@ -1,16 +1,12 @@
 """Keeping off drivers that are not owned, and noticing when others do not keep off ours."""
 
-import logging
-
 import pytest
 
 from dra.api.claims import PUBLISHED_FINALIZER
 from dra.api.errors import InputError
-from dra.kube import connect
-from dra.kube.fence import fenced_drivers
 from dra.scheduler.config import SchedulerConfig
 from tests.scheduler import support
-from tests.scheduler.live.owning import ABSENT, NIC, add_fence, event, own
+from tests.scheduler.live.owning import ABSENT, NIC, event, own
 from tests.scheduler.live.test_published import add_gpus, allocate_by_hand
 from tests.scheduler.support import GPU, model, node, pod, profile_for
 
@@ -119,25 +115,6 @@ async def test_another_schedulers_pod_is_told_of_both_limits(cluster):
     await event(cluster, extended, "FailedAllocation", "extendedResourceName")
     await event(cluster, both, "FailedAllocation", ADD_NIC)
     assert [await cluster.get(claim) for claim in claims] == claims
-
-
-@published
-async def test_the_scheduler_warns_of_each_driver_without_a_denying_fence(cluster, caplog):
-    await add_fence(cluster, drivers=f"{GPU}, other.example.com")
-    await add_fence(cluster, "Warn", "lenient", NIC)
-    await cluster.create({"kind": "ServiceAccount", "apiVersion": "v1", "metadata": {"name": "a"}})
-    async with connect(cluster.kubeconfig) as client:
-        assert await fenced_drivers(client) == {GPU, "other.example.com"}
-    unprivileged = cluster.control_plane.service_account_kubeconfig(cluster.namespace, "a")
-    async with connect(unprivileged) as client:
-        assert await fenced_drivers(client) is None
-
-    with caplog.at_level(logging.WARNING, "dra.scheduler.live.double_allocations"):
-        await (await own(cluster, GPU, NIC)).stop()
-        await cluster.run_scheduler()
-    unfenced, unowned = (r.getMessage() for r in caplog.records if r.name.endswith("overlaps"))
-    assert unfenced.startswith(f"Driver {NIC} has no fence")
-    assert unowned.startswith("No driver is owned")
 
 
 @published

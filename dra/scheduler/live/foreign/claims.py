@@ -44,7 +44,7 @@ class ForeignClaims:
         allocation = claim.status.allocation
         if allocation is None or (allocation.negotiated_by and not self.negotiates):
             return False
-        return self._snapshot.claims.may_release(claim)
+        return bool(self._snapshot.claims.owned) and self._snapshot.claims.may_release(claim)
 
     async def settle(self, pod: Pod, state: CycleState) -> None:
         """Drop what an attempt assumed, once each allocation has landed or never will."""

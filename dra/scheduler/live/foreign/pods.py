@@ -35,6 +35,7 @@ from dra.scheduler.live.foreign.selection import needs_us, why_stranded
 from dra.scheduler.live.telemetry import SchedulerTelemetry
 from dra.scheduler.queue.queue import Queue
 from dra.scheduler.snapshot.changes import Change
+from dra.scheduler.snapshot.ownership import OWNERSHIP
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ FOREIGN = "other schedulers"
 _PREPARATION_SECONDS = 600.0
 # Slices come in bursts.
 _SURVEY_PAUSE = 0.1
-_SURVEYED = (kinds.SLICE, kinds.DEVICE_CLASS, kinds.RESOURCE_CLASS, kinds.NODE)
+_SURVEYED = (kinds.SLICE, kinds.DEVICE_CLASS, kinds.RESOURCE_CLASS, kinds.NODE, OWNERSHIP)
 
 
 @dataclass(eq=False)
@@ -83,9 +84,21 @@ class ForeignPods:
 
     def open(self, queue: Queue, telemetry: SchedulerTelemetry, tasks: Background) -> None:
         """Once the cluster is listed, and before any pod is tried: holds have to count."""
-        if not self._config.drivers:
-            return
         self._queue, self._telemetry = queue, telemetry
+        self._snapshot.listen(self._cluster_changed)
+        if self._snapshot.claims.owned:
+            self._follow(tasks)
+        else:
+            tasks.start(self._follow_once_owning(tasks))
+
+    async def _follow_once_owning(self, tasks: Background) -> None:
+        """A fence that comes later strands other schedulers' pods, unless we serve them."""
+        while not self._snapshot.claims.owned:
+            self._survey_due.clear()
+            await self._survey_due.wait()
+        self._follow(tasks)
+
+    def _follow(self, tasks: Background) -> None:
         self._live.pod_status.speaks_for = lambda pod: not self._is_foreign(pod)
         pods = self._live.informer(kinds.POD)
         for pod in sorted(pods.objects.values(), key=lambda p: p.metadata.creation_timestamp or ""):
@@ -93,7 +106,6 @@ class ForeignPods:
                 self._pod_changed(None, pod)
         pods.subscribe(self._pod_changed)
         self._live.informer(kinds.CLAIM).subscribe(self._claim_changed)
-        self._snapshot.listen(self._cluster_changed)
         tasks.start(self._chores.run())
         tasks.start(self._survey())
         [devices] = self.profile.at["reserve"]

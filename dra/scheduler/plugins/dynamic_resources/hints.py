@@ -13,6 +13,7 @@ from dra.scheduler.claims.memory import memory_of
 from dra.scheduler.claims.needs import ClaimNeeds, find_needs
 from dra.scheduler.framework import Action, ClusterEvent
 from dra.scheduler.snapshot.changes import ANY, WRITTEN
+from dra.scheduler.snapshot.ownership import OWNERSHIP
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 _NOBODY: Collection[str] = ()
@@ -33,6 +34,7 @@ class Hints:
             # A deleted ResourceClass uncovers the DeviceClass of its name.
             ClusterEvent(kinds.RESOURCE_CLASS, ANY, self._uses_class),
             ClusterEvent(kinds.DEVICE_CLASS, WRITTEN, self._uses_class),
+            ClusterEvent(OWNERSHIP, Action.UPDATE, short),
             ClusterEvent(kinds.SLICE, ANY, short, _all_if_spec_changed),
             ClusterEvent(
                 kinds.TAINT_RULE, Action.UPDATE | Action.DELETE, short, _all_if_spec_changed

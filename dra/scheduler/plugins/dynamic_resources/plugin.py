@@ -74,8 +74,13 @@ class DynamicResources(Plugin):
     def setup(self) -> None:
         self._snapshot = self.handle.snapshot
         spread = self.settings.strategy == "spread"
-        owned = self._snapshot.claims.owned
-        self._placer = Placer(self._snapshot.devices, self.handle.policies, spread, owned)
+        claims = self._snapshot.claims
+        self._placer = Placer(
+            self._snapshot.devices,
+            self.handle.policies,
+            spread,
+            lambda: claims.ownership.allocatable,
+        )
         live = self.handle.connection
         self._most_consumers = live.client.served.most_consumers if live else _MOST_CONSUMERS
 
@@ -134,7 +139,8 @@ class DynamicResources(Plugin):
             demand = self._placer.demand(pending, pod) if pending else None
         except DemandError as error:
             return Status.unresolvable(str(error), error.remedy)
-        unowned = Unowned(snapshot, pending) if pending and snapshot.claims.owned else None
+        limited = snapshot.claims.ownership.allocatable is not None
+        unowned = Unowned(snapshot, pending) if pending and limited else None
         if unowned and (objection := unowned.objection()):
             return objection
         failures = {c.key: self._binding_failure(c, state.now) for c in needs.allocated}
