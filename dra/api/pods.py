@@ -34,7 +34,7 @@ class PreferredNodeTerm(Guarded):
     preference: NodeSelectorTerm = NodeSelectorTerm()
 
 
-class NodeAffinity(Guarded):
+class NodeAffinityTerms(Guarded):
     required: NodeSelector | None = Field(
         None, alias="requiredDuringSchedulingIgnoredDuringExecution"
     )
@@ -67,7 +67,7 @@ class PodAffinity(Guarded):
 
 
 class Affinity(Guarded):
-    node_affinity: NodeAffinity = NodeAffinity()
+    node_affinity: NodeAffinityTerms = NodeAffinityTerms()
     pod_affinity: PodAffinity = PodAffinity()
     pod_anti_affinity: PodAffinity = PodAffinity()
 

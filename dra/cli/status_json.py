@@ -7,13 +7,13 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from dra.devices.inventory.ledger import Holder
-from dra.scheduler.offline.occupancy import Cell, DriverUse, Occupancy, Use
+from dra.scheduler.offline.occupancy import DeviceEntry, DeviceState, DriverDevices, Occupancy
 
 
 def as_json(found: Occupancy) -> dict[str, Any]:
     devices: dict[str, list[dict[str, Any]]] = {name: [] for name in found.nodes}
     for row in (row for use in found.drivers for row in use.nodes):
-        devices.setdefault(row.name, []).extend(map(_device, row.cells))
+        devices.setdefault(row.name, []).extend(map(_device, row.entries))
     return {
         "drivers": [_driver(use) for use in found.drivers],
         "nodes": [
@@ -25,7 +25,7 @@ def as_json(found: Occupancy) -> dict[str, Any]:
                 "driver": use.driver,
                 "pool": row.name,
                 "reachingNodes": row.reach,
-                "devices": [_device(cell) for cell in row.cells],
+                "devices": [_device(entry) for entry in row.entries],
             }
             for use in found.drivers
             for row in use.pools
@@ -43,25 +43,25 @@ def as_json(found: Occupancy) -> dict[str, Any]:
     }
 
 
-def _driver(use: DriverUse) -> dict[str, Any]:
-    counts = Counter(cell.use for cell in use.cells)
+def _driver(use: DriverDevices) -> dict[str, Any]:
+    counts = Counter(entry.state for entry in use.entries)
     fragmentation = {to_camel(name): value for name, value in asdict(use.fragmentation).items()}
     return {
         "driver": use.driver,
         "total": counts.total(),
-        **{each.value: counts[each] for each in Use},
-        "fragmentation": None if counts[Use.UNKNOWN] else fragmentation,
+        **{each.value: counts[each] for each in DeviceState},
+        "fragmentation": None if counts[DeviceState.UNKNOWN] else fragmentation,
     }
 
 
-def _device(cell: Cell) -> dict[str, Any]:
-    device = cell.device
+def _device(entry: DeviceEntry) -> dict[str, Any]:
+    device = entry.device
     return {
         "driver": device.driver,
         "pool": device.pool,
         "device": device.name,
-        "state": cell.use.value,
-        "numa": cell.numa or None,
+        "state": entry.state.value,
+        "numa": entry.numa or None,
         "obstacle": device.obstacle,
         "holders": [_holder(holder) for holder in device.holders],
     }

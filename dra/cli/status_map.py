@@ -10,7 +10,13 @@ from rich.text import Text
 
 from dra.cli.terminal import Piece, counted, say, some, text
 from dra.devices.inventory.ledger import Holder
-from dra.scheduler.offline.occupancy import DriverUse, NegotiatedUse, Occupancy, Row, Use
+from dra.scheduler.offline.occupancy import (
+    DeviceGroup,
+    DeviceState,
+    DriverDevices,
+    NegotiatedDevices,
+    Occupancy,
+)
 
 # With more nodes than this, each is one character.
 _MOST_ROWS = 40
@@ -20,20 +26,20 @@ _LEAST_ROOM = 24
 _GROUP = 10
 
 _MARKS = {
-    Use.FREE: (".", "green"),
-    Use.HELD: ("#", "blue"),
-    Use.SHARED: ("~", "cyan"),
-    Use.OVERLAPPED: ("-", "dim"),
-    Use.UNUSABLE: ("!", "red"),
-    Use.UNKNOWN: ("?", "yellow"),
+    DeviceState.FREE: (".", "green"),
+    DeviceState.HELD: ("#", "blue"),
+    DeviceState.SHARED: ("~", "cyan"),
+    DeviceState.OVERLAPPED: ("-", "dim"),
+    DeviceState.UNUSABLE: ("!", "red"),
+    DeviceState.UNKNOWN: ("?", "yellow"),
 }
 _MEANINGS = {
-    Use.FREE: "free",
-    Use.HELD: "held",
-    Use.SHARED: "shared with room",
-    Use.OVERLAPPED: "overlapped by held partitions",
-    Use.UNUSABLE: "unusable",
-    Use.UNKNOWN: "with no holder that you may see",
+    DeviceState.FREE: "free",
+    DeviceState.HELD: "held",
+    DeviceState.SHARED: "shared with room",
+    DeviceState.OVERLAPPED: "overlapped by held partitions",
+    DeviceState.UNUSABLE: "unusable",
+    DeviceState.UNKNOWN: "with no holder that you may see",
 }
 _HOLDER_STYLES = ("blue", "magenta", "yellow", "cyan", "bright_blue", "bright_magenta")
 
@@ -66,10 +72,10 @@ def print_map(
 
 
 def _print_driver(
-    console: Console, use: DriverUse, nodes: Mapping[str, str] | None, everything: bool
+    console: Console, use: DriverDevices, nodes: Mapping[str, str] | None, everything: bool
 ) -> None:
-    counts = Counter(cell.use for cell in use.cells)
-    states = ", ".join(f"{counts[each]} {_MEANINGS[each]}" for each in Use if counts[each])
+    counts = Counter(entry.state for entry in use.entries)
+    states = ", ".join(f"{counts[each]} {_MEANINGS[each]}" for each in DeviceState if counts[each])
     say(console, (use.driver, "bold"), f": {counted(counts.total(), 'device')}, {states}")
     most = None if everything else _MOST_LISTED
     if everything or len(use.nodes) <= _MOST_ROWS:
@@ -80,7 +86,7 @@ def _print_driver(
     else:
         _print_grid(console, use.nodes)
         _print_digest(console, use)
-    if use.nodes and not counts[Use.UNKNOWN]:
+    if use.nodes and not counts[DeviceState.UNKNOWN]:
         _print_fragmentation(console, use)
     if use.pools:
         say(console, ("Network-attached pools", "bold"), indent=2)
@@ -90,22 +96,22 @@ def _print_driver(
         _print_more(console, len(use.pools) - len(shown))
         _print_key(console, shown)
     unusable: dict[str, list[str]] = {}
-    for device in (cell.device for cell in use.cells if cell.use is Use.UNUSABLE):
+    for device in (entry.device for entry in use.entries if entry.state is DeviceState.UNUSABLE):
         unusable.setdefault(device.obstacle, []).append(f"{device.pool}/{device.name}")
     lines: list[list[Piece]] = [
-        [_MARKS[Use.UNUSABLE], f" {obstacle}: {some(names)}"]
+        [_MARKS[DeviceState.UNUSABLE], f" {obstacle}: {some(names)}"]
         for obstacle, names in unusable.items()
     ]
     _print_lines(console, lines, most)
 
 
-def _print_rows(console: Console, rows: Sequence[Row], remarks: Sequence[str]) -> None:
+def _print_rows(console: Console, rows: Sequence[DeviceGroup], remarks: Sequence[str]) -> None:
     drawn = [(text(row.name), *_draw(row)) for row in rows]
     name_width = max((name.cell_len for name, _, _ in drawn), default=0)
     strip_width = max((len(strip) for _, strip, _ in drawn), default=0)
-    digits = len(str(max((len(row.cells) for row in rows), default=0)))
+    digits = len(str(max((len(row.entries) for row in rows), default=0)))
     for row, remark, (name, strip, holders) in zip(rows, remarks, drawn, strict=True):
-        unknown = any(cell.use is Use.UNKNOWN for cell in row.cells)
+        unknown = any(entry.state is DeviceState.UNKNOWN for entry in row.entries)
         free = f"{'?' if unknown else row.free:>{digits}} free"
         items = [text((f"({remark})", "yellow"))] * bool(remark) + holders
         head = text("  ", name, " " * (name_width - name.cell_len), f"  {free}  ")
@@ -121,19 +127,23 @@ def _print_rows(console: Console, rows: Sequence[Row], remarks: Sequence[str]) -
         _flow(console, line, items, line.cell_len if roomy else 2)
 
 
-def _draw(row: Row) -> tuple[Text, list[Text]]:
+def _draw(row: DeviceGroup) -> tuple[Text, list[Text]]:
     """The devices, with a gap between NUMA nodes, and what each letter stands for."""
-    sole = [c.device.holders for c in row.cells if c.use is Use.HELD and len(c.device.holders) == 1]
+    sole = [
+        c.device.holders
+        for c in row.entries
+        if c.state is DeviceState.HELD and len(c.device.holders) == 1
+    ]
     names = dict.fromkeys(_holder_name(holder) for (holder,) in sole)
     letters = dict(zip(names, zip(ascii_uppercase, cycle(_HOLDER_STYLES)), strict=False))
     strip = Text()
     key: dict[tuple[tuple[str, str], str], None] = {}
-    for _, cells in groupby(row.cells, lambda cell: cell.numa):
+    for _, entries in groupby(row.entries, lambda entry: entry.numa):
         strip.append(" " * bool(strip))
-        for cell in cells:
-            holders = [_holder_name(holder) for holder in cell.device.holders]
-            mark = _MARKS[cell.use]
-            if cell.use is Use.HELD and len(holders) == 1:
+        for entry in entries:
+            holders = [_holder_name(holder) for holder in entry.device.holders]
+            mark = _MARKS[entry.state]
+            if entry.state is DeviceState.HELD and len(holders) == 1:
                 mark = letters.get(holders[0], mark)
             strip.append(*mark)
             key |= dict.fromkeys((mark, name) for name in holders)
@@ -157,19 +167,22 @@ def _flow(console: Console, line: Text, items: Sequence[Text], indent: int) -> N
         console.print(line, soft_wrap=True)
 
 
-def _print_key(console: Console, rows: Sequence[Row]) -> None:
-    present = {cell.use for row in rows for cell in row.cells}
+def _print_key(console: Console, rows: Sequence[DeviceGroup]) -> None:
+    present = {entry.state for row in rows for entry in row.entries}
     items = [
-        text(("A-Z", "blue") if use is Use.HELD else _MARKS[use], (f" {_MEANINGS[use]}", "dim"))
-        for use in Use
+        text(
+            ("A-Z", "blue") if use is DeviceState.HELD else _MARKS[use],
+            (f" {_MEANINGS[use]}", "dim"),
+        )
+        for use in DeviceState
         if use in present
     ]
-    if any(len({cell.numa for cell in row.cells}) > 1 for row in rows):
+    if any(len({entry.numa for entry in row.entries}) > 1 for row in rows):
         items.append(text(("a gap parts NUMA nodes", "dim")))
     _flow(console, text(("  Key:", "dim")), items, 6)
 
 
-def _print_grid(console: Console, rows: Sequence[Row]) -> None:
+def _print_grid(console: Console, rows: Sequence[DeviceGroup]) -> None:
     """Each line starts with the name of its first node."""
     longest = max(text(row.name).cell_len for row in rows)
     label = longest + 2 if longest <= console.width // 2 else 0
@@ -191,29 +204,29 @@ def _print_grid(console: Console, rows: Sequence[Row]) -> None:
     _flow(console, text((f"  Key, a mark for each of {len(rows)} nodes:", "dim")), items, 2)
 
 
-def _node_mark(row: Row) -> tuple[str, str, str]:
-    uses = {cell.use for cell in row.cells}
-    if Use.UNKNOWN in uses:
-        return *_MARKS[Use.UNKNOWN], "unknown"
+def _node_mark(row: DeviceGroup) -> tuple[str, str, str]:
+    uses = {entry.state for entry in row.entries}
+    if DeviceState.UNKNOWN in uses:
+        return *_MARKS[DeviceState.UNKNOWN], "unknown"
     if row.idle:
-        return *_MARKS[Use.FREE], "all free"
+        return *_MARKS[DeviceState.FREE], "all free"
     if row.free > 9:
         return "+", "yellow", "over 9 free"
     if row.free:
         return str(row.free), "yellow", "so many free"
-    if Use.SHARED in uses:
-        return *_MARKS[Use.SHARED], "only shares left"
-    if uses == {Use.UNUSABLE}:
-        return *_MARKS[Use.UNUSABLE], "unusable"
-    return *_MARKS[Use.HELD], "none free"
+    if DeviceState.SHARED in uses:
+        return *_MARKS[DeviceState.SHARED], "only shares left"
+    if uses == {DeviceState.UNUSABLE}:
+        return *_MARKS[DeviceState.UNUSABLE], "unusable"
+    return *_MARKS[DeviceState.HELD], "none free"
 
 
-def _print_digest(console: Console, use: DriverUse) -> None:
+def _print_digest(console: Console, use: DriverDevices) -> None:
     held = Counter(
         namespace
         for row in use.nodes
-        for cell in row.cells
-        for namespace in dict.fromkeys(holder.namespace for holder in cell.device.holders)
+        for entry in row.entries
+        for namespace in dict.fromkeys(holder.namespace for holder in entry.device.holders)
     )
     if held:
         ranked = [f"{namespace} {count}" for namespace, count in held.most_common()]
@@ -224,7 +237,7 @@ def _print_digest(console: Console, use: DriverUse) -> None:
     say(console, ("For each device and its holder, add --node NAME or --all.", "dim"), indent=2)
 
 
-def _print_fragmentation(console: Console, use: DriverUse) -> None:
+def _print_fragmentation(console: Console, use: DriverDevices) -> None:
     found = use.fragmentation
     parts = [f"{found.idle_nodes} of {counted(len(use.nodes), 'node')} all free"]
     if found.scattered:
@@ -241,7 +254,7 @@ def _print_fragmentation(console: Console, use: DriverUse) -> None:
 
 
 def _print_negotiated(
-    console: Console, driver: str, uses: Sequence[NegotiatedUse], most: int | None
+    console: Console, driver: str, uses: Sequence[NegotiatedDevices], most: int | None
 ) -> None:
     devices = counted(sum(len(use.devices) for use in uses), "device")
     say(

@@ -12,7 +12,7 @@ from dra.devices.inventory.views import DeviceView
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 
-class Use(StrEnum):
+class DeviceState(StrEnum):
     FREE = "free"
     HELD = "held"
     # Held in part, with room for another share.
@@ -25,38 +25,42 @@ class Use(StrEnum):
 
 
 @dataclass(frozen=True)
-class Cell:
+class DeviceEntry:
+    """A published device, with whether it can be had."""
+
     device: DeviceView
-    use: Use
+    state: DeviceState
     # Empty if the device tells none.
     numa: str
 
 
 @dataclass
-class Row:
+class DeviceGroup:
     """One driver's devices on one node, or in one network-attached pool."""
 
     name: str
     # By NUMA node, then by name.
-    cells: list[Cell] = field(default_factory=list)
+    entries: list[DeviceEntry] = field(default_factory=list)
     # Of a pool: how many nodes reach some device of it.
     reach: int = 0
 
     @property
     def free(self) -> int:
-        return sum(cell.use is Use.FREE for cell in self.cells)
+        return sum(entry.state is DeviceState.FREE for entry in self.entries)
 
     @property
     def idle(self) -> bool:
-        return self.free == len(self.cells)
+        return self.free == len(self.entries)
 
     @property
     def holders(self) -> list[Holder]:
-        return list(dict.fromkeys(h for cell in self.cells for h in cell.device.holders))
+        return list(dict.fromkeys(h for entry in self.entries for h in entry.device.holders))
 
 
 @dataclass(frozen=True)
 class Fragmentation:
+    """How scattered one driver's free devices are over the nodes."""
+
     idle_nodes: int
     # The nodes with both free and other devices, and the free devices on them.
     partly_used_nodes: int
@@ -67,31 +71,39 @@ class Fragmentation:
 
 
 @dataclass
-class DriverUse:
+class DriverDevices:
+    """All that one driver publishes."""
+
     driver: str
-    nodes: list[Row]
-    pools: list[Row]
+    nodes: list[DeviceGroup]
+    pools: list[DeviceGroup]
 
     @property
-    def cells(self) -> list[Cell]:
-        return [cell for row in (*self.nodes, *self.pools) for cell in row.cells]
+    def entries(self) -> list[DeviceEntry]:
+        return [entry for group in (*self.nodes, *self.pools) for entry in group.entries]
 
     @property
     def fragmentation(self) -> Fragmentation:
-        partly = [row for row in self.nodes if row.free and not row.idle]
-        placed = [(row.name, cell) for row in self.nodes for cell in row.cells if cell.numa]
-        together = Counter((name, cell.numa) for name, cell in placed if cell.use is Use.FREE)
+        partly = [group for group in self.nodes if group.free and not group.idle]
+        placed = [
+            (group.name, entry) for group in self.nodes for entry in group.entries if entry.numa
+        ]
+        together = Counter(
+            (name, entry.numa) for name, entry in placed if entry.state is DeviceState.FREE
+        )
         return Fragmentation(
-            sum(row.idle for row in self.nodes),
+            sum(group.idle for group in self.nodes),
             len(partly),
-            sum(row.free for row in partly),
-            max((row.free for row in self.nodes), default=0),
+            sum(group.free for group in partly),
+            max((group.free for group in self.nodes), default=0),
             max(together.values(), default=0) if placed else None,
         )
 
 
 @dataclass(frozen=True)
-class NegotiatedUse:
+class NegotiatedDevices:
+    """What a driver's own allocator has given to one claim."""
+
     driver: str
     holder: Holder
     devices: tuple[str, ...]
@@ -101,10 +113,12 @@ class NegotiatedUse:
 
 @dataclass
 class Occupancy:
+    """What `dra status` shows."""
+
     # By name, each with what keeps new pods off it: "cordoned", "tainted" or "".
     nodes: dict[str, str]
-    drivers: list[DriverUse]
-    negotiated: list[NegotiatedUse]
+    drivers: list[DriverDevices]
+    negotiated: list[NegotiatedDevices]
     problems: list[str]
 
 
@@ -114,31 +128,37 @@ def occupancy(
     """With `only`, just those nodes and what they can reach."""
     index = snapshot.index
     wanted = index.mask(only)
-    local: dict[str, dict[str, Row]] = {}
-    attached: dict[str, list[Row]] = {}
+    local: dict[str, dict[str, DeviceGroup]] = {}
+    attached: dict[str, list[DeviceGroup]] = {}
     problems: list[str] = []
     for pool in snapshot.devices.pools():
-        far, reach, shown = Row(pool.name), 0, not only
+        remote, reach, shown = DeviceGroup(pool.name), 0, not only
         for device in pool.devices:
             mask = device.reach.mask(index)
             if only and not (mask & wanted or device.node in only):
                 continue
-            shown, row = True, far
+            shown, group = True, remote
             if device.node:
-                row = local.setdefault(pool.driver, {}).setdefault(device.node, Row(device.node))
+                group = local.setdefault(pool.driver, {}).setdefault(
+                    device.node, DeviceGroup(device.node)
+                )
             else:
                 reach |= mask
-            row.cells.append(Cell(device, _use(device, all_claims_seen), _numa(device)))
-        if far.cells:
-            far.reach = reach.bit_count()
-            attached.setdefault(pool.driver, []).append(far)
+            group.entries.append(
+                DeviceEntry(device, _state(device, all_claims_seen), _numa(device))
+            )
+        if remote.entries:
+            remote.reach = reach.bit_count()
+            attached.setdefault(pool.driver, []).append(remote)
         if shown:
             problems += (f"{pool.driver}/{pool.name}: {problem}" for problem in pool.problems)
     for each in snapshot.devices.overbooked():
         holders = ", ".join(map(str, each.holders))
         problems.append(f"{each.driver}/{each.pool}: {each.what} is overbooked by {holders}")
     drivers = [
-        DriverUse(name, _sorted([*local.get(name, {}).values()]), _sorted(attached.get(name, [])))
+        DriverDevices(
+            name, _sorted([*local.get(name, {}).values()]), _sorted(attached.get(name, []))
+        )
         for name in sorted({*local, *attached})
     ]
     names = sorted((name for name in snapshot.nodes if not only or name in only), key=natural)
@@ -151,18 +171,18 @@ def natural(name: str) -> list[tuple[int, str]]:
     return [(len(part) * (at % 2), part) for at, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
-def _sorted(rows: Sequence[Row]) -> list[Row]:
-    for row in rows:
-        row.cells.sort(key=lambda cell: (natural(cell.numa), natural(cell.device.name)))
-    return sorted(rows, key=lambda row: natural(row.name))
+def _sorted(groups: Sequence[DeviceGroup]) -> list[DeviceGroup]:
+    for group in groups:
+        group.entries.sort(key=lambda entry: (natural(entry.numa), natural(entry.device.name)))
+    return sorted(groups, key=lambda group: natural(group.name))
 
 
-def _use(device: DeviceView, all_claims_seen: bool) -> Use:
+def _state(device: DeviceView, all_claims_seen: bool) -> DeviceState:
     if device.holders:
-        return Use.SHARED if device.allocatable else Use.HELD
+        return DeviceState.SHARED if device.allocatable else DeviceState.HELD
     if device.allocatable:
-        return Use.FREE if all_claims_seen else Use.UNKNOWN
-    return Use.OVERLAPPED if device.overlapped else Use.UNUSABLE
+        return DeviceState.FREE if all_claims_seen else DeviceState.UNKNOWN
+    return DeviceState.OVERLAPPED if device.overlapped else DeviceState.UNUSABLE
 
 
 def _numa(device: DeviceView) -> str:
@@ -176,7 +196,7 @@ def _restriction(snapshot: Snapshot, name: str) -> str:
     return "tainted" if any(taint.effect != "PreferNoSchedule" for taint in spec.taints) else ""
 
 
-def _negotiated(snapshot: Snapshot, wanted: int | None) -> list[NegotiatedUse]:
+def _negotiated(snapshot: Snapshot, wanted: int | None) -> list[NegotiatedDevices]:
     found = []
     for claim in snapshot.claims.current.values():
         allocation = claim.status.allocation
@@ -186,7 +206,9 @@ def _negotiated(snapshot: Snapshot, wanted: int | None) -> list[NegotiatedUse]:
         if wanted is None or reach & wanted:
             devices = tuple(map(allocation.device_name, allocation.devices.results))
             nodes = tuple(snapshot.index.names(reach)) if allocation.node_selector else None
-            found.append(NegotiatedUse(allocation.negotiated_by, Holder.of(claim), devices, nodes))
+            found.append(
+                NegotiatedDevices(allocation.negotiated_by, Holder.of(claim), devices, nodes)
+            )
     return sorted(
         found, key=lambda use: (use.driver, use.holder.namespace, natural(use.holder.name))
     )

@@ -27,7 +27,7 @@ _TOO_NEAR = Status.unschedulable(
     "node(s) didn't meet the pod's anti-affinity to other pods",
     "Add a node in another domain, or make the anti-affinity preferred.",
 )
-_UNWELCOME = Status.unschedulable(
+_BARRED = Status.unschedulable(
     "node(s) were barred by another pod's anti-affinity",
     "Change this pod's labels, or the anti-affinity that keeps it away.",
 )
@@ -35,7 +35,9 @@ _UNWELCOME = Status.unschedulable(
 _REQUIRED_WEIGHT = 1
 
 
-class _Term(NamedTuple):
+class _AffinityTerm(NamedTuple):
+    """The pods that a term selects, and the topology key that it compares nodes by."""
+
     matcher: PodMatcher
     label: str
     # Negative for anti-affinity.
@@ -43,13 +45,15 @@ class _Term(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Terms:
-    near: tuple[_Term, ...] = ()
-    apart: tuple[_Term, ...] = ()
-    preferred: tuple[_Term, ...] = ()
+class _AffinityTerms:
+    """A pod's required affinity, its required anti-affinity, and its preferences of both."""
+
+    near: tuple[_AffinityTerm, ...] = ()
+    apart: tuple[_AffinityTerm, ...] = ()
+    preferred: tuple[_AffinityTerm, ...] = ()
 
 
-_NO_TERMS = _Terms()
+_NO_TERMS = _AffinityTerms()
 
 
 class _PlacedTerms:
@@ -57,10 +61,10 @@ class _PlacedTerms:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._tallies: dict[_Term, Tally] = {}
-        self._index: MatcherIndex[_Term] = MatcherIndex()
+        self._tallies: dict[_AffinityTerm, Tally] = {}
+        self._index: MatcherIndex[_AffinityTerm] = MatcherIndex()
 
-    def add(self, terms: Iterable[_Term], node_name: str, sign: int) -> None:
+    def add(self, terms: Iterable[_AffinityTerm], node_name: str, sign: int) -> None:
         for term in terms:
             tally = self._tallies.get(term)
             if tally is None:
@@ -71,7 +75,7 @@ class _PlacedTerms:
                 del self._tallies[term]
                 self._index.remove(term.matcher, term)
 
-    def about(self, pod: Pod) -> Iterator[tuple[_Term, Tally]]:
+    def about(self, pod: Pod) -> Iterator[tuple[_AffinityTerm, Tally]]:
         for term, tally in self._index.candidates(pod):
             if term.matcher.matches(pod, self._snapshot.objects(kinds.NAMESPACE)):
                 yield term, tally
@@ -82,9 +86,9 @@ class InterPodAffinity(Plugin):
 
     def setup(self) -> None:
         snapshot = self.handle.snapshot
-        self._census = PodCounts(snapshot, count_terminating=True)
+        self._pod_counts = PodCounts(snapshot, count_terminating=True)
         self._topology = Topology(snapshot.index)
-        self._bans, self._wishes = _PlacedTerms(snapshot), _PlacedTerms(snapshot)
+        self._anti_affinities, self._scored_terms = _PlacedTerms(snapshot), _PlacedTerms(snapshot)
         snapshot.watch_placements(self._count)
 
     def events(self) -> Iterable[ClusterEvent]:
@@ -96,31 +100,37 @@ class InterPodAffinity(Plugin):
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
         terms = state.put(_terms_of(pod))
-        if terms.near or terms.apart or any(self._bans.about(pod)):
+        if terms.near or terms.apart or any(self._anti_affinities.about(pod)):
             return None
         nominees = self.handle.snapshot.nominees.values()
         return None if any(self._bars(each.pod, pod) for each in nominees) else Status.skip()
 
     def filter_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
-        terms = state[_Terms]
-        too_near = unwelcome = 0
+        terms = state[_AffinityTerms]
+        too_near = barred = 0
         for term in terms.apart:
-            too_near |= covered(self._census.tally(term.matcher).by_domain(term.label))
-        for term, tally in self._bans.about(pod):
-            unwelcome |= covered(tally.by_domain(term.label))
+            too_near |= covered(self._pod_counts.tally(term.matcher).by_domain(term.label))
+        for term, tally in self._anti_affinities.about(pod):
+            barred |= covered(tally.by_domain(term.label))
         not_near = nodes & ~self._near(pod, terms.near) if terms.near else 0
         too_near &= ~not_near
-        unwelcome &= ~(not_near | too_near)
-        return [(not_near, _NOT_NEAR), (too_near, _TOO_NEAR), (unwelcome, _UNWELCOME)]
+        barred &= ~(not_near | too_near)
+        return [(not_near, _NOT_NEAR), (too_near, _TOO_NEAR), (barred, _BARRED)]
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: int) -> Status | None:
-        return None if state[_Terms].preferred or any(self._wishes.about(pod)) else Status.skip()
+        return (
+            None
+            if state[_AffinityTerms].preferred or any(self._scored_terms.about(pod))
+            else Status.skip()
+        )
 
     def score_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Scores:
-        own = ((term, self._census.tally(term.matcher)) for term in state[_Terms].preferred)
+        own = (
+            (term, self._pod_counts.tally(term.matcher)) for term in state[_AffinityTerms].preferred
+        )
         parts = (
             {count * term.weight: mask for count, mask in tally.by_domain(term.label).items()}
-            for term, tally in (*own, *self._wishes.about(pod))
+            for term, tally in (*own, *self._scored_terms.about(pod))
             if term.weight
         )
         return [(mask, score) for score, mask in add_up(nodes, parts).items()]
@@ -129,28 +139,28 @@ class InterPodAffinity(Plugin):
         lowest = min(score for _, score in scores)
         return scale([(mask, score - lowest) for mask, score in scores])
 
-    def _near(self, pod: Pod, terms: tuple[_Term, ...]) -> int:
+    def _near(self, pod: Pod, terms: tuple[_AffinityTerm, ...]) -> int:
         """Only a pod that matches all the terms counts for any of them."""
         query = [term.matcher for term in terms]
-        tally = self._census.tally(*query)
+        tally = self._pod_counts.tally(*query)
         occupied = [covered(tally.by_domain(term.label)) for term in terms]
         allowed = self._topology.labelled(*(term.label for term in terms))
         # The first of a group that wants to be together has to start somewhere.
-        if any(occupied) or not self._census.matches(pod, *query):
+        if any(occupied) or not self._pod_counts.matches(pod, *query):
             for mask in occupied:
                 allowed &= mask
         return allowed
 
     def _count(self, info: PodInfo, sign: int) -> None:
         if (terms := _terms_of(info.pod)) is not _NO_TERMS:
-            self._bans.add(terms.apart, info.pod.spec.node_name, sign)
-            self._wishes.add(terms.near + terms.preferred, info.pod.spec.node_name, sign)
+            self._anti_affinities.add(terms.apart, info.pod.spec.node_name, sign)
+            self._scored_terms.add(terms.near + terms.preferred, info.pod.spec.node_name, sign)
 
     def _bars(self, holder: Pod, pod: Pod) -> bool:
-        return any(self._census.matches(pod, term.matcher) for term in _terms_of(holder).apart)
+        return any(self._pod_counts.matches(pod, term.matcher) for term in _terms_of(holder).apart)
 
     def _pod_changed(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
-        terms, matches = _terms_of(pod), self._census.matches
+        terms, matches = _terms_of(pod), self._pod_counts.matches
         if query := [term.matcher for term in terms.near]:
             before, after = matches(old, *query), matches(new, *query)
             # If the last one goes, a pod that matches its own terms may start anywhere.
@@ -164,7 +174,11 @@ class InterPodAffinity(Plugin):
         if old is None or new is None:
             return True  # One that goes takes its pods out of their domains.
         terms = _terms_of(pod)
-        relevant = (*terms.near, *terms.apart, *(term for term, _ in self._bans.about(pod)))
+        relevant = (
+            *terms.near,
+            *terms.apart,
+            *(term for term, _ in self._anti_affinities.about(pod)),
+        )
         return any(old.labels.get(term.label) != new.labels.get(term.label) for term in relevant)
 
     def _namespace_changed(self, pod: Pod, old: Namespace | None, new: Namespace | None) -> bool:
@@ -175,11 +189,11 @@ class InterPodAffinity(Plugin):
         return own or any(term.matcher.namespace_labels for term in terms.near + terms.apart)
 
 
-def _terms_of(pod: Pod) -> _Terms:
+def _terms_of(pod: Pod) -> _AffinityTerms:
     near, apart = pod.spec.affinity.pod_affinity, pod.spec.affinity.pod_anti_affinity
     if not (near.required or near.preferred or apart.required or apart.preferred):
         return _NO_TERMS
-    return _Terms(
+    return _AffinityTerms(
         tuple(_term(pod, term, _REQUIRED_WEIGHT) for term in near.required),
         tuple(_term(pod, term, 0) for term in apart.required),
         tuple(
@@ -190,7 +204,7 @@ def _terms_of(pod: Pod) -> _Terms:
     )
 
 
-def _term(owner: Pod, term: PodAffinityTerm, weight: int) -> _Term:
+def _term(owner: Pod, term: PodAffinityTerm, weight: int) -> _AffinityTerm:
     labels, namespace_labels = term.label_selector, term.namespace_selector
     implied = () if namespace_labels else (owner.namespace,)
     matcher = PodMatcher(
@@ -198,4 +212,4 @@ def _term(owner: Pod, term: PodAffinityTerm, weight: int) -> _Term:
         frozenset(term.namespaces or implied),
         requirements(namespace_labels) if namespace_labels else None,
     )
-    return _Term(matcher, term.topology_key, weight)
+    return _AffinityTerm(matcher, term.topology_key, weight)

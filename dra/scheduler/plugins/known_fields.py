@@ -11,6 +11,8 @@ class KnownFieldsSettings(Section):
 
 
 class KnownFields(Plugin):
+    """Refuses a pod whose spec has a field that dra does not implement."""
+
     Settings = KnownFieldsSettings
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:

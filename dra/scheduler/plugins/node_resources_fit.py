@@ -24,21 +24,21 @@ from dra.scheduler.snapshot.snapshot import Snapshot
 _SCORED = ("cpu", "memory", "pods")
 
 
-class _Stock:
+class _NodeAmounts:
     """What the nodes have of each resource, in all or still free. Catches up when it is read."""
 
     def __init__(self, snapshot: Snapshot, *, free: bool) -> None:
         self._snapshot = snapshot
         self._free = free
         self._changed = set(snapshot.nodes)
-        self._levels: dict[str, NodeNumbers] = defaultdict(NodeNumbers)
+        self._by_resource: dict[str, NodeNumbers] = defaultdict(NodeNumbers)
         self._counted: dict[str, tuple[int, Amounts]] = {}
         snapshot.watch_nodes(self._note_change, by_pods=free)
 
     def of(self, resource: str) -> NodeNumbers:
         while self._changed:
             self._recount(self._changed.pop())
-        return self._levels.get(resource) or NodeNumbers()
+        return self._by_resource.get(resource) or NodeNumbers()
 
     def _note_change(self, name: str) -> None:
         if name in self._snapshot.nodes or name in self._counted:
@@ -49,20 +49,20 @@ class _Stock:
     def _recount(self, name: str) -> None:
         bit, before = self._counted.pop(name, (0, {}))
         for resource, amount in before.items():
-            self._levels[resource].flip(bit, amount)
+            self._by_resource[resource].flip(bit, amount)
         if node := self._snapshot.nodes.get(name):
             used = node.requested if self._free else {}
             now = {key: max(size - used.get(key, 0), 0) for key, size in node.allocatable.items()}
             bit = self._snapshot.index.bit(name)
             self._counted[name] = bit, now
             for resource, amount in now.items():
-                self._levels[resource].flip(bit, amount)
+                self._by_resource[resource].flip(bit, amount)
 
 
 class NodeResourcesFit(Plugin):
     def setup(self) -> None:
-        self._whole = _Stock(self.handle.snapshot, free=False)
-        self._free = _Stock(self.handle.snapshot, free=True)
+        self._allocatable = _NodeAmounts(self.handle.snapshot, free=False)
+        self._free = _NodeAmounts(self.handle.snapshot, free=True)
 
     def events(self) -> Iterable[ClusterEvent]:
         return [
@@ -74,16 +74,16 @@ class NodeResourcesFit(Plugin):
         snapshot = self.handle.snapshot
         requests = snapshot.pods[pod.uid].requests
         state.put(Counted(self.name, requests))
-        if nodes.bit_count() == 1:  # As in a trial, whose changes the stock need not follow.
+        if nodes.bit_count() == 1:  # As in a trial, whose changes the amounts need not follow.
             node = snapshot.nodes[next(snapshot.index.names(nodes))]
             short = _short_of(requests, node.allocatable, node.requested)
             never = short and _short_of(requests, node.allocatable, {})
             return [(nodes, _status(never or short, bool(never)))] if short else []
         refused: Rejections = []
-        for stock in (self._whole, self._free):
+        for amounts in (self._allocatable, self._free):
             for resource, amount in requests.items():
-                if lacking := stock.of(resource).below(amount, nodes):
-                    refused.append((lacking, _status(resource, stock is self._whole)))
+                if lacking := amounts.of(resource).below(amount, nodes):
+                    refused.append((lacking, _status(resource, amounts is self._allocatable)))
                     nodes ^= lacking
         return refused
 
@@ -97,7 +97,7 @@ class NodeResourcesFit(Plugin):
         total = NodeNumbers()
         for name in _SCORED:
             left = self._free.of(name).minus(NodeNumbers.all_at(requests.get(name, 0), nodes))
-            total = total.plus(left.times(MAX_SCORE).over(self._whole.of(name), MAX_SCORE))
+            total = total.plus(left.times(MAX_SCORE).over(self._allocatable.of(name), MAX_SCORE))
         return total.over(NodeNumbers.all_at(len(_SCORED), nodes), MAX_SCORE).by_number(nodes)
 
     def _node_grew(self, pod: Pod, old: Node | None, new: Node) -> bool:

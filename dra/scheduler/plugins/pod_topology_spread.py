@@ -12,7 +12,7 @@ from dra.scheduler.framework import ClusterEvent, CycleState, Plugin, Pod, Statu
 from dra.scheduler.framework.status import MAX_SCORE, Rejections, Scores
 from dra.scheduler.snapshot.changes import ANY
 from dra.scheduler.snapshot.pod_counts import PodCounts, PodMatcher, requirements
-from dra.scheduler.snapshot.tallies import Levels, add_up, covered
+from dra.scheduler.snapshot.tallies import NodesByNumber, add_up, covered
 from dra.scheduler.snapshot.topology import (
     Topology,
     barring_taint,
@@ -34,7 +34,9 @@ _SOFT = "ScheduleAnyway"
 _PRECISION = 1000
 
 
-class _Rule(NamedTuple):
+class _SpreadRule(NamedTuple):
+    """One of the pod's constraints, with the pods that it counts."""
+
     constraint: SpreadConstraint
     peers: PodMatcher
     # 1 if the pod matches its own selector.
@@ -42,9 +44,11 @@ class _Rule(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Limits:
+class _HardRules:
+    """In a cycle's state: the constraints that a node must meet."""
+
     # Each rule with the nodes that count for it, and whether they make up enough domains.
-    rules: Sequence[tuple[_Rule, int, bool]]
+    rules: Sequence[tuple[_SpreadRule, int, bool]]
 
 
 class PodTopologySpread(Plugin):
@@ -52,7 +56,7 @@ class PodTopologySpread(Plugin):
 
     def setup(self) -> None:
         snapshot = self.handle.snapshot
-        self._census = PodCounts(snapshot, count_terminating=False)
+        self._pod_counts = PodCounts(snapshot, count_terminating=False)
         self._topology = Topology(snapshot.index)
         self._tainted = snapshot.group_nodes(taints_of)
 
@@ -66,26 +70,26 @@ class PodTopologySpread(Plugin):
         if not (rules := _rules(pod, soft=False)):
             return Status.skip()
         labelled = self._labelled(rules)
-        limits = []
+        rules_in_force = []
         for rule in rules:
             label, least = rule.constraint.topology_key, rule.constraint.min_domains or 1
             counted = labelled & self._included(pod, rule.constraint)
             enough = least == 1 or self._topology.domains(label, counted) >= least
-            limits.append((rule, counted, enough))
-        state.put(_Limits(limits))
+            rules_in_force.append((rule, counted, enough))
+        state.put(_HardRules(rules_in_force))
         return None
 
     def filter_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
-        limits = state[_Limits].rules
+        rules_in_force = state[_HardRules].rules
         skewed = 0
-        for rule, counted, enough_domains in limits:
-            levels = self._levels(rule, counted)
+        for rule, counted, enough_domains in rules_in_force:
+            by_count = self._nodes_by_count(rule, counted)
             fewest = 0
-            if enough_domains and not counted & ~covered(levels):
-                fewest = min(levels, default=0)
+            if enough_domains and not counted & ~covered(by_count):
+                fewest = min(by_count, default=0)
             most = fewest + rule.constraint.max_skew - rule.own_count
-            skewed |= sum(mask for count, mask in levels.items() if count > most)
-        labelled = self._labelled(rule for rule, _, _ in limits)
+            skewed |= sum(mask for count, mask in by_count.items() if count > most)
+        labelled = self._labelled(rule for rule, _, _ in rules_in_force)
         return [(nodes & ~labelled, _UNLABELLED), (skewed & labelled, _SKEWED)]
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: int) -> Status | None:
@@ -101,8 +105,8 @@ class PodTopologySpread(Plugin):
             # A pod weighs more where there are many domains, as each then holds few.
             domains = self._topology.domains(rule.constraint.topology_key, nodes & labelled)
             each = round(math.log(domains + 2) * _PRECISION)
-            levels = self._levels(rule, labelled & self._included(pod, rule.constraint))
-            parts.append({count * each: mask for count, mask in levels.items()})
+            by_count = self._nodes_by_count(rule, labelled & self._included(pod, rule.constraint))
+            parts.append({count * each: mask for count, mask in by_count.items()})
         # A generous maxSkew waters the differences down.
         slack = sum(max(rule.constraint.max_skew - 1, 0) for rule in rules)
         totals = add_up(nodes & labelled, parts)
@@ -116,10 +120,10 @@ class PodTopologySpread(Plugin):
             for mask, score in scores
         ]
 
-    def _levels(self, rule: _Rule, counted: int) -> Levels:
-        return self._census.tally(rule.peers).by_domain(rule.constraint.topology_key, counted)
+    def _nodes_by_count(self, rule: _SpreadRule, counted: int) -> NodesByNumber:
+        return self._pod_counts.tally(rule.peers).by_domain(rule.constraint.topology_key, counted)
 
-    def _labelled(self, rules: Iterable[_Rule]) -> int:
+    def _labelled(self, rules: Iterable[_SpreadRule]) -> int:
         return self._topology.labelled(*(rule.constraint.topology_key for rule in rules))
 
     def _included(self, pod: Pod, constraint: SpreadConstraint) -> int:
@@ -134,21 +138,21 @@ class PodTopologySpread(Plugin):
 
     def _peer_changed(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
         """One fewer lowers a domain's count, and one more may raise the minimum."""
-        matches = self._census.matches
+        matches = self._pod_counts.matches
         if not any(other and other.namespace == pod.namespace for other in (old, new)):
             return False
         return any(matches(old, r.peers) != matches(new, r.peers) for r in _rules(pod, soft=False))
 
 
-def _rules(pod: Pod, *, soft: bool) -> list[_Rule]:
+def _rules(pod: Pod, *, soft: bool) -> list[_SpreadRule]:
     constraints = pod.spec.topology_spread_constraints
     return [_rule(pod, c) for c in constraints if (c.when_unsatisfiable == _SOFT) == soft]
 
 
-def _rule(pod: Pod, constraint: SpreadConstraint) -> _Rule:
+def _rule(pod: Pod, constraint: SpreadConstraint) -> _SpreadRule:
     namespaces = frozenset({pod.namespace})
     if constraint.label_selector is None:
-        return _Rule(constraint, PodMatcher(None, namespaces), 0)
+        return _SpreadRule(constraint, PodMatcher(None, namespaces), 0)
     same = tuple(
         Requirement(key=key, operator="In", values=(pod.labels[key],))
         for key in constraint.match_label_keys
@@ -157,13 +161,13 @@ def _rule(pod: Pod, constraint: SpreadConstraint) -> _Rule:
     required = requirements(constraint.label_selector) + same
     own_count = int(all(requirement.matches(pod.labels) for requirement in required))
     # Here, unlike anywhere else in Kubernetes, an empty selector counts no placed pod.
-    return _Rule(constraint, PodMatcher(required or None, namespaces), own_count)
+    return _SpreadRule(constraint, PodMatcher(required or None, namespaces), own_count)
 
 
 def _domain_changed(pod: Pod, old: Node | None, new: Node | None) -> bool:
     hard = [c for c in pod.spec.topology_spread_constraints if c.when_unsatisfiable != _SOFT]
 
-    def standing(node: Node | None) -> object:
+    def as_seen(node: Node | None) -> object:
         """All that the constraints see of a node. None if it is in no domain."""
         if node is None or any(c.topology_key not in node.labels for c in hard):
             return None
@@ -178,4 +182,4 @@ def _domain_changed(pod: Pod, old: Node | None, new: Node | None) -> bool:
             for c in hard
         ]
 
-    return standing(old) != standing(new)
+    return as_seen(old) != as_seen(new)

@@ -2,7 +2,10 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Generic, TypeVar
+
+from cachetools import LRUCache
 
 from dra.api import kinds
 from dra.api.cluster import Namespace
@@ -31,11 +34,21 @@ def requirements(selector: LabelSelector) -> Requirements:
 
 @dataclass(frozen=True)
 class PodMatcher:
+    """Selects pods by their labels and namespace, in a form that can be a key."""
+
     # None matches no pod.
     labels: Requirements | None
     namespaces: frozenset[str]
     # Adds the namespaces whose labels match.
     namespace_labels: Requirements | None = None
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Requirements are slow to hash, and a cache hashes a key several times."""
+        return hash((self.labels, self.namespaces, self.namespace_labels))
 
     def matches(self, pod: Pod, namespaces: Mapping[str, Namespace]) -> bool:
         if not _meets(self.labels, pod.labels):
@@ -55,6 +68,9 @@ class PodMatcher:
         if self.namespace_labels is None:
             return {(namespace,) for namespace in self.namespaces}
         return {_EXISTING}
+
+
+_Query = tuple[PodMatcher, ...]
 
 
 def _meets(required: Requirements | None, labels: Mapping[str, str]) -> bool:
@@ -87,33 +103,47 @@ class MatcherIndex(Generic[K]):
                 yield from found.items()
 
 
+class _QueryCache(LRUCache[_Query, Tally]):
+    """The tallies of the latest queries, with an index that holds exactly those."""
+
+    def __init__(self) -> None:
+        super().__init__(_MOST_QUERIES)
+        self.index: MatcherIndex[_Query] = MatcherIndex()
+
+    def __setitem__(self, query: _Query, tally: Tally) -> None:
+        super().__setitem__(query, tally)
+        self.index.add(query[0], query, tally)
+
+    def __delitem__(self, query: _Query) -> None:
+        super().__delitem__(query)
+        self.index.remove(query[0], query)
+
+
 class PodCounts:
-    """Make one in `setup`. A query is counted when first asked, and then kept current."""
+    """How many placed pods match a query on each node. Make one in `setup`.
+
+    A query is counted when first asked, and then kept current.
+    """
 
     def __init__(self, snapshot: Snapshot, *, count_terminating: bool) -> None:
         self._index = snapshot.index
         self._namespaces = snapshot.objects(kinds.NAMESPACE)
         self._count_terminating = count_terminating
         self._placed: dict[Trait, set[PodInfo]] = {}
-        # Least recently asked first.
-        self._tallies: dict[tuple[PodMatcher, ...], Tally] = {}
-        self._queries: MatcherIndex[tuple[PodMatcher, ...]] = MatcherIndex()
+        self._tallies = _QueryCache()
         snapshot.watch_placements(self._count)
         follow(snapshot, kinds.NAMESPACE, self._forget_namespace_queries)
 
     def tally(self, *query: PodMatcher) -> Tally:
         """Of the placed pods that match all the matchers. Ask again after any change."""
-        tally = self._tallies.pop(query, None)
-        if tally is None:
-            if len(self._tallies) >= _MOST_QUERIES:
-                self._forget(next(iter(self._tallies)))
-            tally = Tally(self._index)
-            self._queries.add(query[0], query, tally)
-            for anchor in query[0].anchors():
-                for info in self._placed.get(anchor, ()):
-                    if self.matches(info.pod, *query):
-                        tally.add(info.pod.spec.node_name, +1)
-        self._tallies[query] = tally
+        try:
+            return self._tallies[query]
+        except KeyError:
+            tally = self._tallies[query] = Tally(self._index)
+        for anchor in query[0].anchors():
+            for info in self._placed.get(anchor, ()):
+                if self.matches(info.pod, *query):
+                    tally.add(info.pod.spec.node_name, +1)
         return tally
 
     def matches(self, pod: Pod | None, *query: PodMatcher) -> bool:
@@ -132,15 +162,11 @@ class PodCounts:
                 self._placed[trait].remove(info)
                 if not self._placed[trait]:
                     del self._placed[trait]
-        for query, tally in self._queries.candidates(info.pod):
+        for query, tally in self._tallies.index.candidates(info.pod):
             if self.matches(info.pod, *query):
                 tally.add(info.pod.spec.node_name, sign)
-
-    def _forget(self, query: tuple[PodMatcher, ...]) -> None:
-        del self._tallies[query]
-        self._queries.remove(query[0], query)
 
     def _forget_namespace_queries(self, changed: Namespace, sign: int) -> None:
         if (changed.name,) in self._placed:
             for query in [q for q in self._tallies if any(each.namespace_labels for each in q)]:
-                self._forget(query)
+                del self._tallies[query]

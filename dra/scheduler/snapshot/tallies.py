@@ -6,6 +6,8 @@ What is fed from `watch_placements` is also right inside a trial, without AddPod
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Generic, TypeVar
 
+from cachetools import FIFOCache
+
 from dra.api.base import Object
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
@@ -17,10 +19,10 @@ K = TypeVar("K", bound=Hashable)
 T = TypeVar("T", bound=Object)
 
 # A number -> the nodes that have it. The masks are disjoint and not empty.
-Levels = Mapping[int, int]
+NodesByNumber = Mapping[int, int]
 
 EVERY_NODE = -1
-_MOST_VIEWS = 8
+_MOST_DOMAIN_COUNTS = 8
 
 
 def bump(counts: dict[K, int], key: K, change: int) -> int:
@@ -31,11 +33,11 @@ def bump(counts: dict[K, int], key: K, change: int) -> int:
     return count
 
 
-def covered(levels: Levels) -> int:
-    return sum(levels.values())
+def covered(by_number: NodesByNumber) -> int:
+    return sum(by_number.values())
 
 
-def add_up(nodes: int, parts: Iterable[Levels]) -> dict[int, int]:
+def add_up(nodes: int, parts: Iterable[NodesByNumber]) -> dict[int, int]:
     """Each of `nodes` under the sum of its numbers. A part that omits a node gives it 0."""
     totals = {0: nodes} if nodes else {}
     for part in parts:
@@ -48,11 +50,11 @@ def add_up(nodes: int, parts: Iterable[Levels]) -> dict[int, int]:
     return totals
 
 
-class _Domains:
+class _DomainCounts:
     """A tally summed over the nodes that share a label's value."""
 
     def __init__(self, index: NodeIndex, label: str, counted: int) -> None:
-        self.levels: dict[int, int] = {}
+        self.by_number: dict[int, int] = {}
         self._index = index
         self._label = label
         self._counted = counted
@@ -66,9 +68,9 @@ class _Domains:
         domain = self._index.by_label(self._label)[value]
         count = bump(self._counts, value, change)
         if count != change:
-            bump(self.levels, count - change, -domain)
+            bump(self.by_number, count - change, -domain)
         if count:
-            bump(self.levels, count, domain)
+            bump(self.by_number, count, domain)
 
 
 class Tally:
@@ -79,15 +81,17 @@ class Tally:
         self._index = index
         self._version = index.version
         self._nodes: int | None = None
-        self._views: dict[tuple[str, int], _Domains] = {}
+        # Made when first needed, as most tallies are never asked by domain.
+        self._domain_counts: FIFOCache[tuple[str, int], _DomainCounts] | None = None
 
     def add(self, node_name: str, change: int) -> None:
         self._drop_stale_masks()
         count = bump(self.by_node, node_name, change)
         if self._nodes is not None and count in (0, change):
             self._nodes ^= self._index.bit(node_name)
-        for view in self._views.values():
-            view.add(node_name, change)
+        if self._domain_counts is not None:
+            for counts in self._domain_counts.values():
+                counts.add(node_name, change)
 
     def nodes(self) -> int:
         """Those that have any."""
@@ -96,22 +100,24 @@ class Tally:
             self._nodes = self._index.mask(self.by_node)
         return self._nodes
 
-    def by_domain(self, label: str, counted: int = EVERY_NODE) -> Levels:
+    def by_domain(self, label: str, counted: int = EVERY_NODE) -> NodesByNumber:
         """Whole domains, under the sum over their `counted` nodes. Empty ones are left out."""
         self._drop_stale_masks()
-        view = self._views.get((label, counted))
-        if view is None:
-            if len(self._views) >= _MOST_VIEWS:
-                del self._views[next(iter(self._views))]
-            view = self._views[label, counted] = _Domains(self._index, label, counted)
+        if self._domain_counts is None:
+            self._domain_counts = FIFOCache(_MOST_DOMAIN_COUNTS)
+        counts = self._domain_counts.get((label, counted))
+        if counts is None:
+            counts = self._domain_counts[label, counted] = _DomainCounts(
+                self._index, label, counted
+            )
             for name, count in self.by_node.items():
-                view.add(name, count)
-        return view.levels
+                counts.add(name, count)
+        return counts.by_number
 
     def _drop_stale_masks(self) -> None:
         if self._version != self._index.version:
             self._version, self._nodes = self._index.version, None
-            self._views.clear()
+            self._domain_counts = None
 
 
 class Tallies(Generic[K]):

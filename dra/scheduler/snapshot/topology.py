@@ -1,5 +1,7 @@
 """What several rules ask about nodes' labels and taints."""
 
+from functools import lru_cache
+
 from dra.api.cluster import Node
 from dra.api.pods import Pod
 from dra.api.selectors import Taint
@@ -16,7 +18,7 @@ class Topology:
     def __init__(self, index: NodeIndex) -> None:
         self._index = index
         self._version = index.version
-        self._masks: dict[str, int] = {}
+        self._masks = lru_cache(_MOST_MASKS)(lambda label: sum(index.by_label(label).values()))
 
     def labelled(self, *labels: str) -> int:
         """The nodes that have all these labels, with any value."""
@@ -36,12 +38,10 @@ class Topology:
         return sum(1 for mask in masks if mask & nodes)
 
     def _having(self, label: str) -> int:
-        if self._version != self._index.version or len(self._masks) >= _MOST_MASKS:
+        if self._version != self._index.version:
             self._version = self._index.version
-            self._masks.clear()
-        if label not in self._masks:
-            self._masks[label] = sum(self._index.by_label(label).values())
-        return self._masks[label]
+            self._masks.cache_clear()
+        return self._masks(label)
 
 
 def selected_nodes(index: NodeIndex, pod: Pod) -> int:

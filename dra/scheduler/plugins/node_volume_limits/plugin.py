@@ -13,7 +13,7 @@ from dra.api.storage import (
 )
 from dra.scheduler.framework import Action, ClusterEvent, CycleState, Plugin, Pod, Status, kinds
 from dra.scheduler.framework.status import Rejections
-from dra.scheduler.plugins.node_volume_limits.usage import Disk, Usage
+from dra.scheduler.plugins.node_volume_limits.usage import AttachedVolumes, CsiVolume
 from dra.scheduler.plugins.volume_hints import is_its_volume_claim
 from dra.scheduler.snapshot.changes import ANY, WRITTEN
 from dra.scheduler.snapshot.tallies import add_up
@@ -28,15 +28,15 @@ _NO_DRIVER = Status.unresolvable(
 
 
 @dataclass(frozen=True)
-class _Wanted:
-    disks: set[Disk]
+class _WantedVolumes:
+    disks: set[CsiVolume]
 
 
 class NodeVolumeLimits(Plugin):
     watches = (kinds.STORAGE_CLASS,)
 
     def setup(self) -> None:
-        self._usage = Usage(self.handle.snapshot)
+        self._attached = AttachedVolumes(self.handle.snapshot)
 
     def events(self) -> Iterable[ClusterEvent]:
         return [
@@ -50,33 +50,35 @@ class NodeVolumeLimits(Plugin):
         ]
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
-        if pod.spec.volumes and (disks := self._usage.disks(pod)):
-            state.put(_Wanted(disks))
+        if pod.spec.volumes and (disks := self._attached.disks(pod)):
+            state.put(_WantedVolumes(disks))
             return None
         return Status.skip()
 
     def filter_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
-        usage, disks = self._usage, state[_Wanted].disks
-        usage.refresh()
+        attached, disks = self._attached, state[_WantedVolumes].disks
+        attached.refresh()
         full = lacking = 0
         for driver in {disk.driver for disk in disks}:
             # A volume that a pod on the node uses already takes no further place.
-            absent = ({1: nodes & ~usage.mounted.nodes((d,))} for d in disks if d.driver == driver)
-            rooms = [room for room in usage.rooms.by_key if room.driver == driver]
+            absent = (
+                {1: nodes & ~attached.mounted.nodes((d,))} for d in disks if d.driver == driver
+            )
+            slots = [each for each in attached.slots.by_key if each.driver == driver]
             for needed, mask in add_up(nodes, absent).items():
-                tight = (r for r in rooms if needed and r.left is not None and r.left < needed)
-                full |= mask & usage.rooms.nodes(tight)
+                tight = (r for r in slots if needed and r.left is not None and r.left < needed)
+                full |= mask & attached.slots.nodes(tight)
             declared = self.handle.snapshot.objects(kinds.CSI_DRIVER).get(driver)
             if declared and declared.spec.prevent_pod_scheduling_if_missing:
-                lacking |= nodes & ~usage.rooms.nodes(rooms)
+                lacking |= nodes & ~attached.slots.nodes(slots)
         return [(lacking, _NO_DRIVER), (full & ~lacking, _FULL)]
 
     def _drivers(self, pod: Pod) -> set[str]:
-        return {disk.driver for disk in self._usage.disks(pod)}
+        return {disk.driver for disk in self._attached.disks(pod)}
 
     def _pod_moved(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
         if old is None:
-            return new is not None and bool(self._usage.disks(new) & self._usage.disks(pod))
+            return new is not None and bool(self._attached.disks(new) & self._attached.disks(pod))
         claims = self.handle.snapshot.objects(kinds.VOLUME_CLAIM)
         # If its claims went first, there is no telling which drivers it used.
         unknown = any(key not in claims for key in volume_claim_keys(old))

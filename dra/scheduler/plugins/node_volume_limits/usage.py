@@ -22,33 +22,39 @@ from dra.scheduler.snapshot.snapshot import Snapshot
 from dra.scheduler.snapshot.tallies import Tallies, file_under, follow, held_by_pods
 
 
-class Disk(NamedTuple):
+class CsiVolume(NamedTuple):
+    """A volume as its CSI driver knows it."""
+
     driver: str
     handle: str
 
 
-class Room(NamedTuple):
+class AttachSlots(NamedTuple):
+    """What is left of one CSI driver's limit on a node."""
+
     driver: str
     # How many more it can attach; None if there is no limit.
     left: int | None
 
 
 @dataclass(frozen=True)
-class _Counted:
-    disks: frozenset[Disk] = frozenset()
-    rooms: tuple[Room, ...] = ()
+class _NodeVolumes:
+    """What one node has added to the tallies, so that it can be taken out again."""
+
+    disks: frozenset[CsiVolume] = frozenset()
+    slots: tuple[AttachSlots, ...] = ()
 
 
-class Usage:
-    """Call `refresh` before reading `mounted` and `rooms`."""
+class AttachedVolumes:
+    """The CSI volumes on each node. Call `refresh` before reading `mounted` and `slots`."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.mounted: Tallies[Disk] = Tallies(snapshot.index)
-        self.rooms: Tallies[Room] = Tallies(snapshot.index)
+        self.mounted: Tallies[CsiVolume] = Tallies(snapshot.index)
+        self.slots: Tallies[AttachSlots] = Tallies(snapshot.index)
         self._snapshot = snapshot
         self._csi_nodes = snapshot.objects(kinds.CSI_NODE)
         # Both hold only nodes that have a CSINode.
-        self._counted: dict[str, _Counted] = {}
+        self._counted: dict[str, _NodeVolumes] = {}
         self._stale: set[str] = set()
 
         self._claim_users = held_by_pods(snapshot, volume_claim_keys)
@@ -62,12 +68,12 @@ class Usage:
         follow(snapshot, kinds.VOLUME_ATTACHMENT, self._attachment_changed)
         follow(snapshot, kinds.STORAGE_CLASS, self._class_changed)
 
-    def disks(self, pod: Pod) -> set[Disk]:
+    def disks(self, pod: Pod) -> set[CsiVolume]:
         claims = self._snapshot.objects(kinds.VOLUME_CLAIM)
         found = {self._of_claim(claims[key]) for key in volume_claim_keys(pod) if key in claims}
         for volume in pod.spec.volumes:
             if migrated := migration_of(volume.model_extra):
-                found.add(Disk(migrated[0].driver, migrated[1]))
+                found.add(CsiVolume(migrated[0].driver, migrated[1]))
         return {disk for disk in found if disk}
 
     def refresh(self) -> None:
@@ -77,38 +83,40 @@ class Usage:
             self._forget(name)
             counted = self._counted[name] = self._count(self._csi_nodes[name])
             self.mounted.add(counted.disks, name, +1)
-            self.rooms.add(counted.rooms, name, +1)
+            self.slots.add(counted.slots, name, +1)
 
-    def _count(self, csi_node: CsiNode) -> _Counted:
+    def _count(self, csi_node: CsiNode) -> _NodeVolumes:
         pods = self._snapshot.nodes[csi_node.name].pods.values()
         mounted = frozenset(
             d for each in pods if each.pod.spec.volumes for d in self.disks(each.pod)
         )
         used = Counter(disk.driver for disk in mounted.union(self._attachments(csi_node.name)))
         limits = {driver.name: driver.allocatable.count for driver in csi_node.spec.drivers}
-        rooms = (Room(name, n if n is None else n - used[name]) for name, n in limits.items())
-        return _Counted(mounted, tuple(rooms))
+        slots = (
+            AttachSlots(name, n if n is None else n - used[name]) for name, n in limits.items()
+        )
+        return _NodeVolumes(mounted, tuple(slots))
 
-    def _attachments(self, node_name: str) -> Iterator[Disk]:
+    def _attachments(self, node_name: str) -> Iterator[CsiVolume]:
         """They outlast their pods, until the driver has detached the volume."""
         for name in self._attachments_by_node.get(node_name, ()):
             spec = self._snapshot.objects(kinds.VOLUME_ATTACHMENT)[name].spec
             volume = self._snapshot.objects(kinds.VOLUME).get(spec.source.persistent_volume_name)
             if volume and volume.spec.csi:
-                yield Disk(spec.attacher, volume.spec.csi.volume_handle)
+                yield CsiVolume(spec.attacher, volume.spec.csi.volume_handle)
 
-    def _of_claim(self, claim: PersistentVolumeClaim) -> Disk | None:
+    def _of_claim(self, claim: PersistentVolumeClaim) -> CsiVolume | None:
         if volume := self._snapshot.objects(kinds.VOLUME).get(claim.spec.volume_name):
             return _of_volume(volume)
         storage_class = self._snapshot.objects(kinds.STORAGE_CLASS).get(claim.class_name)
         if storage_class is None:
             return None
-        return Disk(driver_for(storage_class.provisioner), f"to be made for {claim.key}")
+        return CsiVolume(driver_for(storage_class.provisioner), f"to be made for {claim.key}")
 
     def _forget(self, node_name: str) -> None:
-        counted = self._counted.pop(node_name, _Counted())
+        counted = self._counted.pop(node_name, _NodeVolumes())
         self.mounted.add(counted.disks, node_name, -1)
-        self.rooms.add(counted.rooms, node_name, -1)
+        self.slots.add(counted.slots, node_name, -1)
 
     def _touch(self, node_names: Iterable[str]) -> None:
         self._stale.update(name for name in node_names if name in self._csi_nodes)
@@ -145,14 +153,14 @@ class Usage:
         self._touch(self._counted)
 
 
-def _of_volume(volume: PersistentVolume) -> Disk | None:
+def _of_volume(volume: PersistentVolume) -> CsiVolume | None:
     if volume.spec.csi:
-        return Disk(volume.spec.csi.driver, volume.spec.csi.volume_handle)
+        return CsiVolume(volume.spec.csi.driver, volume.spec.csi.volume_handle)
     if not (migrated := migration_of(volume.spec.model_extra)):
         return None
     migration, disk = migrated
     # The name of a GCE disk is unique only within its zone.
     zones = volume.listed_in(OLD_ZONE) or volume.listed_in(ZONE)
-    return Disk(
+    return CsiVolume(
         migration.driver, "/".join((*zones, disk)) if migration.id_field == "pdName" else disk
     )

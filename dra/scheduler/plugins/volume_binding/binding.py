@@ -20,6 +20,8 @@ _BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 
 @dataclass(frozen=True)
 class Binding:
+    """The volume that a claim is to get for a pod on this node."""
+
     claim: PersistentVolumeClaim
     # None if one is to be provisioned.
     volume: PersistentVolume | None
@@ -35,7 +37,7 @@ class Binding:
         return claim.replace(metadata=claim.metadata.replace(annotations=annotations))
 
     async def request(self, live: ClusterConnection) -> None:
-        """Writes nothing if someone else has decided meanwhile; `setback` then says so."""
+        """Writes nothing if someone else has decided meanwhile; `failure` then says so."""
         target = self.volume or self.claim
         informer = live.informer(kinds.kind_of(target))
 
@@ -51,7 +53,7 @@ class Binding:
         claim = self._current_claim(live)
         return claim.spec.volume_name if claim and claim.bound else ""
 
-    def setback(self, live: ClusterConnection) -> str:
+    def failure(self, live: ClusterConnection) -> str:
         """Why the claim is not going to be bound as we asked; empty while it may be."""
         claim, title = self._current_claim(live), f"volume claim {self.claim.name}"
         if claim is None or claim.deleting:

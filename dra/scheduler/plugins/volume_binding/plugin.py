@@ -35,7 +35,7 @@ from dra.scheduler.framework import (
 )
 from dra.scheduler.framework.status import Rejections, union
 from dra.scheduler.plugins.volume_binding.binding import Binding
-from dra.scheduler.plugins.volume_binding.supply import Supply, could_serve, largest_volume
+from dra.scheduler.plugins.volume_binding.supply import VolumeSupply, could_serve, largest_volume
 from dra.scheduler.plugins.volume_binding.unusable_claims import unusable_claim
 from dra.scheduler.plugins.volume_hints import is_its_volume_claim
 from dra.scheduler.snapshot.changes import ANY, WRITTEN
@@ -62,6 +62,8 @@ class VolumeBindingSettings(Section):
 
 @dataclass
 class _Volumes:
+    """In a cycle's state: the pod's bound volumes, and its claims that wait for a node."""
+
     bound: list[PersistentVolume] = field(default_factory=list)
     waiting: list[PersistentVolumeClaim] = field(default_factory=list)
     # From Reserve on.
@@ -73,7 +75,7 @@ class VolumeBinding(Plugin):
     Settings = VolumeBindingSettings
 
     def setup(self) -> None:
-        self._supply = Supply(self.handle.snapshot)
+        self._supply = VolumeSupply(self.handle.snapshot)
         self._objects = self.handle.snapshot.objects
 
     def events(self) -> Iterable[ClusterEvent]:
@@ -130,10 +132,10 @@ class VolumeBinding(Plugin):
             return None
         live, snapshot = self.handle.live, self.handle.snapshot
 
-        def setback() -> str:
+        def failure() -> str:
             if node_name not in snapshot.nodes:
                 return f"node {node_name} was deleted"
-            return next(filter(None, (binding.setback(live) for binding in bindings)), "")
+            return next(filter(None, (binding.failure(live) for binding in bindings)), "")
 
         def unbound() -> list[str]:
             return [binding.claim.name for binding in bindings if not binding.bound_volume(live)]
@@ -141,15 +143,15 @@ class VolumeBinding(Plugin):
         # Existing volumes first: if one of them is lost, nothing has been provisioned in vain.
         for binding in sorted(bindings, key=lambda each: each.volume is None):
             await binding.request(live)
-            if problem := binding.setback(live):
+            if problem := binding.failure(live):
                 return Status.error(problem)
         watched: list[tuple[Kind[Any], str]] = [(kinds.NODE, node_name)]
         watched += [(kinds.VOLUME_CLAIM, binding.claim.key) for binding in bindings]
         watched += [(kinds.VOLUME, each.volume.name) for each in bindings if each.volume]
         timeout = self.settings.bind_timeout_seconds
-        if not await live.until(lambda: setback() or not unbound(), watched, timeout):
+        if not await live.until(lambda: failure() or not unbound(), watched, timeout):
             return Status.error(f"volume claim {unbound()[0]} was not bound within {timeout:g} s")
-        if problem := setback():
+        if problem := failure():
             return Status.error(problem)
         for binding in bindings:
             # The claim may have got another volume than we asked for, or one in another place.

@@ -22,7 +22,7 @@ _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
 
 
 @dataclass
-class Match:
+class VolumeMatch:
     """How one claim is served. The masks are disjoint."""
 
     claim: PersistentVolumeClaim
@@ -52,7 +52,7 @@ def could_serve(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
     )
 
 
-def _shape(volume: PersistentVolume) -> Hashable:
+def _traits(volume: PersistentVolume) -> Hashable:
     """What `could_serve` reads of a free volume, besides its size, class and labels."""
     spec = volume.spec
     modes = spec.access_modes, spec.volume_mode, spec.volume_attributes_class_name
@@ -64,12 +64,14 @@ def largest_volume(capacity: CsiStorageCapacity) -> int:
     return limit.value if limit else -1
 
 
-class Supply:
+class VolumeSupply:
+    """The free volumes and the storage capacity, kept current as the snapshot changes."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._index = snapshot.index
         self._volumes = snapshot.objects(kinds.VOLUME)
-        # By class, in order: the size, name and shape of each volume that no claim has.
+        # By class, in order: the size, name and traits of each volume that no claim has.
         self._free: dict[str, list[tuple[int, str, Hashable]]] = {}
         # Claim key -> the names of the volumes that refer to it.
         self._promised: dict[str, set[str]] = {}
@@ -92,7 +94,7 @@ class Supply:
             return (nodes & ~taken_over) | (translated & taken_over)
         return nodes
 
-    def match(self, claims: Sequence[PersistentVolumeClaim], nodes: int) -> list[Match]:
+    def match(self, claims: Sequence[PersistentVolumeClaim], nodes: int) -> list[VolumeMatch]:
         """On each node, the smallest claim chooses first, and takes the smallest volume."""
         if self._version != self._index.version:
             self._version = self._index.version
@@ -100,8 +102,10 @@ class Supply:
         taken: dict[str, int] = {}
         return [self._match(each, nodes, taken) for each in sorted(claims, key=lambda c: c.size)]
 
-    def _match(self, claim: PersistentVolumeClaim, nodes: int, taken: dict[str, int]) -> Match:
-        match = Match(claim)
+    def _match(
+        self, claim: PersistentVolumeClaim, nodes: int, taken: dict[str, int]
+    ) -> VolumeMatch:
+        match = VolumeMatch(claim)
         if claim.selected_node is not None:
             match.unserved = nodes & ~self._index.bit(claim.selected_node)
             self._provision(match, nodes & ~match.unserved)
@@ -114,7 +118,7 @@ class Supply:
                 return match
         free, selector = self._free.get(claim.class_name, []), claim.spec.selector
         suitable: dict[Hashable, bool] = {}
-        for _, name, shape in free[bisect_left(free, (claim.size,)) :]:
+        for _, name, traits in free[bisect_left(free, (claim.size,)) :]:
             if not nodes:
                 break
             if name not in self._reach:
@@ -124,16 +128,16 @@ class Supply:
                 reached &= ~taken[name]
             if not reached:
                 continue
-            if selector or shape not in suitable:
-                suitable[shape] = could_serve(self._volumes[name], claim)
-            if suitable[shape]:
+            if selector or traits not in suitable:
+                suitable[traits] = could_serve(self._volumes[name], claim)
+            if suitable[traits]:
                 match.volumes.append((self._volumes[name], reached))
                 taken[name] = taken.get(name, 0) | reached
                 nodes ^= reached
         self._provision(match, nodes)
         return match
 
-    def _provision(self, match: Match, nodes: int) -> None:
+    def _provision(self, match: VolumeMatch, nodes: int) -> None:
         storage_class = self._snapshot.objects(kinds.STORAGE_CLASS)[match.claim.class_name]
         allowed = nodes & self._allowed(storage_class)
         match.unserved |= nodes & ~allowed
@@ -180,7 +184,7 @@ class Supply:
             file_under(self._promised, volume.spec.claim_ref.key, volume.name, sign)
         elif sign > 0:
             free = self._free.setdefault(volume.class_name, [])
-            insort(free, (volume.size, volume.name, _shape(volume)))
+            insort(free, (volume.size, volume.name, _traits(volume)))
         else:
             free = self._free[volume.class_name]
             del free[bisect_left(free, (volume.size, volume.name))]
