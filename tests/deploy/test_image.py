@@ -32,7 +32,7 @@ def test_all_but_the_demo_and_the_test_kit_can_be_imported():
         """
     )
     assert (ran.returncode, ran.stderr) == (0, "")
-    assert {"dra.cli.serving", "dra.node.server", "dra.kube.sessions"} <= set(ran.stdout.split())
+    assert {"dra.cli.serving", "dra.node.server", "dra.kube.session"} <= set(ran.stdout.split())
 
 
 def test_the_demo_says_what_it_lacks():
