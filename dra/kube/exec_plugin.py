@@ -66,8 +66,9 @@ async def _output(plugin: ExecConfig, cluster: ClusterEntry, timeout: float) -> 
     except TimeoutError:
         raise ValueError(f"did not finish in {timeout:g} s") from None
     finally:
-        with suppress(ProcessLookupError):
+        with suppress(ProcessLookupError, TimeoutError):
             process.kill()
+            await asyncio.wait_for(process.wait(), 1)  # Its children may keep the pipe open.
     if process.returncode:
         raise ValueError(f"returned {process.returncode}")
     return output

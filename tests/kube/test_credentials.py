@@ -1,3 +1,4 @@
+import base64
 import json
 import subprocess
 import sys
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from kubernetes_asyncio.config import incluster_config
 
 from dra.api.base import format_time
 from dra.api.errors import InputError
@@ -168,3 +170,18 @@ async def test_the_certificate_is_checked_against_tls_server_name(amended):
         assert await whoami(client)
     with pytest.raises(InputError, match=r"not valid for 'other\.test'"):
         await connect(amended(cluster={"tls-server-name": "other.test"})).__aenter__()
+
+
+async def test_in_a_pod_its_service_account_is_used(control_plane, tokens, tmp_path, monkeypatch):
+    (cluster,) = yaml.safe_load(control_plane.kubeconfig.read_text())["clusters"]
+    (tmp_path / "ca").write_bytes(
+        base64.b64decode(cluster["cluster"]["certificate-authority-data"])
+    )
+    (tmp_path / "token").write_text(tokens[0])
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(tmp_path / "ca"))
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", control_plane.server.rpartition(":")[2])
+    async with connect() as client:
+        assert await whoami(client) == "first"

@@ -1,9 +1,15 @@
 """HTTP itself, against a loopback server that answers from a script."""
 
 import asyncio
+import json
 import re
+import ssl
+from datetime import datetime
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from dra.kube.credentials import Credentials
 from dra.kube.errors import ApiError, NeverSent
@@ -146,3 +152,35 @@ async def test_a_repeated_write_asks_the_guard_and_remembers_what_may_have_lande
     assert (raised.value.status, raised.value.maybe_applied) == (409, maybe_applied)
     assert sent_before_guard == [0, 1]
     assert (b"Bearer new" in server.requests[1]) == (first == 401)
+
+
+def self_signed():
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=me")
+    valid = datetime(2020, 1, 1), datetime(2100, 1, 1)
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, *valid)
+    pem = serialization.Encoding.PEM
+    return (
+        certificate.sign(key, hashes.SHA256()).public_bytes(pem),
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
+    )
+
+
+@pytest.mark.parametrize("source", ["files", "plugin"])
+async def test_a_client_certificate_is_presented(transport, configure, tmp_path, source):
+    certificate, key = self_signed()
+    (both := tmp_path / "both.pem").write_bytes(certificate + key)
+    api = {"apiVersion": "client.authentication.k8s.io/v1"}
+    status = {"clientCertificateData": certificate.decode(), "clientKeyData": key.decode()}
+    (answer := tmp_path / "answer").write_text(json.dumps(api | {"status": status}))
+    users = {
+        "files": {"client-certificate": "both.pem", "client-key": "both.pem"},
+        "plugin": {"exec": api | {"command": "cat", "args": [str(answer)]}},
+    }
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=both)
+    tls.load_cert_chain(both)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    async with await asyncio.start_server(Server().serve, "127.0.0.1", ssl=tls) as listening:
+        url = f"https://127.0.0.1:{listening.sockets[0].getsockname()[1]}"
+        configure(users[source], server=url, **{"insecure-skip-tls-verify": True})
+        assert await transport.request("GET", "/x") == b"ok"
+        await transport.close()
