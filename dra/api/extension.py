@@ -19,6 +19,13 @@ class HookTimer:
         return function(*arguments)
 
 
+class Unsuitable(Exception):
+    """The claims do not fit on this node now. The reason is shown to the pod's owner."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+
+
 class Extension:
     # A model for the extension's section of the config file.
     Settings: ClassVar[type[BaseModel] | None] = None

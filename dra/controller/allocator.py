@@ -6,17 +6,10 @@ from typing import ClassVar
 
 from pydantic import BaseModel
 
-from dra.api.extension import Extension
+from dra.api.extension import Extension, Unsuitable
 from dra.api.extension_views import Allocation, Claim, Node, Pod, Request
 
 __all__ = ["Allocation", "Allocator", "Claim", "Node", "Pod", "Request", "Unsuitable"]
-
-
-class Unsuitable(Exception):
-    """The claims do not fit on this node now. The reason is shown to the pod's owner."""
-
-    def __init__(self, reason: str = "") -> None:
-        super().__init__(reason)
 
 
 class Allocator(Extension, ABC):

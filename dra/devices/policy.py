@@ -51,7 +51,7 @@ class PolicyRequest:
 
 
 class DevicePolicy(Extension):
-    """Both hooks are optional, and must be pure and quick: they run in the scheduling cycle."""
+    """Every hook is optional, and must be pure and quick: they run in the scheduling cycle."""
 
     driver: str = ""
     # Models for the parameters of claims and of classes. Without one, they are a dict.
@@ -59,8 +59,15 @@ class DevicePolicy(Extension):
     ClassParameters: ClassVar[type[BaseModel] | None] = None
 
     def choose(self, request: PolicyRequest, free: Sequence[Device]) -> Iterable[Sequence[Device]]:
-        """Yield acceptable lists of `request.count` of the free devices, best first."""
+        """Yield acceptable lists of `request.count` of the free devices, best first.
+
+        May raise `Unsuitable(reason)` to say why this node has none.
+        """
         yield request.default
+
+    def score(self, request: PolicyRequest, chosen: Sequence[Device]) -> float:
+        """From 0 to 100, higher is better. Between nodes, it outranks the default packing."""
+        return 0
 
     def configure(
         self, request: PolicyRequest, chosen: Sequence[Device]

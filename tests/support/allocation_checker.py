@@ -72,6 +72,8 @@ def simple_selector(expression, device):
     )
     group, domain, name, compared = re.fullmatch(pattern, left).groups()
     entry = device.lookup(group, f"{domain}/{name}")
+    if entry is None:
+        return False  # The selector fails, and such a device does not match.
     if compared:
         difference = amount(entry["value"]) - amount(compared)
         return _OPERATORS[test]((difference > 0) - (difference < 0), constant)
@@ -141,7 +143,7 @@ class Checker:
 
     def problems(self, claims, held=(), node=None):
         """What is wrong with `claims`, allocated together on `node` while `held` were allocated."""
-        found = [problem for claim in claims for problem in self._of_claim(claim, held, node)]
+        found = [problem for claim in claims for problem in self._of_claim(claim, node)]
         return found + self.overbooked([*held, *claims]) + self._on_unknown_counters(claims, held)
 
     def overbooked(self, claims):
@@ -215,23 +217,19 @@ class Checker:
             if taint["effect"] in ("NoSchedule", "NoExecute")
         )
 
-    def everything(self, request, held, node):
-        """What allocationMode All means here; nothing while a pool is incomplete or invalid."""
+    def everything(self, request, node):
+        """What allocationMode All means here; nothing while a pool is incomplete or invalid.
+
+        It does not depend on what is held.
+        """
         if any(
             self.reaches(reach, node) for reaches in self.unsettled.values() for reach in reaches
         ):
             return []
-        spent = Counter() if request.get("adminAccess") else self.usage(held)[1]
         return [
             device
             for device in self.devices.values()
-            if self.reaches(device.reach, node)
-            and self.matches(request, device)
-            and all(
-                spent["capacity", device.id, name] + value
-                <= self.total(("capacity", device.id, name))
-                for name, value in (share(device, request) if device.shared else {}).items()
-            )
+            if self.reaches(device.reach, node) and self.matches(request, device)
         ]
 
     def unknown_counters(self, held):
@@ -280,7 +278,7 @@ class Checker:
             for term in selector["nodeSelectorTerms"]
         )
 
-    def _of_claim(self, claim, held, node):
+    def _of_claim(self, claim, node):
         spec, allocation = claim["spec"]["devices"], claim["status"]["allocation"]
         picked = [
             (r, self.devices.get((r["driver"], r["pool"], r["device"]))) for r in results(claim)
@@ -302,7 +300,7 @@ class Checker:
             if request.get("allocationMode") != "All":
                 if len(devices) != request.get("count", 1) or len(set(devices)) < len(devices):
                     yield f"{name} has the wrong number of different devices"
-            elif node and Counter(devices) != Counter(self.everything(request, held, node)):
+            elif node and Counter(devices) != Counter(self.everything(request, node)):
                 yield f"{name} does not have all devices"
         for result, device in picked:
             yield from (f"{device.id}: {p}" for p in self._of_result(result, device, chosen, node))

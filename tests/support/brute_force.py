@@ -23,7 +23,7 @@ def first_fit(checker, claims, held, node):
 
 class _Trial:
     def __init__(self, checker, claims, held, node):
-        self.checker, self.claims, self.held, self.node = checker, claims, held, node
+        self.checker, self.claims, self.node = checker, claims, node
         self.users, self.spent = checker.usage(held)
         self.frozen = checker.unknown_counters(held)
         self.sets = {}
@@ -49,7 +49,7 @@ class _Trial:
                 and checker.tolerates(request, device)
             ]
             if request.get("allocationMode") == "All":
-                every = checker.everything(request, self.held, self.node)
+                every = checker.everything(request, self.node)
                 self.sets[claim, name] = [every] if every and set(every) <= set(usable) else []
             else:
                 self.sets[claim, name] = list(combinations(usable, request.get("count", 1)))

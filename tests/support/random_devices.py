@@ -105,6 +105,25 @@ class Generator:
     def pod_claims(self):
         return [self.claim() for _ in range(self.random.choice([1, 1, 2]))]
 
+    def crowding_claims(self, world):
+        """Two claims for one node's GPUs: one uses up a shared device, the other wants them all.
+
+        Independent draws next to never meet like this. The world gains the shared devices.
+        """
+        for spec in (own["spec"] for own in world.slices if own["spec"]["driver"] == GPU):
+            for device in spec.get("devices", ()):
+                device["allowMultipleAllocations"] = True
+                device["capacity"]["bandwidth"].pop("requestPolicy", None)
+                device["attributes"][f"{DOMAIN}/size"] = {"int": 1}
+        share = {"capacity": {"requests": {"bandwidth": "1"}}}
+        claims = [self.claim(), self.claim()]
+        for claim, amount in zip(
+            claims, [{"count": 1}, {"allocationMode": "All"} | share], strict=True
+        ):
+            exact = {"deviceClassName": "gpu", "allocationMode": "ExactCount"} | amount
+            claim["spec"] = {"devices": {"requests": [{"name": "r0", "exactly": exact}]}}
+        return claims
+
     def claim(self):
         rand = self.random
         requests = [self._request(f"r{n}") for n in range(rand.choice([1, 1, 2, 2, 3]))]
@@ -155,6 +174,8 @@ class Generator:
             attributes[f"{DOMAIN}/numa"] = {"ints": rand.sample(range(3), rand.randint(1, 2))}
         if rand.random() < 0.1:
             del attributes[rand.choice([f"{DOMAIN}/numa", PCIE_ROOT])]
+        if self._uses("unguarded", 0.7):
+            attributes[f"{DOMAIN}/tier"] = {"int": rand.randint(1, 2)}
         device = {"name": f"d{number}", "attributes": attributes}
         device["capacity"] = {"bandwidth": {"value": str(rand.choice([4, 6, 8]))}}
         if self._uses("shares", 0.4):
@@ -202,6 +223,11 @@ class Generator:
         if rand.random() < 0.35:
             test = f"{rand.choice(['==', '>=', '<=', '!='])} {rand.randint(1, 3)}"
             exact["selectors"] = [cel(f'device.attributes["{DOMAIN}"].size {test}')]
+        elif "count" in exact and self._uses("unguarded", 0.4):
+            # Some devices lack this attribute.
+            exact["selectors"] = [
+                cel(f'device.attributes["{DOMAIN}"].tier == {rand.randint(1, 2)}')
+            ]
         if self._uses("shares", 0.6):
             exact["capacity"] = {"requests": {"bandwidth": str(rand.randint(1, 5))}}
         if self._uses("taints", 0.4) or self._uses("taint-rules", 0.2):

@@ -55,10 +55,6 @@ def _resolvable(problem: NodeProblem) -> bool:
     idle = [part._replace(state=idle_state(part.match.structure)) for part in problem.parts]
     if idle == list(problem.parts):
         return False
-    if problem.supply.shared and any(
-        option.wanted is None for option in problem.requirements.options()
-    ):
-        return True  # What "all" means then depends on what is held.
     return not _fails(
         lambda: next(
             NodeProblem(problem.requirements, idle, problem.strategy).solutions(StepBudget(_STEPS)),

@@ -28,6 +28,7 @@ class Check(StrEnum):
     DISTINCT = "distinct"
     TOGETHER = "together"
     POLICY = "policy"
+    POLICY_ERROR = "policy-error"
     UNDECIDED = "undecided"
 
 
@@ -107,10 +108,16 @@ _WORDING = {
         "Free some devices, or loosen the requests or constraints.",
     ),
     Check.POLICY: (
-        "policy {detail} accepts no devices for {subject}",
+        "policy {detail} accepts no devices for {subject}{objection}",
         "{subject} {needs} {devices}",
-        "has {free} free, but policy {detail} offered no usable choice",
+        "has {free} free, but policy {detail} offered no usable choice{objection}",
         "Free some devices, or check the policy {detail} and its settings.",
+    ),
+    Check.POLICY_ERROR: (
+        "policy {detail} failed",
+        "",
+        "",
+        "Fix the policy {detail}, or run without it.",
     ),
     Check.UNDECIDED: (
         "undecided: the search ran out of budget",
@@ -121,6 +128,7 @@ _WORDING = {
 }
 # Their remedies begin with freeing devices.
 _SHORTAGES = (Check.FREE, Check.COUNTERS, Check.MATCH, Check.DISTINCT, Check.TOGETHER)
+_GUARD_SELECTOR = "Correct the selector or guard its lookup, and check it against `dra status`."
 _ASK_FOR_LESS = "Ask for less, loosen the constraints, or add a node with more such devices."
 # A survey leaves out which pool, as that would differ from node to node.
 _UNSETTLED_POOL = "a pool is incomplete or invalid"
@@ -136,12 +144,16 @@ class Reason:
     free: int = 0
     # The attribute, taint, field, pool or policy that the test is about.
     detail: str = ""
+    # What a policy gave as its reason.
+    objection: str = ""
     # Whether releasing claims might help. Never False when it would.
     resolvable: bool = False
     # The rest is known only of a single node: `explain` and `allocate` give it, a survey does not.
     node: str = ""
     held: int = 0
     holders: tuple[Holder, ...] = ()
+    # How a policy or a selector failed.
+    error: str = ""
 
     @property
     def request(self) -> str:
@@ -158,6 +170,8 @@ class Reason:
 
     @property
     def remedy(self) -> str:
+        if self.error and self.test is Check.SELECTORS:
+            return _GUARD_SELECTOR
         if self._never_enough:
             return _ASK_FOR_LESS
         return printable(self._fill(_WORDING[self.test][3]), _LONGEST_DESCRIPTION)
@@ -176,7 +190,7 @@ class Reason:
             )
             if self._never_enough:
                 parts.append("freeing them would not be enough")
-        return printable("; ".join(parts), _LONGEST_DESCRIPTION)
+        return printable("; ".join(filter(None, [*parts, self.error])), _LONGEST_DESCRIPTION)
 
     @property
     def _never_enough(self) -> bool:
@@ -190,6 +204,7 @@ class Reason:
             devices=f"{self.needed} device{'s' * (self.needed != 1)}",
             needed=self.needed,
             free=self.free,
+            objection=self.objection and f": {self.objection}",
             detail=self.detail or _UNSETTLED_POOL,
         )
 

@@ -29,6 +29,7 @@ class RequestPick(NamedTuple):
     devices: Sequence[tuple[PublishedDevice, tuple[int, ...]]]
     # From policies.
     configs: tuple[Opaque, ...] = ()
+    score: float = 0
 
     @staticmethod
     def at(

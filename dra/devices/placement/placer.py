@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from weakref import WeakSet
 
 from dra.api.claims import AllocationResult, ResourceClaim
 from dra.api.errors import InputError
@@ -16,10 +17,16 @@ from dra.devices.inventory.node_devices import AttributeProjection, NodeDevices
 from dra.devices.inventory.slices import PublishedDevice
 from dra.devices.placement.allocations import RequestPick, allocations
 from dra.devices.placement.policy_cache import PolicyCache, reads_only_devices
-from dra.devices.placement.policy_calls import ChosenDevices, PolicySearch, chooses
+from dra.devices.placement.policy_calls import (
+    ChosenDevices,
+    PolicyError,
+    PolicySearch,
+    chooses,
+    defines,
+)
+from dra.devices.placement.selector_failures import FailedSelector, failed_selectors
 from dra.devices.placement.solver_cache import (
     MOST_EFFORT,
-    FailedSelector,
     NodeFit,
     Parts,
     SearchBudget,
@@ -49,6 +56,8 @@ class DeviceSurvey:
     undecided: int
     # The solver's work, which is none for what it had solved before.
     steps: int
+    # A selector's and a policy's failure on these nodes, if any, by the reason of its event.
+    warnings: Mapping[str, str]
 
 
 class Placer:
@@ -78,12 +87,16 @@ class Placer:
                 )
             self._policies[policy.driver] = policy
         self._choosing = {driver for driver, policy in self._policies.items() if chooses(policy)}
+        self._ranking = self._choosing | {p.driver for p in policies if defines(p, "score")}
+        # A policy that only configures is called on the chosen node alone, until it fails there.
+        # For such claims it is then called on every node, so that the next attempt takes another.
+        self._configure_failed: WeakSet[DeviceMatcher] = WeakSet()
         self._policy_cache = PolicyCache() if all(map(reads_only_devices, policies)) else None
 
     @property
     def consults(self) -> bool:
         """Whether a policy has a say, which may depend on the pod."""
-        return bool(self._choosing)
+        return bool(self._ranking or self._configure_failed)
 
     def what_if(
         self, without: Collection[str], plus: Sequence[ResourceClaim], nodes: int
@@ -124,11 +137,17 @@ class Placer:
         grades: dict[Grade, int] = {}
         refusals: dict[tuple[Reason, int | None], int] = {}
         undecided = 0
-        for mask, outcome in self._outcomes(demand, nodes, search_budget):
+        groups = self._groups(demand.matcher, nodes)
+        failed = self._failed_selectors(demand, groups)
+        warnings = {"SelectorFailed": failed[0].message} if failed else {}
+        for mask, outcome in self._outcomes(demand, groups, search_budget):
             if isinstance(outcome, NodeFit):
                 grades[outcome.grade] = grades.get(outcome.grade, 0) | mask
             elif isinstance(outcome, NodeMiss):
                 key = outcome.reason, outcome.claim
+                if outcome.reason.error:
+                    warnings.setdefault("PolicyFailed", outcome.reason.error)
+                    key = replace(outcome.reason, error=""), outcome.claim
                 refusals[key] = refusals.get(key, 0) | mask
             else:
                 undecided |= mask
@@ -138,6 +157,7 @@ class Placer:
             [(mask, _named(demand, *key)) for key, mask in refusals.items()],
             undecided,
             search_budget.spent,
+            warnings,
         )
 
     def rules_out(self, demand: Demand) -> bool:
@@ -175,8 +195,11 @@ class Placer:
         bit = self._inventory.nodes.bit(node)
         if not bit:
             return Reason(Check.NO_NODE)
-        [(parts, _)] = self._groups(demand.matcher, bit)
-        outcome: _Outcome | ChosenDevices = self._solve(demand, parts, bit, SearchBudget(effort))
+        [(parts, _)] = groups = self._groups(demand.matcher, bit)
+        failed = self._failed_selectors(demand, groups)
+        outcome: _Outcome | ChosenDevices = self._solver_cache.of(
+            demand.matcher.requirements, parts, SearchBudget(effort)
+        )
         if isinstance(outcome, NodeFit) and not _involves(parts, self._policies):
             device_sets = self._device_sets(demand.matcher, node)
             outcome = ChosenDevices(
@@ -187,27 +210,30 @@ class Placer:
             outcome = self._place(demand, problem, node, outcome, SearchBudget(effort))
         if isinstance(outcome, ChosenDevices):
             return allocations(demand, outcome.picks, node, now)
-        return self._reason(demand, outcome, node)
+        return self._reason(demand, outcome, node, failed)
 
     def explain(self, demand: Demand, nodes: int) -> Reason:
         """The nearest miss among these nodes."""
+        groups = self._groups(demand.matcher, nodes)
+        failed = self._failed_selectors(demand, groups)
         misses = [
             (_nearness(outcome), next(self._inventory.nodes.names(mask)), outcome)
-            for mask, outcome in self._outcomes(demand, nodes, SearchBudget(0))
+            for mask, outcome in self._outcomes(demand, groups, SearchBudget(0))
             if not isinstance(outcome, NodeFit)
         ]
         if not misses:
             return Reason(Check.NO_NODE)
         _, node, outcome = min(misses, key=lambda miss: miss[:2])
-        return self._reason(demand, outcome, node)
+        return self._reason(demand, outcome, node, failed)
 
     def _outcomes(
-        self, demand: Demand, nodes: int, search_budget: SearchBudget
+        self, demand: Demand, groups: Sequence[tuple[Parts, int]], search_budget: SearchBudget
     ) -> Iterator[tuple[int, _Outcome]]:
         self._solver_cache.trim()
-        for parts, mask in self._groups(demand.matcher, nodes):
-            outcome = self._solve(demand, parts, mask, search_budget)
-            if isinstance(outcome, NodeFit) and _involves(parts, self._choosing):
+        asked = self._policies if demand.matcher in self._configure_failed else self._ranking
+        for parts, mask in groups:
+            outcome = self._solver_cache.of(demand.matcher.requirements, parts, search_budget)
+            if isinstance(outcome, NodeFit) and _involves(parts, asked):
                 yield from self._with_policies(demand, parts, mask, outcome, search_budget)
             else:
                 yield mask, outcome
@@ -216,11 +242,8 @@ class Placer:
         self, demand: Demand, parts: Parts, nodes: int, fit: NodeFit, search_budget: SearchBudget
     ) -> Iterator[tuple[int, _Outcome]]:
         """Node by node. `fit` is the outcome on all of them without policies."""
-        requirements, index, driver_indexes = (
-            demand.matcher.requirements,
-            self._inventory.nodes,
-            self._inventory.driver_indexes(),
-        )
+        requirements, index = demand.matcher.requirements, self._inventory.nodes
+        driver_indexes = self._inventory.driver_indexes()
         problem: NodeProblem | None = None
 
         def ask(node: str) -> _Outcome:
@@ -229,7 +252,8 @@ class Placer:
             placed = self._place(demand, problem, node, fit, search_budget)
             if not isinstance(placed, ChosenDevices):
                 return placed
-            return fit if placed.solution == fit.solution else NodeFit.of(problem, placed.solution)
+            own = fit if placed.solution == fit.solution else NodeFit.of(problem, placed.solution)
+            return own.scored(sum(pick.score for pick in placed.picks))
 
         for node in index.names(nodes):
             if self._policy_cache is None:
@@ -283,18 +307,14 @@ class Placer:
             and any(map(matcher.match, driver_index.groups(matcher.projection, node)))
         ]
 
-    def _solve(
-        self, demand: Demand, parts: Parts, nodes: int, search_budget: SearchBudget
-    ) -> _Outcome:
-        result = self._solver_cache.of(demand.matcher.requirements, parts, search_budget)
-        if isinstance(result, FailedSelector):
-            device_set = self._device_sets(
-                demand.matcher, next(self._inventory.nodes.names(nodes))
-            )[result.part]
-            raise demand.selector_error(
-                result.failure, str(device_set.devices[result.failure.device])
-            )
-        return result
+    def _failed_selectors(
+        self, demand: Demand, groups: Sequence[tuple[Parts, int]]
+    ) -> list[FailedSelector]:
+        def device_at(nodes: int, part: int, position: int) -> PublishedDevice:
+            node = next(self._inventory.nodes.names(nodes))
+            return self._device_sets(demand.matcher, node)[part].devices[position]
+
+        return failed_selectors(demand, groups, device_at)
 
     def _place(
         self,
@@ -306,22 +326,33 @@ class Placer:
     ) -> ChosenDevices | NodeMiss | Undecided:
         device_sets = self._device_sets(demand.matcher, node)
         search = PolicySearch(self._inventory, self._policies, demand, problem, node, device_sets)
-        if not _involves(problem.parts, self._choosing):
-            return search.configured(fit.solution)
         budget = search_budget.budget()
         try:
-            return search.chosen(fit.solution, budget)
+            if _involves(problem.parts, self._choosing):
+                return search.chosen(fit.solution, budget)
+            return search.configured(fit.solution)
+        except PolicyError as error:
+            if not _involves(problem.parts, self._ranking):
+                self._configure_failed.add(demand.matcher)
+            return error.miss
         except OutOfBudgetError:
             return Undecided(budget.steps)
         finally:
             search_budget.settle(budget)
 
-    def _reason(self, demand: Demand, outcome: NodeMiss | Undecided, node: str) -> Reason:
+    def _reason(
+        self,
+        demand: Demand,
+        outcome: NodeMiss | Undecided,
+        node: str,
+        failed: Sequence[FailedSelector],
+    ) -> Reason:
         if isinstance(outcome, Undecided):
             return Reason(Check.UNDECIDED, resolvable=True, node=node)
         [(parts, _)] = self._groups(demand.matcher, self._inventory.nodes.bit(node))
         problem = NodeProblem(demand.matcher.requirements, parts, self._solver_cache.strategy)
-        reason = replace(_named(demand, outcome.reason, outcome.claim), node=node)
+        error = next((own.message for own in failed if own.bears_on(outcome)), outcome.reason.error)
+        reason = replace(_named(demand, outcome.reason, outcome.claim), node=node, error=error)
         device_sets = self._device_sets(demand.matcher, node)
         return locate(reason, outcome.blocked, problem, device_sets, self._inventory.ledger)
 
@@ -356,10 +387,10 @@ def _named(demand: Demand, reason: Reason, claim: int | None) -> Reason:
 
 
 def _nearness(outcome: NodeMiss | Undecided) -> tuple[int, ...]:
-    """Lower is nearer: where only a policy objects, then where the pod may yet fit, and so on."""
+    """Lower is nearer: where only a policy fails or objects, then where the pod may yet fit."""
     if isinstance(outcome, Undecided):
         return (1,)
     reason = outcome.reason
-    if reason.test is Check.POLICY:
-        return (0,)
+    if reason.test in (Check.POLICY_ERROR, Check.POLICY):
+        return 0, reason.test is Check.POLICY
     return 2, not reason.resolvable, reason.test is Check.SELECTORS, outcome.distance

@@ -8,13 +8,14 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
+from numbers import Real
 from typing import NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from dra.api.claims import Opaque
-from dra.api.errors import describe_invalid
-from dra.api.extension import HookTimeout
+from dra.api.errors import exception_text
+from dra.api.extension import HookTimeout, Unsuitable
 from dra.api.extension_views import Node
 from dra.api.redaction import redacted
 from dra.devices.explain.diagnosis import NodeMiss, blocked_devices
@@ -58,8 +59,21 @@ class _PolicyOffer(NamedTuple):
     author: tuple[DevicePolicy, PolicyRequest, Sequence[Device]] | None = None
 
 
+class PolicyError(Exception):
+    """A hook failed on one node, which is therefore refused."""
+
+    def __init__(self, policy: DevicePolicy, hook: str, node: str, error: str) -> None:
+        name = type(policy).__name__
+        super().__init__(f"policy {name} failed in {hook} on node {node}: {error}")
+        self.miss = NodeMiss(Reason(Check.POLICY_ERROR, detail=name, error=str(self)), None, 0)
+
+
+def defines(policy: DevicePolicy, hook: str) -> bool:
+    return getattr(getattr(policy, hook), "__func__", None) is not getattr(DevicePolicy, hook)
+
+
 def chooses(policy: DevicePolicy) -> bool:
-    return getattr(policy.choose, "__func__", None) is not DevicePolicy.choose
+    return defines(policy, "choose")
 
 
 class PolicySearch:
@@ -88,15 +102,13 @@ class PolicySearch:
         self._refused_by_choice = False
 
     def configured(self, solution: Solution) -> ChosenDevices:
-        """The solution as it is, with the config of the policies, none of which chooses."""
+        """The solution as it is, with the config and scores of policies that do not choose."""
         picks: list[RequestPick] = []
         for option, devices in zip(self._problem.options(solution), solution.picks, strict=True):
             pick = self._pick(option, devices)
             for policy, own in self._askable(option, devices):
                 request, shown = self._request(policy, solution, picks, own)
-                pick = pick._replace(
-                    configs=pick.configs + self._configure(policy, request, list(shown))
-                )
+                pick = self._completed(pick, policy, request, list(shown))
             picks.append(pick)
         return self._checked(ChosenDevices(solution, picks))
 
@@ -135,7 +147,7 @@ class PolicySearch:
                 solved = solve(fixed, self._problem.supply, budget)
             if solved is not None:
                 pick = self._pick(option, devices)
-                pick = pick._replace(configs=self._configure(*author) if author else ())
+                pick = self._completed(pick, *author) if author else pick
                 if found := self._extend(
                     Solution(solution.choices, solved), fixed, [*picks, pick], budget
                 ):
@@ -156,13 +168,17 @@ class PolicySearch:
             unruled &= ~own
             budget.spend(_STEPS_PER_CALL)
             request, shown = self._request(policy, solution, picks, own)
+            objection = ""
             if not chooses(policy):
                 for devices in self._defaults(solution, needs, number, own, budget):
                     own_choice = [device for device, bit in shown.items() if bit & devices]
                     yield _PolicyOffer(devices, (policy, request, own_choice))
             elif len(shown) >= need.wanted:
-                yield from self._choices(policy, request, shown, budget)
-            self._note_refusal(policy, option, own)
+                try:
+                    yield from self._choices(policy, request, shown, budget)
+                except Unsuitable as unsuitable:
+                    objection = exception_text(unsuitable)
+            self._note_refusal(policy, option, own, objection)
         yield from map(_PolicyOffer, self._defaults(solution, needs, number, unruled, budget))
 
     def _defaults(
@@ -257,6 +273,20 @@ class PolicySearch:
     def _pick(self, option: RequestOption, devices: int) -> RequestPick:
         return RequestPick.at(self._device_sets, option, self._problem.refs(option, devices))
 
+    def _completed(
+        self,
+        pick: RequestPick,
+        policy: DevicePolicy,
+        request: PolicyRequest,
+        chosen: Sequence[Device],
+    ) -> RequestPick:
+        with _blame(policy, "score", request):
+            score = policy._hook_timer.call("score", policy.score, request, list(chosen))
+            if not (isinstance(score, Real) and 0 <= float(score) <= 100):
+                raise ValueError("it must return a number from 0 to 100")
+        configs = pick.configs + self._configure(policy, request, chosen)
+        return pick._replace(configs=configs, score=pick.score + float(score))
+
     def _configure(
         self, policy: DevicePolicy, request: PolicyRequest, chosen: Sequence[Device]
     ) -> tuple[Opaque, ...]:
@@ -273,7 +303,9 @@ class PolicySearch:
                 raise ValueError(f"its parameters are longer than {_LONGEST_PARAMETERS} bytes")
             return (Opaque(driver=policy.driver, parameters=json.loads(text)),)
 
-    def _note_refusal(self, policy: DevicePolicy, option: RequestOption, free: int) -> None:
+    def _note_refusal(
+        self, policy: DevicePolicy, option: RequestOption, free: int, objection: str
+    ) -> None:
         """The first to be noted is the deepest, which an earlier request's choice cannot mend."""
         if self._refusal is None or (chooses(policy) and not self._refused_by_choice):
             self._refused_by_choice = chooses(policy)
@@ -283,6 +315,7 @@ class PolicySearch:
                 needed=self._problem.needs[option.number].wanted,
                 free=free.bit_count(),
                 detail=type(policy).__name__,
+                objection=objection,
                 # A policy sees all the holds of a pool, also those on other nodes.
                 resolvable=any(
                     self._inventory.ledger.holdings(p.key)
@@ -318,11 +351,12 @@ def _blame(policy: DevicePolicy, hook: str, request: PolicyRequest) -> Iterator[
     except HookTimeout as error:
         raise PolicyTimeout(f"policy {type(policy).__name__} failed in {hook}: {error}") from error
     except BaseException as error:  # No hook awaits, so even a cancellation is its own doing.
+        if hook == "choose" and isinstance(error, Unsuitable):
+            raise
         # The pod's owner reads this, and the policy has seen the config of other claims too.
         seen = [use.config for use in (*request.earlier, *request.allocations)]
-        text = describe_invalid(error) if isinstance(error, ValidationError) else str(error)
+        text = exception_text(error)
         text = redacted(text, [request.claim.parameters, request.claim.class_parameters, seen])
-        raise DemandError(
-            f"policy {type(policy).__name__} failed in {hook}: {type(error).__name__}: {text}",
-            f"Fix the policy {type(policy).__name__}, or run without it.",
+        raise PolicyError(
+            policy, hook, request.node.name, f"{type(error).__name__}: {text}"
         ) from error

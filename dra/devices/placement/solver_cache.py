@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from dra.devices.explain.diagnosis import NodeMiss, diagnose
-from dra.devices.solver.demand import DeviceRequirements, RequestOption, SelectorFailure
+from dra.devices.solver.demand import DeviceRequirements, RequestOption
 from dra.devices.solver.node_problem import DeviceRef, NodeProblem, Solution
 from dra.devices.solver.packing import MatchedDevices, PackingStrategy
 from dra.devices.solver.problem import OutOfBudgetError, StepBudget
@@ -28,6 +28,10 @@ class NodeFit(NamedTuple):
     # The solution again, in a form that needs no `NodeProblem`.
     refs: Sequence[tuple[RequestOption, Sequence[DeviceRef]]]
 
+    def scored(self, policy_score: float) -> "NodeFit":
+        tier = self.grade.tier._replace(policy_rank=-policy_score)
+        return self._replace(grade=self.grade._replace(tier=tier))
+
     @staticmethod
     def of(problem: NodeProblem, solution: Solution) -> "NodeFit":
         picks = zip(problem.options(solution), solution.picks, strict=True)
@@ -42,14 +46,7 @@ class Undecided(NamedTuple):
     steps_tried: int
 
 
-class FailedSelector(NamedTuple):
-    """A selector failed on a device of this part."""
-
-    part: int
-    failure: SelectorFailure
-
-
-SolverResult = NodeFit | NodeMiss | Undecided | FailedSelector
+SolverResult = NodeFit | NodeMiss | Undecided
 
 
 def node_steps(effort: int) -> int:
@@ -110,8 +107,6 @@ class SolverCache:
 
 
 def _decide(problem: NodeProblem, budget: StepBudget) -> SolverResult:
-    if failure := problem.failure():
-        return FailedSelector(*failure)
     try:
         solution = next(problem.solutions(budget), None)
     except OutOfBudgetError:

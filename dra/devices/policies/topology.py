@@ -49,6 +49,13 @@ class TightestSet(DevicePolicy):
         for region in members:
             yield from combinations(region, request.count)
 
+    def score(self, request: PolicyRequest, chosen: Sequence[Device]) -> float:
+        """Each level is a digit in base `count`, so that a looser one always counts for more."""
+        spread = 0.0
+        for attribute in self.settings.attributes:
+            spread = (spread + max(_values(chosen, attribute))) / len(chosen)
+        return 100 * (1 - spread)
+
 
 def _values(devices: Sequence[Device], attribute: str) -> tuple[int, ...]:
     """Numbered, so that alike nodes give one key. A device that lacks it is close to no other."""

@@ -34,7 +34,7 @@ from dra.devices.solver.solve import OpenChoices
 MOST_CONFIGS = 64
 _MOST_MATCHERS = 1024
 _LONGEST_ERROR = 900
-_CORRECT_SELECTOR = "Correct the selector."
+CORRECT_SELECTOR = "Correct the selector."
 
 Claims = Sequence[tuple[ResourceClaim, Mapping[str, DeviceClass]]]
 
@@ -160,6 +160,8 @@ class DeviceMatcher:
         self._selectors = [[compile_selector(e) for e in own.selectors] for own in filters]
         self._wants_all = any(option.wanted is None for option in requirements.options())
         self._matches: WeakKeyDictionary[DeviceLayout, LayoutMatch | None] = WeakKeyDictionary()
+        # Each option and selector that was true or false for some device, without failing.
+        self._answered: WeakKeyDictionary[DeviceLayout, set[tuple[int, int]]] = WeakKeyDictionary()
         each = [selector.reads for own in self._selectors for selector in own]
         known = [reads for reads in each if reads is not None]
         reads = Reads(
@@ -178,11 +180,15 @@ class DeviceMatcher:
             found = self._matches[layout] = self._match(layout)
             return found
 
+    def works_on(self, layout: DeviceLayout, failure: SelectorFailure) -> bool:
+        """Whether the selector that failed gives an answer for some device of this layout."""
+        self.match(layout)
+        return (failure.option, failure.selector) in self._answered[layout]
+
     def _match(self, layout: DeviceLayout) -> LayoutMatch | None:
         structure = layout.structure
-        if self._only is not None and structure.driver not in self._only:
-            return None
         failures: list[SelectorFailure] = []
+        self._answered[layout] = set()
         accepted = tuple(
             tuple(
                 [self._accept(n, layout, device, failures) for device in range(len(layout.facts))]
@@ -198,15 +204,19 @@ class DeviceMatcher:
         self, n: int, layout: DeviceLayout, device: int, failures: list[SelectorFailure]
     ) -> Accepted | None:
         structure, own = layout.structure, self._filters[n]
+        if self._only is not None and structure.driver not in self._only:
+            return None
         traits = structure.traits[device]
         for number, selector in enumerate(self._selectors[n]):
             try:
-                if not selector.matches(layout.facts[device]):
-                    return None
+                matches = selector.matches(layout.facts[device])
             except SelectorError as error:
                 if traits.problem or structure.unsettled >> device & 1:
                     break  # It is never handed out, but may explain why nothing is.
                 failures.append(SelectorFailure(n, number, device, str(error)))
+                return None
+            self._answered[layout].add((n, number))
+            if not matches:
                 return None
         share = share_of(traits.capacity, dict(own.capacity), structure.driver)
         if share is None:
@@ -257,13 +267,20 @@ class Demand:
                             own[driver] = own.get(driver, 0) | nodes
         return found
 
-    def selector_error(self, failure: SelectorFailure, device: str) -> DemandError:
+    def always_fails(self, failure: SelectorFailure) -> bool:
+        """Whether the selector fails on every device of the cluster that it is tried on."""
+        return not any(
+            self.matcher.works_on(layout, failure)
+            for driver_index in self._inventory.driver_indexes()
+            for layout in driver_index.groups(self.matcher.projection)
+        )
+
+    def describe(self, failure: SelectorFailure, device: str) -> str:
         option = list(self.matcher.requirements.options())[failure.option]
         where = _selector_name(self.sources[failure.option][1], failure.selector)
-        return DemandError(
+        return (
             f"claim {self.claims[option.claim].name}, request {option.name}: "
-            f"{where} failed on device {device}: {failure.message}",
-            _CORRECT_SELECTOR,
+            f"{where} failed on device {device}: {failure.message}"
         )
 
     def _read_claim(
@@ -337,7 +354,7 @@ def _checked(exact: ExactRequest, classes: Mapping[str, DeviceClass], where: str
             compile_selector(selector.cel.expression)
         except SelectorError as error:
             name = _selector_name(device_class, number)
-            raise DemandError(f"{where}: {name} is invalid: {error}", _CORRECT_SELECTOR) from None
+            raise DemandError(f"{where}: {name} is invalid: {error}", CORRECT_SELECTOR) from None
     return device_class
 
 

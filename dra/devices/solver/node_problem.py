@@ -11,7 +11,6 @@ from dra.devices.solver.demand import (
     DeviceRequirements,
     LayoutMatch,
     RequestOption,
-    SelectorFailure,
 )
 from dra.devices.solver.packing import MatchedDevices, PackingStrategy, RankedDevice, rank_devices
 from dra.devices.solver.problem import AttributeRule, DeviceSupply, Need, StepBudget, union
@@ -114,15 +113,6 @@ class NodeProblem:
         """In the order in which they are published."""
         return sorted(self.ref(option, device) for device in positions(devices))
 
-    def failure(self) -> tuple[int, SelectorFailure] | None:
-        """A selector's failure on a device that is in question, with the number of its part."""
-        for number, (match, state) in enumerate(self.parts):
-            for failure in match.failures:
-                option = list(self.requirements.options())[failure.option]
-                if option.admin or option.wanted is None or not state.taken >> failure.device & 1:
-                    return number, failure
-        return None
-
     def _supply(self) -> DeviceSupply:
         shared = 0
         counters = {}
@@ -148,8 +138,6 @@ class NodeProblem:
             if accepted.share and not option.admin:
                 shares[number] = self._share(match, ranked_device, accepted)
                 room = all(amount <= self.supply.left[r] for r, amount in shares[number])
-                if option.wanted is None and not room:
-                    continue  # As in Kubernetes, "all" leaves out a shared device that is full.
             stages.matched |= bit
             if not (
                 ranked_device.traits.problem

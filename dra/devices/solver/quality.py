@@ -18,11 +18,20 @@ _BEST_SCORE = 100
 _OVERSIZE_PENALTY = 0.03
 
 
+class Tier(NamedTuple):
+    """What outweighs any packing, in order. Lower is better."""
+
+    alternatives: tuple[int, ...]
+    # The policies' scores, added up and negated.
+    policy_rank: float
+    waits_for_binding: bool
+    scarcity: int
+
+
 class Grade(NamedTuple):
     """How good a solution is, in terms that can be compared between nodes."""
 
-    # Lower is better, and outweighs any packing: the alternatives, then what the devices cost.
-    tier: tuple[tuple[int, ...], bool, int]
+    tier: Tier
     # From 0 to 1.
     packing: float
     # The devices' capacities, added up. Of nodes that are otherwise alike, the smallest is best.
@@ -71,7 +80,7 @@ def grade(problem: NodeProblem, solution: Solution) -> Grade:
         packing = 0.3 * in_use + 0.3 * (in_use and not cards_opened) + 0.3 * full
     chosen = (problem.ranked[device].traits for device in positions(union(solution.picks)))
     size = sum(capacity.total for traits in chosen for capacity in traits.capacity)
-    return Grade((solution.choices, waits > 0, scarcity), packing + 0.1 * closeness, size)
+    return Grade(Tier(solution.choices, 0, waits > 0, scarcity), packing + 0.1 * closeness, size)
 
 
 def scores(grades: Mapping[Grade, int]) -> list[tuple[int, int]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from dra import DevicePolicy
+from dra import DevicePolicy, Unsuitable
 from dra.api.errors import InputError
 from dra.api.pods import Pod
 from dra.devices.placement.placer import DemandError
@@ -145,6 +145,11 @@ def leave(*_):
         ("choose", lambda _, free: [repeat(free[0])], "must yield lists"),
         ("choose", lambda _, free: [[free[0], replace(free[1], name="gpu-7")]], "must yield lists"),
         ("choose", lambda _, free: [[free[0], free[0]]], "one device twice"),
+        ("score", lambda *_: 1 / 0, "ZeroDivisionError"),
+        ("score", lambda *_: 101, "a number from 0 to 100"),
+        ("score", lambda *_: -1, "a number from 0 to 100"),
+        ("score", lambda *_: float("nan"), "a number from 0 to 100"),
+        ("score", lambda *_: None, "a number from 0 to 100"),
         ("configure", lambda *_: 1 / 0, "ZeroDivisionError"),
         ("configure", lambda *_: "text", "must return a mapping"),
         ("configure", lambda *_: {"x": object()}, "not JSON serializable"),
@@ -154,8 +159,9 @@ def leave(*_):
 )
 def test_a_faulty_policy_fails_only_its_pod_and_is_named(hook, fault, message):
     bench = bench_with(policy(**{hook: fault}), held=[holding("h", "n0", "gpu-7")])
-    with pytest.raises(DemandError, match=f"policy Mine failed in {hook}: .*{message}"):
-        bench.place(claim(r=2))
+    described = bench.allocate("n0", claim(r=2)).describe(None)
+    assert re.search(f"policy Mine failed in {hook} on node n0: .*{message}", described)
+    assert bench.place(claim(r=2)) is None
     assert bench.place(claim(r=NIC_REQUEST)) == ("n0", ["nic"])
 
 
@@ -166,9 +172,67 @@ def test_a_policys_exception_does_not_quote_another_claims_config(read):
     opaque = {"opaque": {"driver": GPU, "parameters": parameters}}
     held["status"]["allocation"]["devices"]["config"] = [opaque]
     own = policy(configure=lambda request, _: read(request.allocations[0].config[0]))
-    with pytest.raises(DemandError, match="failed in configure: Val") as raised:
-        bench_with(own, held=[held]).place(claim(r=1))
-    assert "hunter2" not in str(raised.value)
+    described = bench_with(own, held=[held]).allocate("n0", claim(r=1)).describe(None)
+    assert "failed in configure on node n0: Val" in described
+    assert "hunter2" not in described
+
+
+def fail_on_n0(hook):
+    def call(request, _):
+        return {"n1": {"choose": [request.default], "score": 1, "configure": {}}}[
+            request.node.name
+        ][hook]
+
+    return policy(**{hook: call})
+
+
+@pytest.mark.parametrize("hook", ["choose", "score"])
+def test_an_error_on_one_node_refuses_that_node_only_and_names_it(hook):
+    bench = bench_with(fail_on_n0(hook), nodes=2)
+    expected = f"policy Mine failed in {hook} on node n0: KeyError: 'n0'"
+    assert bench.survey(claim(r=1)).warnings == {"PolicyFailed": expected}
+    assert bench.place(claim(r=8))[0] == "n1"
+    assert expected in bench.explain(claim(r=8)).describe(None)
+
+
+def test_once_configure_has_failed_its_node_is_refused_in_advance():
+    bench = bench_with(fail_on_n0("configure"), nodes=2)
+    assert bench.allocate("n0", claim(r=1)).test == "policy-error"
+    assert bench.fits(claim(r=1)) == {"n1"}
+
+
+@pytest.mark.parametrize("lazily", [False, True])
+def test_unsuitable_refuses_a_node_in_the_policys_own_words(lazily):
+    def choose(request, free):
+        if request.count > 2:
+            raise Unsuitable("no {whole} ring\x1b of 4 is free")
+        return [request.default]
+
+    def choose_lazily(request, free):
+        yield from choose(request, free)
+
+    bench = bench_with(policy(choose=choose_lazily if lazily else choose))
+    reason = bench.explain(claim(r=4))
+    assert reason.test == "policy"
+    for text in (reason.summary, reason.describe(None)):
+        assert re.search(r"policy Mine .*no \{whole\} ring[^\x1b]* of 4 is free", text)
+    assert bench.survey(claim(r=4)).warnings == {}
+    assert len(bench.place(claim(r=[4, 2]))[1]) == 2
+
+
+@pytest.mark.parametrize("choose", [{}, {"choose": lambda request, _: [request.default]}])
+def test_a_score_outranks_the_default_packing_and_equal_scores_leave_it(choose):
+    own = policy(score=lambda request, _: 50.5 if request.node.name != "n0" else 50, **choose)
+    held = [holding("a", "n0", "gpu-0", "gpu-1", "gpu-2"), holding("b", "n2", "gpu-0")]
+    bench = bench_with(own, nodes=3, held=held)
+    ranking = [list(bench.nodes.names(mask)) for mask, _ in bench.survey(claim(r=1)).scores]
+    assert ranking == [["n2"], ["n1"], ["n0"]]
+
+
+def test_a_score_does_not_outrank_an_earlier_alternative():
+    own = policy(score=lambda request, chosen: 100 // len(chosen))
+    bench = bench_with(own, nodes=2, held=[holding("a", "n0", "gpu-0")])
+    assert bench.place(claim(r=[8, 1]))[0] == "n1"
 
 
 def test_a_policy_that_yields_for_ever_is_cut_off():

@@ -205,3 +205,15 @@ def test_each_node_is_asked_once_and_again_when_it_changes(monkeypatch, subclass
     bench.hold(holding("h", "b", "0"))
     bench.survey(claim("second", r=2))
     assert sorted(asked) == again
+
+
+def test_tightest_set_prefers_a_whole_ring_on_an_empty_node_to_scattered_devices():
+    devices = [device(f"gpu-{n}", ring=n // 4) for n in range(8)]
+    own = TightestSet()
+    own.settings = TightestSet.Settings(driver=GPU, attributes=["ring"])
+    held = [holding("h", "busy", "gpu-0", "gpu-1", "gpu-4", "gpu-5")]
+    slices = node_slice("busy", devices), node_slice("empty", devices)
+    bench = Bench.of(*slices, held=held, policies=[own])
+    assert bench.place(claim("pair", r=2))[0] == "busy"
+    bench = Bench.of(*slices, held=held, policies=[own])
+    assert bench.place(claim("ring", r=4)) == ("empty", [f"gpu-{n}" for n in range(4)])

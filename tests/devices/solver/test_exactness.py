@@ -7,11 +7,12 @@ import pytest
 
 from dra import DevicePolicy
 from dra.devices.explain.reasons import Reason
+from dra.devices.placement.placer import DemandError
 from dra.devices.solver.problem import union
-from tests.support.allocation_checker import Checker, results
+from tests.support.allocation_checker import Checker, options, results
 from tests.support.brute_force import first_fit
 from tests.support.device_bench import Bench, model
-from tests.support.random_devices import ALL_FEATURES, GPU, Generator
+from tests.support.random_devices import ALL_FEATURES, DOMAIN, GPU, Generator
 
 
 class AnySet(DevicePolicy):
@@ -23,19 +24,26 @@ class AnySet(DevicePolicy):
         return combinations(free[::-1], request.count)
 
 
-def compare(seed, features=ALL_FEATURES, most_devices=5, one_driver=False, **placer):
+def compare(seed, features=ALL_FEATURES, most_devices=5, one_driver=False, crowd=False, **placer):
     """Place several pods in turn. Returns how often each outcome occurred."""
     generator = Generator(seed, features, most_devices)
     world = generator.world()
     if one_driver:
         world.slices = [s for s in world.slices if s["spec"]["driver"] == GPU]
+    opening = generator.crowding_claims(world) if crowd else []
     bench, held, seen = Bench(world, **placer), [], Counter()
     for turn in range(5):
         if turn == 3 and generator.random.random() < 0.3:
             vanish_a_device(generator, bench)
         checker = Checker(world.nodes, world.slices, world.classes, world.rules)
-        claims = generator.pod_claims()
+        claims = opening[turn : turn + 1] or generator.pod_claims()
+        if has_typo(checker, claims):
+            with pytest.raises(DemandError, match="tier"):
+                bench.survey(*claims)
+            seen["typo"] += 1
+            continue
         survey = bench.survey(*claims, effort=1)
+        seen["warned"] += bool(survey.fits and survey.warnings)
         masks = [mask for mask, _ in (*survey.scores, *survey.refusals)]
         assert sum(masks) == union(masks) == bench.nodes.all, seed
         fitting = {}
@@ -70,6 +78,22 @@ def compare(seed, features=ALL_FEATURES, most_devices=5, one_driver=False, **pla
     return seen
 
 
+def has_typo(checker, claims):
+    """Whether some selector reads `tier`, and none of the devices of its class has that."""
+    requests = (request for claim in claims for request in claim["spec"]["devices"]["requests"])
+    for _, option in (each for request in requests for each in options(request)):
+        if ".tier" in str(option.get("selectors")):
+            of_class = {"deviceClassName": option["deviceClassName"]}
+            tried = [
+                device.values(f"{DOMAIN}/tier")
+                for device in checker.devices.values()
+                if checker.matches(of_class, device)
+            ]
+            if tried and not any(tried):
+                return True
+    return False
+
+
 def vanish_a_device(generator, bench):
     chosen = generator.random.choice([s for s in bench.world.slices if "devices" in s["spec"]])
     chosen["spec"]["devices"] = chosen["spec"]["devices"][1:]
@@ -95,6 +119,18 @@ def test_every_feature_agrees_with_brute_force():
 def test_larger_nodes_agree_with_brute_force(features):
     seen = sum((compare(seed, features, most_devices=6) for seed in range(25)), Counter())
     assert min(seen["fit"], seen.total() - seen["fit"]) > 25
+
+
+def test_all_beside_a_used_up_shared_device_agrees_with_brute_force():
+    seen = sum((compare(seed, {"shares", "all"}, crowd=True) for seed in range(15)), Counter())
+    assert min(seen["fit"], seen["free"]) >= 10
+
+
+def test_selectors_that_fail_on_some_devices_agree_with_brute_force():
+    features = {"unguarded", "alternatives", "admin", "match"}
+    seen = sum((compare(seed, features, most_devices=4) for seed in range(60)), Counter())
+    assert seen["warned"] >= 10
+    assert seen["typo"] > 0
 
 
 def test_a_policy_that_accepts_anything_fits_exactly_the_same():

@@ -13,6 +13,7 @@ from tests.support.device_bench import (
     exact,
     gpus,
     holding,
+    model,
     node_slice,
     partition,
     shared,
@@ -137,6 +138,27 @@ def test_all_needs_a_device_and_every_pool_of_the_node_complete():
     assert bench.fits(claim(r=1)) == {"a", "b"}
 
 
+def test_all_waits_for_a_shared_device_that_is_used_up():
+    devices = [shared("full", memory="16"), shared("idle", memory="16"), shared("tiny", memory="2")]
+    held = holding("old", "n", "full", pod="old", shareID="s", consumedCapacity={"memory": "14"})
+    bench = Bench.of(node_slice("n", devices), held=[held])
+    wanted = claim(r=exact("all", capacity={"requests": {"memory": "4"}}))
+    reason = bench.allocate("n", wanted)
+    assert (reason.test, reason.needed, reason.free, reason.resolvable) == ("free", 2, 1, True)
+    assert [holder.name for holder in reason.holders] == ["old"]
+    bench.inventory.release(model(held).uid)
+    # A request for capacity is also a filter, which the tiny device never passes.
+    assert bench.place(wanted) == ("n", ["full", "idle"])
+
+
+def test_all_waits_for_an_incomplete_pool_of_a_driver_that_is_not_owned():
+    partial = {"name": "n", "generation": 1, "resourceSliceCount": 2}
+    slices = node_slice("n", gpus(2)), node_slice("n", [], driver="other.io", pool=partial)
+    bench = Bench.of(*slices, only=frozenset({GPU}))
+    assert bench.explain(claim(r=exact("all", deviceClassName="any"))).test == "pool"
+    assert bench.fits(claim(r=exact(deviceClassName="any"))) == {"n"}
+
+
 @pytest.mark.parametrize(
     ("policy", "asked", "granted"),
     [
@@ -202,20 +224,6 @@ def test_a_demand_knows_the_drivers_that_match_it():
     assert anything.drivers(bench.nodes.all) == {GPU, "other.io"}
     assert anything.drivers(bench.nodes.bit("b")) == {"other.io"}
     assert bench.demand(claim(r=1)).drivers(bench.nodes.all) == {GPU}
-
-
-def test_a_selector_that_fails_on_one_device_names_claim_device_key_and_guard():
-    devices = [device("new", model="x"), device("old")]
-    bench = Bench.of(
-        node_slice("n1", devices), node_slice("n2", devices), node_slice("n3", devices[:1])
-    )
-    demand = bench.demand(claim("training", gpu=exact(1, 'model == "x"')))
-    with pytest.raises(DemandError) as raised:
-        bench.placer.survey(demand, bench.nodes.mask(["n2", "n3"]))
-    for part in ("claim training, request gpu: selectors[0]", f"{GPU}/n2/old", '"model" in device'):
-        assert part in str(raised.value)
-    bench.hold(holding("c", "n2", "old"))
-    assert bench.placer.survey(demand, bench.nodes.mask(["n2", "n3"])).fits.bit_count() == 2
 
 
 @pytest.mark.parametrize(

@@ -229,3 +229,22 @@ async def test_binding_conditions_time_out(cluster):
     await failure_event(cluster, pod := await gpu_pod(cluster, "p"), "was not met")
     await cluster.delete_pod(pod)
     await cluster.until(await cluster.get("ResourceClaim", "p"), lambda c: not c["status"])
+
+
+async def test_a_selector_that_fails_on_other_devices_is_one_warning(cluster):
+    linked = {"name": "linked", "attributes": {"link": {"string": "fast"}}}
+    await add_gpus(cluster, n1=["plain", linked], n2=["plain"])
+    await cluster.run_scheduler()
+    selector = f'device.attributes["{GPU}"].link == "fast"'
+    claim = await cluster.add_claim("c", "gpu", selector=selector)
+    assert await cluster.bound(await cluster.add_pod("p", [claim])) == "n1"
+    assert await devices_of(cluster, claim) == [("n1", "linked")]
+
+    async def events_once_scheduled():
+        events = await cluster.list("Event")
+        return any(event["reason"] == "Scheduled" for event in events) and events
+
+    events = await cluster.wait_for(events_once_scheduled)
+    [warning] = [event for event in events if event["type"] == "Warning"]
+    assert warning["reason"] == "SelectorFailed"
+    assert f"the device has no attribute {GPU}/link" in str(warning)

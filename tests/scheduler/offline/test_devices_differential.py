@@ -74,8 +74,10 @@ def pad(world):
 def generate(seed, namespace):
     """With names, racks and taint rules that concern no other world."""
     name = f"w{seed}"
-    generator = Generator(seed, FEATURES_1_34, namespace=namespace)
+    features = {"unguarded", "alternatives"} if seed % 10 in (7, 8) else FEATURES_1_34
+    generator = Generator(seed, features, namespace=namespace)
     world = generator.world()
+    crowding = generator.crowding_claims(world) if seed % 10 == 9 else []
     pad(world)
     for own in world.slices:
         own["metadata"]["name"] = f"{name}-{own['metadata']['name']}"
@@ -89,8 +91,9 @@ def generate(seed, namespace):
         for pool in pools
         if selector.get("pool", pool) == pool
     ]
-    earlier = [generator.claim() for _ in range(seed % 3)]
-    text = json.dumps([vars(world), earlier, generator.pod_claims()])
+    earlier = crowding[:1] or [generator.claim() for _ in range(seed % 3)]
+    claims = crowding[1:] or generator.pod_claims()
+    text = json.dumps([vars(world), earlier, claims])
     text = re.sub(r'"(n[01]|far|any|gpu|nic|a|b|claim-\d+)"', rf'"{name}-\1"', text)
     ours = {"matchExpressions": [{"key": "world", "operator": "In", "values": [name]}]}
     everywhere = f'"nodeSelector": {json.dumps({"nodeSelectorTerms": [ours]})}'

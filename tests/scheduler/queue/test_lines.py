@@ -17,10 +17,8 @@ from dra.scheduler.queue.signatures import Likeness
 from dra.scheduler.snapshot.changes import ANY
 from dra.scheduler.snapshot.node_numbers import NodeNumbers
 from dra.scheduler.snapshot.snapshot import Snapshot, on_node
-from tests.scheduler.plugins.preemption.scenes import reserved
 from tests.scheduler.plugins.rules import shapes
 from tests.scheduler.support import GPU, claim, gpus, model, node, pod
-from tests.support import device_bench
 
 
 class Stage:
@@ -150,26 +148,6 @@ def test_a_pod_with_a_shared_claim_stands_in_no_line():
     stage.delete("running")
     stage.run()
     assert stage.bound == ["running", "sharing"]
-
-
-def test_all_devices_are_not_ruled_out_by_what_releasing_an_idle_claim_would_add():
-    stage, bench = Stage(nodes=1, devices=0), device_bench
-    links = [bench.shared(name, rate="1") for name in ("open", "full")]
-    links[1]["taints"] = [{"key": "broken", "effect": "NoSchedule"}]
-    share = {"shareID": "s", "consumedCapacity": {"rate": "1"}}
-    idle = reserved(bench.holding("idle", "n0", "full", **share), [])
-    wanted = [bench.claim(n, namespace="ns", r=bench.exact("all")) for n in ("huge", "small")]
-    for raw in (bench.node_slice("n0", links, name="n0"), idle, *wanted):
-        stage.snapshot.put(bench.model(raw))
-    stage.snapshot.put(node("off", unschedulable=True))
-    stage.add("running", 0, cpu=8)
-    for name, cpu in {"huge": 9, "small": 1}.items():
-        stage.snapshot.put(waiting := pod(name, cpu, [name]))
-        stage.queue.put(waiting)
-        stage.run()
-    stage.delete("running")
-    stage.run()
-    assert stage.bound == ["running", "small"]
 
 
 @pytest.mark.parametrize(

@@ -247,6 +247,8 @@ class DynamicResources(Plugin):
             if objection := await self._writes.reserve(claim, pod, node_name, reserved.written):
                 return objection
         progress.written = time.time()
+        for reason, message in fit.survey.warnings.items() if fit.survey else ():
+            self.handle.live.events.record(pod, "Warning", reason, message)
         for claim in claims:
             if failure := await self._await_readiness(claim, pod):
                 fit.memory.note_rollback(pod, time.time())
