@@ -154,7 +154,7 @@ def test_all_waits_for_a_shared_device_that_is_used_up():
 def test_all_waits_for_an_incomplete_pool_of_a_driver_that_is_not_owned():
     partial = {"name": "n", "generation": 1, "resourceSliceCount": 2}
     slices = node_slice("n", gpus(2)), node_slice("n", [], driver="other.io", pool=partial)
-    bench = Bench.of(*slices, only=frozenset({GPU}))
+    bench = Bench.of(*slices, only=lambda: frozenset({GPU}))
     assert bench.explain(claim(r=exact("all", deviceClassName="any"))).test == "pool"
     assert bench.fits(claim(r=exact(deviceClassName="any"))) == {"n"}
 
