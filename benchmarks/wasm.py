@@ -36,7 +36,7 @@ async def measure(plane: ControlPlane, files: list[Path]) -> None:
             times: list[float] = []
             while len(times) < CYCLES:
                 began = time.thread_time()
-                decision = profile.decide(pod, time.time())
+                [decision] = profile.plan([pod], time.time()).decisions
                 elapsed = time.thread_time() - began
                 profile.end_attempt(pod)
                 if decision.node:

@@ -34,10 +34,11 @@ def explain(
     from dra.cli import explain_view, terminal
     from dra.cli.reading import read_cluster, read_files
     from dra.runtime.config import load_config
+    from dra.scheduler.claims.needs import claims_of
     from dra.scheduler.config import SchedulerConfig
     from dra.scheduler.offline import explanation
     from dra.scheduler.offline.planner import Planner
-    from dra.scheduler.offline.simulation import claims_of, snapshot_of
+    from dra.scheduler.offline.simulation import snapshot_of
 
     namespace, name = _parse(reference, namespace or "")
     config = load_config(config_file, SchedulerConfig)

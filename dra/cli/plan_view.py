@@ -13,9 +13,9 @@ from dra.api.claims import DeviceResult
 from dra.api.pods import Pod
 from dra.cli.terminal import counted, say, some
 from dra.devices.policy import DevicePolicy
+from dra.scheduler.claims.needs import claims_of
 from dra.scheduler.offline.explanation import PRESET_REMEDY, stranded_claims
 from dra.scheduler.offline.planner import Outcome, Verdict, pending_pods
-from dra.scheduler.offline.simulation import claims_of
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 REFUSALS = {

@@ -157,8 +157,6 @@ class _MemberPlan:
     def _try(self, pod: Pod) -> None:
         [outcome] = self._planner.plan(self._now, [pod])
         self._outcomes[pod.uid] = outcome
-        if not outcome.node:  # The room that its own scheduler is making for it stays its own.
-            self._snapshot.nominate(self._snapshot.pods[pod.uid], pod.status.nominated_node_name)
 
     def _verdict(self, added: WorkloadPods, unplanned: Sequence[str], namespace: str | None) -> Fit:
         outcomes = [self._outcomes[pod.uid] for pod in added.pending]

@@ -1,6 +1,6 @@
 """From the config file to profiles with their plugins and policies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from dra.api.errors import InputError
@@ -9,7 +9,7 @@ from dra.runtime.extensions import apply_settings, load_extension
 from dra.runtime.time_limits import limit_hooks
 from dra.scheduler.config import PluginEntry, ProfileConfig, SchedulerConfig
 from dra.scheduler.cycle.profile import Profile
-from dra.scheduler.framework import Handle, Plugin, Status
+from dra.scheduler.framework import Handle, Plugin
 from dra.scheduler.framework.waiting import WaitingPod
 from dra.scheduler.plugins.registry import EARLY_PLUGINS, ESSENTIAL_PLUGINS, LATE_PLUGINS
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -40,7 +40,6 @@ def build_profiles(
     loaded = _load_policies(config, policies, source)
     snapshot.claims.own(config.ownership.drivers)
     waiting: dict[str, WaitingPod] = {}
-    preparing: dict[str, Callable[[Status], bool]] = {}
     profiles: dict[str, Profile] = {}
     for position, section in enumerate(config.profiles):
         where = f"{source}: profiles[{position}]"
@@ -51,7 +50,7 @@ def build_profiles(
         guests = {entry.name for entry in section.plugins if entry.wasm}
         if all(plugin.name in guests for plugin in profile.at["bind"]):
             raise InputError(f"{where}.plugins: no plugin binds pods. Enable DefaultBinder.")
-        handle = Handle(snapshot, profile.filters.trial, loaded, waiting, live, preparing)
+        handle = Handle(snapshot, profile.trial, loaded, waiting, live)
         for plugin in chosen:
             plugin.handle = handle
             limit_hooks("plugin", plugin, config.hook_seconds, plugin.name)

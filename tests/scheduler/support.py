@@ -5,7 +5,9 @@ from collections import Counter
 from dra.api import kinds
 from dra.api.convert import decode_object
 from dra.scheduler.config import SchedulerConfig
+from dra.scheduler.cycle.plan import Plan
 from dra.scheduler.framework import Plugin
+from dra.scheduler.offline.executor import OfflineExecutor
 from dra.scheduler.profiles import build_profiles
 from dra.scheduler.queue.queue import Place
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -53,6 +55,22 @@ def profile_for(objects, *plugins, config=None):
     snapshot = objects if isinstance(objects, Snapshot) else Snapshot(objects)
     profiles = build_profiles(SchedulerConfig(**(config or {})), snapshot, plugins=plugins)
     return profiles["dra-scheduler"]
+
+
+def decision_of(profile, candidate, now):
+    [decision] = profile.plan([candidate], now).decisions
+    return decision
+
+
+def begin(profile, decision):
+    """What the scheduler does to its snapshot at once. Returns the executor, to `complete`."""
+    executor = OfflineExecutor(Plan.of([decision]), profile)
+    executor.begin()
+    return executor
+
+
+def carry_out(profile, decision):
+    begin(profile, decision).complete()
 
 
 class Attempts(Plugin):

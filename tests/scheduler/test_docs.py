@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.scheduler.support import node, pod, profile_for
+from tests.scheduler.support import decision_of, node, pod, profile_for
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -19,7 +19,7 @@ def test_the_plugin(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     nodes = [node(stage, {"example.com/repair": stage}) for stage in ("due", "plain", "done")]
     config = yaml.safe_load(example("plugins.md", "yaml"))
-    decision = profile_for([*nodes, pod("p")], config=config).decide(pod("p"), 0)
+    decision = decision_of(profile_for([*nodes, pod("p")], config=config), pod("p"), 0)
     assert (decision.node, decision.nodes_by_reason()) == (
         "done",
         {"node(s) were due for service": 1},
@@ -28,4 +28,4 @@ def test_the_plugin(tmp_path, monkeypatch):
 
 def test_the_config_file():
     config = yaml.safe_load(example("configuration.md", "yaml"))
-    assert profile_for([node("n"), pod("p")], config=config).decide(pod("p"), 0).node == "n"
+    assert decision_of(profile_for([node("n"), pod("p")], config=config), pod("p"), 0).node == "n"

@@ -5,8 +5,7 @@ those that changed. Every answer depends on the present objects alone, never on 
 """
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping, Sequence
 
 from dra.api.claims import DeviceClass, ResourceClaim
 from dra.api.slices import DeviceTaintRule, ResourceSlice
@@ -84,21 +83,6 @@ class Inventory:
 
     def release(self, uid: str) -> None:
         self._record(uid, None)
-
-    @contextmanager
-    def what_if(
-        self, without: Collection[str] = (), plus: Sequence[ResourceClaim] = ()
-    ) -> Iterator[None]:
-        """Inside the block, the claims with these UIDs are released, and those given are held."""
-        changes = dict.fromkeys(without) | {claim.uid: claim for claim in plus}
-        before = {uid: self.ledger.claims.get(uid) for uid in changes}
-        try:
-            for uid, claim in changes.items():
-                self._record(uid, claim)
-            yield
-        finally:
-            for uid, claim in before.items():
-                self._record(uid, claim)
 
     def pool(self, key: PoolKey) -> DevicePool | None:
         self._settle()

@@ -1,11 +1,10 @@
 """Where a pod's published claims fit, which devices they get, and why not."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from weakref import WeakSet
 
-from dra.api.claims import AllocationResult, ResourceClaim
+from dra.api.claims import AllocationResult
 from dra.api.errors import InputError
 from dra.api.pods import Pod
 from dra.devices.explain.diagnosis import NodeMiss
@@ -98,35 +97,11 @@ class Placer:
         """Whether a policy has a say, which may depend on the pod."""
         return bool(self._ranking or self._configure_failed)
 
-    def what_if(
-        self, without: Collection[str], plus: Sequence[ResourceClaim], nodes: int
-    ) -> AbstractContextManager[None]:
-        """The inventory's, for a question about these nodes. One node sees few of the changes."""
+    def situation(self, node: str) -> object:
+        """All that `allocate` depends on but the holdings of its pools. None with a policy."""
         inventory = self._inventory
-        if (without or plus) and nodes.bit_count() == 1 and not self._policies:
-            device_sets = inventory.node_devices(next(inventory.nodes.names(nodes), ""))
-            pools = {pool.key.name for device_set in device_sets for pool in device_set.pools}
-            held = inventory.ledger.claims
-            without = [uid for uid in without if uid in held and _draws_on(held[uid], pools)]
-            plus = [claim for claim in plus if claim.uid in held or _draws_on(claim, pools)]
-        return inventory.what_if(without, plus)
-
-    def situation(
-        self, node: str, without: Collection[str], plus: Mapping[str, Sequence[ResourceClaim]]
-    ) -> object:
-        """Equal for as long as `allocate` would choose alike there, after such a `what_if`.
-
-        `plus` is by the names of the pools that the claims draw on.
-        """
-        if self._policies:
-            return object()
-        inventory = self._inventory
-        device_sets = inventory.node_devices(node)
-        pools = [pool.key for device_set in device_sets for pool in device_set.pools]
-        holdings = (own for key in pools for own in inventory.ledger.holdings(key).values())
-        staying = [holding for own in holdings for holding in own if holding.uid not in without]
-        added = [claim for key in pools for claim in plus.get(key.name, ())]
-        return self, inventory.scarcity(), inventory.nodes.bit(node), device_sets, staying, added
+        where = inventory.nodes.bit(node), inventory.node_devices(node)
+        return None if self._policies else (self, inventory.scarcity(), where)
 
     def demand(self, claims: Claims, pod: Pod | None) -> Demand:
         """For all the unallocated, published claims of one pod, each with its classes by name."""
@@ -355,11 +330,6 @@ class Placer:
         reason = replace(_named(demand, outcome.reason, outcome.claim), node=node, error=error)
         device_sets = self._device_sets(demand.matcher, node)
         return locate(reason, outcome.blocked, problem, device_sets, self._inventory.ledger)
-
-
-def _draws_on(claim: ResourceClaim, pools: Collection[str]) -> bool:
-    allocation = claim.status.allocation
-    return bool(allocation and [r for r in allocation.devices.results if r.pool in pools])
 
 
 def _involves(parts: Sequence[MatchedDevices], drivers: Collection[str]) -> bool:

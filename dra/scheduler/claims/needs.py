@@ -48,6 +48,11 @@ def route_in(snapshot: Snapshot, claim: ResourceClaim) -> Negotiated | Published
     )
 
 
+def claims_of(snapshot: Snapshot, pod: Pod) -> list[ResourceClaim]:
+    """Those that exist."""
+    return [claim for key in pod.claim_keys() if (claim := snapshot.claims.current.get(key))]
+
+
 def find_claims(snapshot: Snapshot, pod: Pod) -> list[tuple[ResourceClaim, list[str]]] | Status:
     """Each claim once, with its names within the pod; or why one cannot be used."""
     found: dict[str, tuple[ResourceClaim, list[str]]] = {}

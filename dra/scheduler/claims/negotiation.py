@@ -4,7 +4,7 @@ Drivers answer only for the nodes in the context, and it holds 128. So a refused
 list while there is room, and in the pod's memory after that, until capacity may have changed.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -85,8 +85,8 @@ class Answers:
             for name, wanted in each.route.node_filters
         ]
 
-    def rejections(self, nodes: int, freed: Collection[str] | None) -> Rejections:
-        """With `freed`, as it would be once those claims are released."""
+    def rejections(self, nodes: int, after_releases: bool) -> Rejections:
+        """`after_releases`: a refusal falls once the claims that it names are unallocated."""
         index, allocated = self._snapshot.index, self._snapshot.claims.by_uid
         masks: dict[tuple[bool, str, str], int] = {}
         for driver, refused in self._unsuitable.items():
@@ -95,14 +95,8 @@ class Answers:
                 if not (bit := index.bit(node) & nodes):
                     continue
                 in_the_way = advice.room.get(node, ())
-                if (
-                    in_the_way
-                    and freed is not None
-                    and all(
-                        uid in freed or not (uid in allocated and allocated[uid].status.allocation)
-                        for uid in in_the_way
-                    )
-                ):
+                held = (allocated[uid].status.allocation for uid in in_the_way if uid in allocated)
+                if after_releases and in_the_way and not any(held):
                     continue
                 key = (bool(in_the_way), self._reason(driver, node), driver)
                 masks[key] = masks.get(key, 0) | bit

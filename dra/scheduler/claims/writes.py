@@ -34,6 +34,11 @@ class ClaimWrites:
         # Pods that share a claim take turns, instead of failing each other's preconditions.
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
+    @staticmethod
+    def of(snapshot: Snapshot, live: ClusterConnection) -> "ClaimWrites":
+        """One for each connection, so that all who write to a claim take turns."""
+        return live.shared.get(ClaimWrites) or live.shared.put(ClaimWrites(snapshot, live))
+
     async def fence_predecessor(self) -> None:
         """Stop an earlier process's writes from landing where we would not write first.
 

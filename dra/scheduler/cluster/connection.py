@@ -13,6 +13,7 @@ from dra.kube.events import Recorder
 from dra.kube.pods import PodWriter
 from dra.scheduler.cluster.pod_status import PodStatusWriter
 from dra.scheduler.snapshot.changes import Change
+from dra.scheduler.snapshot.slots import Slots
 
 T = TypeVar("T", bound=Object)
 
@@ -37,6 +38,8 @@ class ClusterConnection:
         self.parked: set[asyncio.Task[Any] | None] = set()
         # By class: what plugins share, and the scheduler runs beside the informers. Add in `setup`.
         self.services: dict[type, Service] = {}
+        # By class: what plugins and executors share, and need not run.
+        self.shared = Slots()
         # Tells the queue of a change that is not in the snapshot, such as one of a plugin's own.
         self.notify: Callable[[Change], None] = lambda change: None
         self._waiters: dict[tuple[Kind[Any], str], set[asyncio.Event]] = {}

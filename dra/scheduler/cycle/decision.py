@@ -1,4 +1,4 @@
-"""The outcome of a scheduling cycle, and the one place that puts it into words."""
+"""How a scheduling cycle has judged one pod, and the one place that puts it into words."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from dra.api.pods import Pod
 from dra.scheduler.framework import Code, CycleState, Plugin, PostFilterResult, Status
 from dra.scheduler.framework.status import Cause, Rejections
+from dra.scheduler.snapshot.placement import Placement
 
 _MOST_REASONS = 6
 
@@ -15,14 +16,23 @@ class Decision:
     pod: Pod
     state: CycleState
     nodes_in_cluster: int
-    # The chosen node, or empty.
-    node: str = ""
+    placement: Placement | None = None
     # What ended the attempt for all nodes at once: an early rejection, an error, or Reserve on.
     failure: Status | None = None
     rejections: Rejections = field(default_factory=list)
     post_filters: list[tuple[Plugin, PostFilterResult]] = field(default_factory=list)
     # False for a pod that another scheduler binds.
     binds: bool = True
+
+    @property
+    def node(self) -> str:
+        """The chosen node, or empty."""
+        return self.placement.node if self.placement else ""
+
+    @property
+    def hook_arguments(self) -> tuple[CycleState, Pod, str]:
+        """Of every hook from Reserve on."""
+        return self.state, self.pod, self.node
 
     @property
     def code(self) -> Code:
@@ -43,8 +53,8 @@ class Decision:
 
     @property
     def commits(self) -> bool:
-        """Whether a PostFilter plugin has I/O to do before the attempt ends, such as evictions."""
-        return any(result.commit for _, result in self.post_filters)
+        """Whether there is I/O to do before the attempt ends, such as evictions."""
+        return any(r.commit or r.victims or r.released for _, r in self.post_filters)
 
     @property
     def rejected_by(self) -> set[str]:

@@ -1,22 +1,42 @@
-"""Running the filters, on the snapshot as it is or as a trial changes it."""
+"""PreFilter and Filter: which nodes a pod may go to."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from dra.api.pods import Pod
-from dra.scheduler.cycle.plugin_calls import HookFailed, checked, guarded, implementing, passed
-from dra.scheduler.framework import Code, CycleState, Plugin
+from dra.scheduler.cycle.plugin_calls import (
+    HookFailed,
+    ask,
+    checked,
+    guarded,
+    implementing,
+    passed,
+)
+from dra.scheduler.framework import Code, CycleState, Plugin, Status
 from dra.scheduler.framework.status import Rejections, union
-from dra.scheduler.snapshot.nodes import PodInfo
-from dra.scheduler.snapshot.requests import pod_requests
-from dra.scheduler.snapshot.snapshot import Snapshot, on_node
+from dra.scheduler.snapshot.placement import Placement
+from dra.scheduler.snapshot.snapshot import Snapshot
 
 
 class Filters:
     def __init__(self, snapshot: Snapshot, plugins: Sequence[Plugin]) -> None:
-        self.snapshot = snapshot
-        self.followers = implementing(plugins, "add_pod", "remove_pod")
+        self._snapshot = snapshot
+        self.pre_filters = implementing(plugins, "pre_filter")
         self._filters = implementing(plugins, "filter", "filter_nodes")
+        self._followers = implementing(plugins, "add_pod", "remove_pod")
+
+    def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
+        """What keeps the pod off every node, if anything does."""
+        rejection = None
+        for plugin in self.pre_filters:
+            status = ask(plugin, "pre_filter", state, pod)
+            if status.code is Code.SKIP:
+                state.skipped_filters.add(plugin.name)
+            elif status.code is Code.UNSCHEDULABLE:
+                state.beyond_trials |= plugin not in self._filters
+                rejection = rejection or status  # Preemption will need the other plugins' state.
+            elif status.code is not Code.SUCCESS:
+                return status
+        return rejection
 
     def rejections(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
         """Each refused node has the status of the first plugin to refuse it. Raises HookFailed.
@@ -24,27 +44,25 @@ class Filters:
         A node must do both with the pods that are nominated to it and without them: they take
         room, but may never come.
         """
+        snapshot = self._snapshot
         rejections = self._run(state, pod, nodes)
-        if self.snapshot.nominees:
+        if snapshot.nominees:
             feasible = nodes & ~union(rejections)
-            for name, nominees in self._nominees_ahead_of(pod).items():
-                if bit := self.snapshot.index.bit(name) & feasible:
-                    with self.trial(state, pod, after_evictions=state.after_evictions) as trial:
-                        for nominee in nominees:
-                            trial.add(on_node(nominee, name))
-                        rejections += self._run(trial.state, pod, bit)
+            for name, nominees in self._nominees_ahead_of(pod, feasible).items():
+                with snapshot.transaction():
+                    crowded = state.clone()
+                    for nominee in nominees:
+                        # Without devices: those span nodes, so PreFilter has held them for all.
+                        snapshot.assume(Placement(nominee, name))
+                        self.tell("add_pod", crowded, pod, snapshot.pods[nominee.uid].pod)
+                    rejections += self._run(crowded, pod, snapshot.index.bit(name))
         return rejections
 
-    @contextmanager
-    def trial(
-        self, state: CycleState, pod: Pod, *, after_evictions: bool = True
-    ) -> Iterator["_Trial"]:
-        trial = _Trial(self, state.clone(), pod)
-        trial.state.after_evictions = after_evictions
-        try:
-            yield trial
-        finally:
-            trial.undo()
+    def tell(self, hook: str, state: CycleState, pod: Pod, other: Pod) -> None:
+        """AddPod or RemovePod."""
+        for plugin in self._followers:
+            if plugin.name not in state.skipped_filters:
+                guarded(plugin, hook, getattr(plugin, hook), state, pod, other)
 
     def _run(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
         rejections: Rejections = []
@@ -55,10 +73,11 @@ class Filters:
                 rejections += refused
         return rejections
 
-    def _nominees_ahead_of(self, pod: Pod) -> dict[str, list[Pod]]:
+    def _nominees_ahead_of(self, pod: Pod, nodes: int) -> dict[str, list[Pod]]:
         by_node: dict[str, list[Pod]] = {}
-        for uid, info in self.snapshot.nominees.items():
-            if uid != pod.uid and not info.assumed and info.pod.spec.priority >= pod.spec.priority:
+        for uid, info in self._snapshot.nominees.items():
+            ahead = uid != pod.uid and info.pod.spec.priority >= pod.spec.priority
+            if ahead and not info.assumed and self._snapshot.index.bit(info.nominated_node) & nodes:
                 by_node.setdefault(info.nominated_node, []).append(info.pod)
         return by_node
 
@@ -74,49 +93,3 @@ def _refusals(plugin: Plugin, state: CycleState, pod: Pod, nodes: int) -> Reject
                 refused.append((mask, status))
                 nodes ^= mask
     return refused
-
-
-class _Trial:
-    def __init__(self, filters: Filters, state: CycleState, pod: Pod) -> None:
-        self.state = state
-        self._filters = filters
-        self._snapshot = filters.snapshot
-        self._pod = pod
-        self._removed: dict[str, PodInfo] = {}
-        self._added: dict[str, PodInfo] = {}
-
-    def remove(self, pod: Pod) -> None:
-        info = self._added.pop(pod.uid, None)
-        if info is None:
-            if pod.uid in self._removed or not self._snapshot.pods[pod.uid].pod.spec.node_name:
-                raise ValueError(f"pod {pod.key} is not on a node")
-            info = self._removed[pod.uid] = self._snapshot.pods[pod.uid]
-        self._snapshot.count_on_node(info, -1)
-        self._tell("remove_pod", info.pod)
-
-    def add(self, pod: Pod) -> None:
-        info = self._removed.pop(pod.uid, None)
-        if info is None:
-            known = self._snapshot.pods.get(pod.uid)
-            if pod.uid in self._added or (known and known.pod.spec.node_name):
-                raise ValueError(f"pod {pod.key} is on a node already")
-            info = PodInfo(pod, known.requests if known else pod_requests(pod))
-            self._added[pod.uid] = info
-        self._snapshot.count_on_node(info, +1)
-        self._tell("add_pod", info.pod)
-
-    def rejections(self, nodes: int) -> Rejections:
-        rejections = self._filters.rejections(self.state, self._pod, nodes)
-        self.state.refused_in_trials.update(status.plugin for _, status in rejections)
-        return rejections
-
-    def undo(self) -> None:
-        for info in self._added.values():
-            self._snapshot.count_on_node(info, -1)
-        for info in self._removed.values():
-            self._snapshot.count_on_node(info, +1)
-
-    def _tell(self, hook: str, other: Pod) -> None:
-        for plugin in self._filters.followers:
-            if plugin.name not in self.state.skipped_filters:
-                guarded(plugin, hook, getattr(plugin, hook), self.state, self._pod, other)

@@ -1,6 +1,11 @@
-"""One set of plugins, and the scheduling cycle over them. Nothing here waits or does I/O."""
+"""One set of plugins, and the scheduling cycle over them: a group of pods in, a Plan out.
+
+Nothing here waits or does I/O, and a transaction leaves the snapshot as it was.
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from dra.api import kinds
@@ -9,6 +14,8 @@ from dra.api.kinds import Kind
 from dra.api.pods import Pod
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.cycle.filtering import Filters
+from dra.scheduler.cycle.placing import Placements
+from dra.scheduler.cycle.plan import Plan
 from dra.scheduler.cycle.plugin_calls import (
     HookFailed,
     ask,
@@ -18,15 +25,17 @@ from dra.scheduler.cycle.plugin_calls import (
     passed,
     with_time_limit,
 )
-from dra.scheduler.cycle.scoring import Totals
+from dra.scheduler.cycle.scoring import Scorers
+from dra.scheduler.cycle.trial import open_trial
 from dra.scheduler.framework import ClusterEvent, Code, CycleState, Plugin, PostFilterResult, Status
 from dra.scheduler.framework.status import union
 from dra.scheduler.snapshot.changes import Action
+from dra.scheduler.snapshot.placement import Placement
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 _HOOKS = (
-    *("start", "pre_enqueue", "sort_key", "pre_filter", "post_filter", "pre_score", "reserve"),
-    *("permit", "pre_bind", "bind", "post_bind", "unreserve", "attempt_ended"),
+    *("start", "pre_enqueue", "sort_key", "post_filter", "reserve", "permit"),
+    *("pre_bind", "bind", "post_bind", "unreserve", "attempt_ended"),
 )
 
 
@@ -34,12 +43,14 @@ class Profile:
     def __init__(self, name: str, plugins: Sequence[Plugin], snapshot: Snapshot) -> None:
         self.name = name
         self.plugins = plugins
+        self.snapshot = snapshot
         self.filters = Filters(snapshot, plugins)
+        self.placements = Placements(snapshot, plugins)
+        self.trial = partial(open_trial, snapshot, self.filters, self.placements)
         self.at = {hook: implementing(plugins, hook) for hook in _HOOKS}
         # By plugin name. Filled in by `set_up`.
         self.events: dict[str, list[ClusterEvent]] = {}
-        self._snapshot = snapshot
-        self._scorers = [p for p in implementing(plugins, "score", "score_nodes") if p.weight]
+        self._scorers = Scorers(plugins)
 
     def set_up(self) -> None:
         """Once the plugins have their handle. Raises InputError."""
@@ -70,72 +81,76 @@ class Profile:
         return ()
 
     def gate(self, pod: Pod) -> Status | None:
-        """PreEnqueue's objection, if there is one."""
-        answers = (ask(plugin, "pre_enqueue", pod) for plugin in self.at["pre_enqueue"])
-        return next((status for status in answers if not passed(status)), None)
+        """PreEnqueue's objection. A pod that holds something first gets a cycle, to let go."""
+        objection = self._pre_enqueue(pod)
+        lets_go = objection and objection.code is not Code.ERROR and self._holds_something(pod)
+        return None if lets_go else objection
 
-    def decide(self, pod: Pod, now: float) -> Decision:
-        """Choose a node, or say why there is none and how to make room. Assumes nothing."""
-        index = self._snapshot.index
-        state = CycleState(now)
-        state.preferred_node = self._snapshot.pods[pod.uid].nominated_node
-        decision = Decision(pod, state, len(index))
+    def plan(self, group: Sequence[Pod], now: float, preferred_node: str = "") -> Plan:
+        """All of the pods or none. Each is judged with those before it in their places.
+
+        Room is made only for a lone pod, since evictions for one member may not let a group start.
+        """
+        decisions: list[Decision] = []
+        with self.snapshot.transaction():
+            for pod in group:
+                if decisions:
+                    if not (placement := decisions[-1].placement):
+                        break
+                    self.snapshot.assume(placement)
+                decisions.append(self._decide(pod, now, preferred_node, len(group) == 1))
+        return Plan.of(decisions)
+
+    def plan_on(self, pod: Pod, node: str, now: float) -> Plan:
+        """Only the devices and volumes, for a pod that somebody else has bound."""
+        decision = Decision(pod, CycleState(now), 1)
         try:
-            decision.failure = self._pre_filter(state, pod)
-            if decision.failure:
-                decision.rejections = [(index.all, decision.failure)]
-            else:
-                decision.rejections = self.filters.rejections(state, pod, index.all)
-            state.feasible = index.all & ~union(decision.rejections)
-            if state.feasible:
-                decision.node = self._choose(state, pod)
-            elif decision.code not in (Code.ERROR, Code.PENDING):
-                self._post_filter(decision)
+            _record(decision, self.placements.on_given_node(decision.state, pod, node))
         except HookFailed as failure:
-            decision.failure, decision.post_filters = failure.status, []
-        return decision
-
-    def reserve(self, decision: Decision) -> None:
-        """Assume the pod and run Reserve. Whether or not that fails, bind or unreserve next."""
-        self._snapshot.assume(decision.pod, decision.node)
-        for plugin in self.at["reserve"]:
-            status = ask(plugin, "reserve", decision.state, decision.pod, decision.node)
-            if not passed(status):
-                decision.failure = status
-                return
-
-    def permit(self, decision: Decision) -> dict[str, float]:
-        """The plugins that want the pod to wait, each with its time-out."""
-        timeouts: dict[str, float] = {}
-        for plugin in self.at["permit"]:
-            status = ask(plugin, "permit", decision.state, decision.pod, decision.node)
-            if status.code is Code.WAIT:
-                timeouts[plugin.name] = status.seconds or 0.0
-            elif not passed(status):
-                decision.failure = status
-                return {}
-        return timeouts
+            decision.failure = failure.status
+        return Plan.of([decision])
 
     def end_attempt(self, pod: Pod) -> None:
         for plugin in self.at["attempt_ended"]:
             ask(plugin, "attempt_ended", pod)
 
-    def _pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
-        rejection = None
-        for plugin in self.at["pre_filter"]:
-            status = ask(plugin, "pre_filter", state, pod)
-            if status.code is Code.SKIP:
-                state.skipped_filters.add(plugin.name)
-            elif status.code is Code.UNSCHEDULABLE:
-                state.beyond_trials |= not implementing([plugin], "filter", "filter_nodes")
-                rejection = rejection or status  # Preemption will need the other plugins' state.
-            elif status.code is not Code.SUCCESS:
-                return status
-        return rejection
+    def _pre_enqueue(self, pod: Pod) -> Status | None:
+        answers = (ask(plugin, "pre_enqueue", pod) for plugin in self.at["pre_enqueue"])
+        return next((status for status in answers if not passed(status)), None)
 
-    def _post_filter(self, decision: Decision) -> None:
+    def _holds_something(self, pod: Pod) -> bool:
+        return pod.uid in self.snapshot.nominees or bool(self.snapshot.claims.reserved_for(pod.uid))
+
+    def _decide(self, pod: Pod, now: float, preferred_node: str, makes_room: bool) -> Decision:
+        index = self.snapshot.index
+        state = CycleState(now)
+        state.preferred_node = self.snapshot.pods[pod.uid].nominated_node or preferred_node
+        decision = Decision(pod, state, len(index))
+        post_filters = self.at["post_filter"] if makes_room else []
+        if self._holds_something(pod) and (objection := self._pre_enqueue(pod)):
+            decision.failure = replace(objection, code=Code.UNRESOLVABLE)
+            post_filters = [each for each in post_filters if each in self.placements.plugins]
+        try:
+            # What is held for nominees depends on the pod, so it ends with the pod's turn.
+            with self.snapshot.transaction():
+                decision.failure = decision.failure or self.filters.pre_filter(state, pod)
+                if decision.failure:
+                    decision.rejections = [(index.all, decision.failure)]
+                else:
+                    decision.rejections = self.filters.rejections(state, pod, index.all)
+                state.feasible = index.all & ~union(decision.rejections)
+                if state.feasible:
+                    node = self._choose(state, pod)
+                    _record(decision, self.placements.after_filters(state, pod, node))
+                elif decision.code not in (Code.ERROR, Code.PENDING):
+                    self._post_filter(decision, post_filters)
+        except HookFailed as failure:
+            decision.failure, decision.post_filters = failure.status, []
+        return decision
+
+    def _post_filter(self, decision: Decision, plugins: Sequence[Plugin]) -> None:
         arguments = (decision.state, decision.pod, decision.rejections)
-        for plugin in self.at["post_filter"]:
+        for plugin in plugins:
             result = guarded(plugin, "post_filter", plugin.post_filter, *arguments)
             if result is None:
                 continue
@@ -148,30 +163,18 @@ class Profile:
                 return
 
     def _choose(self, state: CycleState, pod: Pod) -> str:
-        index = self._snapshot.index
+        index = self.snapshot.index
         nodes = state.feasible & index.bit(state.preferred_node) or state.feasible
         if nodes.bit_count() > 1:
-            nodes = self._score(state, pod, nodes).best(nodes)
+            nodes = self._scorers.best(state, pod, nodes)
         return next(index.names(nodes))
 
-    def _score(self, state: CycleState, pod: Pod, nodes: int) -> Totals:
-        skipped = set()
-        for plugin in self.at["pre_score"]:
-            status = ask(plugin, "pre_score", state, pod, nodes)
-            if status.code is Code.SKIP:
-                skipped.add(plugin.name)
-            elif status.code is not Code.SUCCESS:
-                problem = misbehaved(plugin, "pre_score", status.reason)
-                raise HookFailed(status if status.code is Code.ERROR else problem)
-        totals = Totals()
-        for plugin in self._scorers:
-            if plugin.name not in skipped:
-                guarded(plugin, "score", _add_scores, totals, plugin, state, pod, nodes)
-        return totals
 
-
-def _add_scores(totals: Totals, plugin: Plugin, state: CycleState, pod: Pod, nodes: int) -> None:
-    totals.add(plugin.normalize(state, pod, plugin.score_nodes(state, pod, nodes)), plugin.weight)
+def _record(decision: Decision, found: Placement | Status) -> None:
+    if isinstance(found, Placement):
+        decision.placement = found
+    else:
+        decision.failure = found
 
 
 def _set_up(plugin: Plugin) -> InputError | None:

@@ -1,37 +1,41 @@
-"""Adding up weighted scores for all nodes at once."""
+"""PreScore and Score: which of the feasible nodes are best."""
 
-from dra.devices.inventory.node_index import positions
-from dra.scheduler.framework.status import MAX_SCORE, Scores
+from collections.abc import Sequence
+
+from dra.api.pods import Pod
+from dra.scheduler.cycle.plugin_calls import HookFailed, ask, guarded, implementing, misbehaved
+from dra.scheduler.framework import Code, CycleState, Plugin
+from dra.scheduler.framework.status import MAX_SCORE
+from dra.scheduler.snapshot.node_numbers import NodeNumbers
 
 
-class Totals:
-    """One mask for each binary digit of the nodes' totals, so no step visits a node."""
+class Scorers:
+    def __init__(self, plugins: Sequence[Plugin]) -> None:
+        self._pre_scorers = implementing(plugins, "pre_score")
+        self._scorers = [p for p in implementing(plugins, "score", "score_nodes") if p.weight]
 
-    def __init__(self) -> None:
-        self._digits: list[int] = []
+    def best(self, state: CycleState, pod: Pod, nodes: int) -> int:
+        """Those of `nodes` that have the highest weighted sum. Raises HookFailed."""
+        skipped = set()
+        for plugin in self._pre_scorers:
+            status = ask(plugin, "pre_score", state, pod, nodes)
+            if status.code is Code.SKIP:
+                skipped.add(plugin.name)
+            elif status.code is not Code.SUCCESS:
+                problem = misbehaved(plugin, "pre_score", status.reason)
+                raise HookFailed(status if status.code is Code.ERROR else problem)
+        totals = NodeNumbers()
+        for plugin in self._scorers:
+            if plugin.name not in skipped:
+                totals = totals.plus(guarded(plugin, "score", _weighted, plugin, state, pod, nodes))
+        return totals.highest(nodes)
 
-    def add(self, scores: Scores, weight: int) -> None:
-        """Raises ValueError for a score that is out of range."""
-        addend = [0] * (MAX_SCORE * weight).bit_length()
-        scored = 0
-        for nodes, score in scores:
-            if not (isinstance(score, int) and 0 <= score <= MAX_SCORE):
-                raise ValueError(f"the score {score!r} is not a whole number from 0 to {MAX_SCORE}")
-            for digit in positions(score * weight):
-                addend[digit] |= nodes & ~scored
-            scored |= nodes
-        carry = 0
-        length = max(len(addend), len(self._digits))
-        addend += [0] * (length - len(addend))
-        self._digits += [0] * (length - len(self._digits))
-        for digit, (ours, theirs) in enumerate(zip(self._digits, addend, strict=True)):
-            self._digits[digit] = ours ^ theirs ^ carry
-            carry = (ours & theirs) | (carry & (ours ^ theirs))
-        if carry:
-            self._digits.append(carry)
 
-    def best(self, nodes: int) -> int:
-        """Those of `nodes` that have the highest total."""
-        for digit in reversed(self._digits):
-            nodes = nodes & digit or nodes
-        return nodes
+def _weighted(plugin: Plugin, state: CycleState, pod: Pod, nodes: int) -> NodeNumbers:
+    weighted, scored = NodeNumbers(), 0
+    for mask, score in plugin.normalize(state, pod, plugin.score_nodes(state, pod, nodes)):
+        if not (isinstance(score, int) and 0 <= score <= MAX_SCORE):
+            raise ValueError(f"the score {score!r} is not a whole number from 0 to {MAX_SCORE}")
+        weighted.flip(mask & ~scored, score * plugin.weight)
+        scored |= mask
+    return weighted

@@ -11,19 +11,19 @@ if TYPE_CHECKING:  # Importing the framework stays cheap for commands that need 
     from dra.devices.policy import DevicePolicy
     from dra.scheduler.cluster.connection import ClusterConnection
     from dra.scheduler.framework.state import CycleState
-    from dra.scheduler.framework.status import Rejections, Status
+    from dra.scheduler.framework.status import Rejections
     from dra.scheduler.framework.waiting import WaitingPod
     from dra.scheduler.snapshot.snapshot import Snapshot
 
 
 class Trial(Protocol):
-    """A what-if on the snapshot, undone when its `with` block ends."""
+    """A transaction on the snapshot, undone when its `with` block ends."""
 
     def remove(self, pod: Pod) -> None:
-        """Take a placed pod off its node, and tell the plugins' RemovePod."""
+        """Take a placed pod off its node, free its devices, and tell the plugins' RemovePod."""
 
     def add(self, pod: Pod) -> None:
-        """Put a pod on the node in its `spec.node_name`, and tell the plugins' AddPod."""
+        """Put a pod on its `spec.node_name`, with devices and volumes, and tell AddPod."""
 
     def rejections(self, nodes: int) -> "Rejections":
         """Run the filters as the cycle does. Empty if the pod would fit on all of `nodes`."""
@@ -40,9 +40,6 @@ class Handle:
     waiting: "dict[str, WaitingPod]" = field(default_factory=dict)
     # None under `dra plan` and `dra explain`, which call no async hook.
     connection: "ClusterConnection | None" = None
-    # By UID: the pods in Permit or PreBind, of every profile. Calling one ends its attempt with
-    # that status, and says whether it was still in time.
-    preparing: "dict[str, Callable[[Status], bool]]" = field(default_factory=dict)
 
     @property
     def live(self) -> "ClusterConnection":

@@ -18,6 +18,7 @@ from dra.scheduler.framework.handle import Handle
 from dra.scheduler.framework.state import CycleState
 from dra.scheduler.framework.status import Rejections, Scores, Status
 from dra.scheduler.snapshot.nodes import NodeInfo
+from dra.scheduler.snapshot.placement import Placement
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class PostFilterResult:
     status: Status
     # Held for the pod from now on. A pod for which no plugin succeeds loses its nomination.
     nominated_node: str = ""
-    # What `commit` evicts and releases. The snapshot counts the victims as leaving at once.
+    # For the executor to evict and to release, after `commit`. Victims count as leaving at once.
     victims: Sequence[Pod] = ()
     released: Sequence[ResourceClaim] = ()
     # Other pods whose nominations end.
@@ -114,6 +115,10 @@ class Plugin(Extension):
 
     def normalize(self, state: CycleState, pod: Pod, scores: Scores) -> Scores:
         return scores
+
+    def extend_placement(self, state: CycleState, placement: Placement) -> Placement | Status:
+        """Internal: add the devices or volumes that the pod gets on its node. Changes nothing."""
+        return placement
 
     def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         """Note in memory what the pod takes. It is on the node in the snapshot by now."""

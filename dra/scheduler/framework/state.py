@@ -16,6 +16,8 @@ class CycleState(Slots):
         self.preferred_node = ""
         # In a trial of evictions: what is already on its way to being freed counts as free.
         self.after_evictions = False
+        # The pod is not being tried: a trial for another pod is putting it on a node.
+        self.added_to_trial = False
         # A plugin with no Filter has refused the pod, so no trial can tell what would help.
         self.beyond_trials = False
         self.skipped_filters: set[str] = set()

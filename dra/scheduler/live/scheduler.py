@@ -22,8 +22,8 @@ from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.config import SchedulerConfig
 from dra.scheduler.cycle.plugin_calls import awaited
 from dra.scheduler.framework import Code, Plugin, Status
-from dra.scheduler.live.attempt import Attempt
 from dra.scheduler.live.double_allocations import DoubleAllocations
+from dra.scheduler.live.executor import LiveExecutor
 from dra.scheduler.live.fence_watch import FenceWatch
 from dra.scheduler.live.foreign.pods import FOREIGN, ForeignPods
 from dra.scheduler.live.spans import TracedAttempt
@@ -82,7 +82,7 @@ class Scheduler:
         self.queue = Queue(self._queued, config.queue, time.monotonic, self._gated, self._work.set)
         self._likeness = {name: Likeness(p, self.snapshot) for name, p in self._profiles.items()}
         # By pod UID.
-        self._attempts: dict[str, Attempt] = {}
+        self._attempts: dict[str, LiveExecutor] = {}
 
         self.snapshot.listen(self.queue.notify)
         self._live.notify = self.queue.notify
@@ -124,8 +124,8 @@ class Scheduler:
         self._draining = True
         began = time.monotonic()
         while self._attempts:
-            for attempt in self._attempts.values():
-                attempt.stop_waiting(time.monotonic() - began > _DRAIN_PATIENCE)
+            for executor in self._attempts.values():
+                executor.stop_waiting(time.monotonic() - began > _DRAIN_PATIENCE)
             await asyncio.sleep(_DRAIN_POLL)
 
     async def _start_plugins(self) -> None:
@@ -163,9 +163,10 @@ class Scheduler:
             return
         self.queue.remove(pod.key)
         self._telemetry.left(pod)
-        attempt = self._attempts.get(pod.uid)
-        if attempt and not (new and new.spec.node_name == attempt.decision.node != ""):
-            attempt.abandon()
+        if executor := self._attempts.get(pod.uid):
+            planned = [each.node for each in executor.plan.placements if each.pod.uid == pod.uid]
+            if not (new and new.spec.node_name in planned):
+                executor.abandon()
 
     async def _next(self) -> Entry:
         while self._draining or (entry := self.queue.pop()) is None:
@@ -193,32 +194,32 @@ class Scheduler:
         pod = entry.pod
         profile = self._queued[entry.profile]
         try:
-            decision = profile.decide(pod, time.time())
+            plan = profile.plan([pod], time.time())
+            [decision] = plan.decisions
             if likeness := self._likeness.get(entry.profile):
                 keys = likeness.of(decision)
                 self.queue.decided(entry, keys, decision.nominated_node, decision.commits)
-            attempt = (
-                self._foreign.attempt(decision)
+            executor = (
+                self._foreign.executor(plan)
                 if entry.profile == FOREIGN
-                else Attempt(profile, decision, self.snapshot, self._live)
+                else LiveExecutor(plan, profile, self._live, self._attempts)
             )
-            attempt.begin()
+            executor.begin()
         except Exception as error:
             log.exception("Failed to schedule pod %s", pod.key)
             self._telemetry.crashed(pod, error)
-            self.snapshot.forget(pod)
             self.queue.failed(entry, Code.ERROR, (), None)
             profile.end_attempt(pod)
             return
-        self._attempts[pod.uid] = attempt
-        tasks.start(self._finish(entry, attempt, self._telemetry.decided(entry, attempt.decision)))
+        self._attempts[pod.uid] = executor
+        tasks.start(self._finish(entry, executor, self._telemetry.decided(entry, decision)))
 
-    async def _finish(self, entry: Entry, attempt: Attempt, this: TracedAttempt) -> None:
+    async def _finish(self, entry: Entry, executor: LiveExecutor, this: TracedAttempt) -> None:
         """A bound pod stays in flight until the watch shows it bound."""
-        decision = attempt.decision
+        decision = this.decision
         try:
             with self._telemetry.finishing(this):
-                bound = await attempt.finish()
+                bound = await executor.run()
             if not bound:
                 answer = (decision.code, decision.rejected_by, decision.retry_after)
                 self.queue.failed(entry, *answer, turned_back=bool(decision.node))

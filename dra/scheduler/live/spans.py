@@ -13,11 +13,11 @@ from typing import NamedTuple
 from dra.api.claims import ResourceClaim
 from dra.api.pods import Pod
 from dra.runtime.extensions import describe_exception
+from dra.scheduler.claims.needs import ClaimNeeds
 from dra.scheduler.claims.negotiation import own_context
 from dra.scheduler.claims.progress import Progress
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.framework import Code, PostFilterResult, Status
-from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 from dra.scheduler.snapshot.snapshot import Snapshot
 from dra.telemetry.spans import Attributes, Span, devices_of
 from dra.telemetry.tracing import Tracer
@@ -71,7 +71,7 @@ def round_of(snapshot: Snapshot, decision: Decision) -> NegotiationRound | None:
     progress = decision.state.get(Progress)
     if not (progress and progress.question):
         return None
-    needs = decision.state[ClaimFit].needs
+    needs = decision.state[ClaimNeeds]
     drivers = sorted(needs.drivers)
     now = (snapshot.claims.by_uid.get(each.claim.uid) for each in needs.negotiated)
     if progress.negotiated or all(claim and claim.status.allocation for claim in now):
@@ -184,7 +184,7 @@ class SpanRecorder:
                 yield self._negotiation(this, asked, progress, progress.negotiated or end), everyone
                 if not (start := progress.negotiated):
                     return
-            for claim, _ in decision.state[ClaimFit].needs.published:
+            for claim, _ in decision.state[ClaimNeeds].published:
                 span = self._span(trace, "allocate", start, progress.written or end, "", node)
                 stored = self._snapshot.claims.by_uid.get(claim.uid, claim).status.allocation
                 if progress.written:

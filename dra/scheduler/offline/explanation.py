@@ -8,6 +8,7 @@ from typing import Any
 from dra.api import kinds
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
+from dra.scheduler.claims.needs import claims_of
 from dra.scheduler.claims.negotiation import own_context
 from dra.scheduler.config import DEFAULT_SCHEDULER_NAME
 from dra.scheduler.cycle.decision import Decision
@@ -21,7 +22,6 @@ from dra.scheduler.offline.planner import (
     negotiating_drivers,
     pending_pods,
 )
-from dra.scheduler.offline.simulation import claims_of
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 _STORAGE = (kinds.VOLUME, kinds.VOLUME_CLAIM, kinds.STORAGE_CLASS, kinds.CSI_CAPACITY)

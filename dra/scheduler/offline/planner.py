@@ -1,6 +1,6 @@
 """Where pending pods would go: the real scheduling cycle, run on a snapshot with no cluster.
 
-Only the plain hooks run. What the live scheduler would commit is rehearsed on the snapshot, which
+Only the plain hooks run. Each plan is carried out on the snapshot, which
 is left as the cluster would be afterwards.
 """
 
@@ -13,14 +13,17 @@ from dra.api.claims import DeviceResult, ResourceClaim
 from dra.api.pods import Pod
 from dra.api.routing import Negotiated
 from dra.devices.policy import DevicePolicy
-from dra.scheduler.claims.needs import route_in
+from dra.scheduler.claims.needs import claims_of, route_in
 from dra.scheduler.config import SchedulerConfig
 from dra.scheduler.cycle.decision import Decision
+from dra.scheduler.cycle.plan import Plan
 from dra.scheduler.cycle.profile import Profile
-from dra.scheduler.framework import Code, PostFilterResult, Status
+from dra.scheduler.framework import Code, Status
 from dra.scheduler.framework.status import Unanswered, refused_for
 from dra.scheduler.offline import simulation
+from dra.scheduler.offline.executor import OfflineExecutor
 from dra.scheduler.profiles import build_profiles
+from dra.scheduler.snapshot.placement import Nomination
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 # The built-in plugins settle within a few. Another might ask for a retry for ever.
@@ -71,7 +74,7 @@ def negotiating_drivers(snapshot: Snapshot, pod: Pod) -> dict[str, str]:
     """By claim name, for the pod's unallocated negotiated claims."""
     return {
         claim.name: route.driver
-        for claim in simulation.claims_of(snapshot, pod)
+        for claim in claims_of(snapshot, pod)
         if not claim.status.allocation
         and isinstance(route := route_in(snapshot, claim), Negotiated)
     }
@@ -81,7 +84,7 @@ def devices_of(snapshot: Snapshot, pod: Pod) -> dict[str, tuple[DeviceResult, ..
     """By claim name. An unallocated claim has none."""
     return {
         claim.name: claim.status.allocation.devices.results if claim.status.allocation else ()
-        for claim in simulation.claims_of(snapshot, pod)
+        for claim in claims_of(snapshot, pod)
     }
 
 
@@ -143,42 +146,38 @@ class Planner:
             outcome.gate, outcome.reason = gate, gate.reason
             outcome.verdict = Verdict.ERROR if gate.code is Code.ERROR else Verdict.DOES_NOT_FIT
             return
-        simulation.await_first_consumer(snapshot, simulation.claims_of(snapshot, pod))
-        info = snapshot.pods[pod.uid]
-        # A driver's allocation is available, unless it says otherwise, on the selected node only.
-        for key in self._selected.keys() & pod.claim_keys():
-            snapshot.nominate(info, info.nominated_node or self._selected[key])
-        decision = outcome.decision = self._decide(profile, outcome, now)
-        if decision.node and not decision.failure:
-            profile.reserve(decision)
-            if not decision.failure:
-                self._place(outcome, decision.node)
-                return
-            simulation.unreserve(snapshot, pod)
-        snapshot.nominate(info, "")
+        simulation.await_first_consumer(snapshot, claims_of(snapshot, pod))
+        decision = outcome.decision = self._run_cycles(profile, outcome, now)
+        if decision.code is Code.SUCCESS:
+            self._note_placed(outcome, decision.node)
+            return
+        if self._makes_room:
+            OfflineExecutor(Plan((decision,), nominations=(Nomination(pod, ""),)), profile).run()
         outcome.verdict, outcome.reason = _refusal(decision)
 
-    def _decide(self, profile: Profile, outcome: Outcome, now: float) -> Decision:
+    def _run_cycles(self, profile: Profile, outcome: Outcome, now: float) -> Decision:
         pod, heard = outcome.pod, False
+        # A driver's allocation is available, unless it says otherwise, on the selected node only.
+        selected = next(filter(None, map(self._selected.get, pod.claim_keys())), "")
         for _ in range(_MOST_CYCLES):
-            decision = profile.decide(pod, now)
-            if decision.node or decision.code is Code.ERROR:
+            plan = profile.plan([pod], now, selected)
+            [decision] = plan.decisions
+            if plan.placements or self._makes_room:
+                OfflineExecutor(plan, profile).run()
+            if plan.placements or decision.code is Code.ERROR:
                 break
-            room = decision.room if self._makes_room else None
-            made_room = room and self._make_room(outcome, room)
+            made_room = self._makes_room and decision.room and self._note_room(outcome, plan)
             if made_room or decision.retry_after == 0:
                 continue
             # Preemption has a question for the drivers before it evicts anyone.
-            asks = any(result.commit for _, result in decision.post_filters)
-            if heard or not (asks and negotiating_drivers(self.snapshot, pod)):
+            if heard or not (decision.commits and negotiating_drivers(self.snapshot, pod)):
                 break
             simulation.hear_drivers(self.snapshot, pod)
             heard = True
         return decision
 
-    def _place(self, outcome: Outcome, node: str) -> None:
+    def _note_placed(self, outcome: Outcome, node: str) -> None:
         pod = outcome.pod
-        simulation.bind(self.snapshot, pod, node)
         self._changes += 1
         outcome.node, outcome.claims = node, devices_of(self.snapshot, pod)
         outcome.negotiated = negotiating_drivers(self.snapshot, pod)
@@ -193,20 +192,20 @@ class Planner:
         for name in outcome.negotiated:
             self._selected.setdefault(f"{pod.namespace}/{name}", node)
 
-    def _make_room(self, outcome: Outcome, room: PostFilterResult) -> bool:
-        """Whether anything went."""
-        snapshot, node = self.snapshot, room.nominated_node
-        snapshot.nominate(snapshot.pods[outcome.pod.uid], node)
-        for pod in room.displaced:
-            if info := snapshot.pods.get(pod.uid):
-                snapshot.nominate(info, "")
-        pods, claims = list(room.victims), list(room.released)
+    def _note_room(self, outcome: Outcome, plan: Plan) -> bool:
+        """Whether anything went. If the plan only waits for others to leave, they leave now."""
+        snapshot, node = self.snapshot, plan.decisions[-1].nominated_node
+        pods = [eviction.victim for eviction in plan.evictions]
+        claims = [claim for release in plan.releases for claim in release.claims]
         if not (pods or claims) and node:
-            pods, claims = self._on_their_way_out(outcome.pod, node)
+            pods, claims = simulation.on_their_way_out(snapshot, outcome.pod, node)
+            for pod in pods:
+                simulation.delete(snapshot, pod)
+            for claim in claims:
+                snapshot.claims.release(claim)
         for pod in pods:
-            self._remove(pod, outcome)
+            self._note_gone(pod, outcome)
         for claim in claims:
-            simulation.release(snapshot, claim)
             if claim.key not in (each.key for each in outcome.releases):
                 outcome.releases.append(claim)
                 self._changes += 1
@@ -214,25 +213,7 @@ class Planner:
             simulation.withdraw_refusal(snapshot, outcome.pod, node)
         return bool(pods or claims)
 
-    def _on_their_way_out(self, pod: Pod, node: str) -> tuple[list[Pod], list[ResourceClaim]]:
-        """What a plugin counts on when it nominates a node and evicts nobody."""
-        snapshot = self.snapshot
-        leaving = {uid for uid, info in snapshot.nodes[node].pods.items() if info.leaving}
-        abandoned = []
-        for claim in (snapshot.claims.by_uid[uid] for uid in sorted(snapshot.claims.unheld)):
-            allocation = claim.status.allocation
-            reach = snapshot.index.select(allocation.node_selector if allocation else None)
-            if reach & snapshot.index.bit(node) and claim.key not in pod.claim_keys():
-                users = {each.uid for each in claim.status.reserved_for}
-                leaving |= users & snapshot.pods.keys()
-                if users and not users <= snapshot.pods.keys():
-                    abandoned.append(claim)
-        if not (leaving or abandoned):  # Then it is a rule between pods, which spans nodes.
-            leaving = {uid for uid, info in snapshot.pods.items() if _is_terminating(info.pod)}
-        return sorted((snapshot.pods[uid].pod for uid in leaving), key=lambda p: p.key), abandoned
-
-    def _remove(self, victim: Pod, outcome: Outcome) -> None:
-        simulation.delete(self.snapshot, victim)
+    def _note_gone(self, victim: Pod, outcome: Outcome) -> None:
         self._changes += 1
         if planned := self._outcomes.get(victim.uid):
             # It does not run yet, so it only loses its place in the plan.
@@ -243,10 +224,6 @@ class Planner:
         else:
             outcome.evicts.append(victim)
             simulation.spend_budgets(self.snapshot, victim)
-
-
-def _is_terminating(pod: Pod) -> bool:
-    return pod.deleting and bool(pod.spec.node_name)
 
 
 def _refusal(decision: Decision) -> tuple[Verdict, str]:

@@ -6,14 +6,11 @@ from dra.api import kinds
 from dra.api.base import Object, ObjectMeta, OwnerReference
 from dra.api.claims import (
     ALLOCATION_MODE_ANNOTATION,
-    PUBLISHED_FINALIZER,
-    ClaimStatus,
     ResourceClaim,
 )
 from dra.api.contexts import ClaimAnswer, ContextSpec, ContextStatus, PodSchedulingContext
 from dra.api.pods import Pod, PodSpec
-from dra.scheduler.snapshot.claims import releasable
-from dra.scheduler.snapshot.snapshot import Snapshot, on_node
+from dra.scheduler.snapshot.snapshot import Snapshot
 
 # No node can have this name, and no pod a higher priority.
 UNSEEN_NODE = "(unseen)"
@@ -39,34 +36,33 @@ def snapshot_of(objects: Sequence[Object]) -> Snapshot:
     return snapshot
 
 
-def claims_of(snapshot: Snapshot, pod: Pod) -> list[ResourceClaim]:
-    """Those that exist."""
-    return [claim for key in pod.claim_keys() if (claim := snapshot.claims.current.get(key))]
-
-
-def bind(snapshot: Snapshot, pod: Pod, node: str) -> None:
-    """Store what Reserve has assumed."""
-    for claim in claims_of(snapshot, pod):
-        snapshot.put(claim)
-        snapshot.claims.forget(claim, pod)
-    snapshot.put(on_node(pod, node))
-
-
-def unreserve(snapshot: Snapshot, pod: Pod) -> None:
-    for claim in claims_of(snapshot, pod):
-        snapshot.claims.forget(claim, pod)
-    snapshot.forget(pod)
-
-
 def delete(snapshot: Snapshot, pod: Pod) -> None:
-    """A claim is released with its last pod."""
+    if pod.uid in snapshot.pods:
+        snapshot.remove(pod)
     snapshot.store(kinds.POD, pod.key, None)
-    for claim in snapshot.claims.reserved_for(pod.uid):
-        others = tuple(each for each in claim.status.reserved_for if each.uid != pod.uid)
-        if others or not releasable(claim):
-            snapshot.put(claim.replace(status=claim.status.replace(reserved_for=others)))
-        else:
-            release(snapshot, claim)
+
+
+def on_their_way_out(
+    snapshot: Snapshot, pod: Pod, node: str
+) -> tuple[list[Pod], list[ResourceClaim]]:
+    """What a plugin counts on when it nominates a node and evicts nobody."""
+    leaving = {uid for uid, info in snapshot.nodes[node].pods.items() if info.leaving}
+    abandoned = []
+    for claim in (snapshot.claims.by_uid[uid] for uid in sorted(snapshot.claims.unheld)):
+        allocation = claim.status.allocation
+        reach = snapshot.index.select(allocation.node_selector if allocation else None)
+        if reach & snapshot.index.bit(node) and claim.key not in pod.claim_keys():
+            users = {each.uid for each in claim.status.reserved_for}
+            leaving |= users & snapshot.pods.keys()
+            if users and not users <= snapshot.pods.keys():
+                abandoned.append(claim)
+    if not (leaving or abandoned):  # Then it is a rule between pods, which spans nodes.
+        leaving = {uid for uid, info in snapshot.pods.items() if _is_terminating(info.pod)}
+    return sorted((snapshot.pods[uid].pod for uid in leaving), key=lambda p: p.key), abandoned
+
+
+def _is_terminating(pod: Pod) -> bool:
+    return pod.deleting and bool(pod.spec.node_name)
 
 
 def spend_budgets(snapshot: Snapshot, victim: Pod) -> None:
@@ -75,12 +71,6 @@ def spend_budgets(snapshot: Snapshot, victim: Pod) -> None:
         if budget.namespace == victim.namespace and selector and selector.matches(victim.labels):
             left = max(status.disruptions_allowed - 1, 0)
             snapshot.put(budget.replace(status=status.replace(disruptions_allowed=left)))
-
-
-def release(snapshot: Snapshot, claim: ResourceClaim) -> None:
-    finalizers = tuple(each for each in claim.metadata.finalizers if each != PUBLISHED_FINALIZER)
-    metadata = claim.metadata.replace(finalizers=finalizers)
-    snapshot.put(claim.replace(metadata=metadata, status=ClaimStatus()))
 
 
 def withdraw_refusal(snapshot: Snapshot, pod: Pod, node: str) -> None:

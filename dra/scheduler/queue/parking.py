@@ -12,7 +12,7 @@ from dra.api.pods import Pod
 from dra.api.selectors import NAME_FIELD
 from dra.scheduler.framework import Action, ClusterEvent
 from dra.scheduler.queue.entries import Entry
-from dra.scheduler.snapshot.changes import Change
+from dra.scheduler.snapshot.changes import NOMINATION, Change
 
 log = logging.getLogger(__name__)
 
@@ -123,6 +123,8 @@ def _concerns(change: Change, node_name: str) -> bool:
     versions = [each for each in (change.old, change.new) if each]
     if change.kind is kinds.POD:
         return any(pod.spec.node_name == node_name for pod in versions)
+    if change.kind is NOMINATION:
+        return any(nomination.node == node_name for nomination in versions)
     if change.kind is not kinds.CLAIM:
         return True
     reaches = [each.status.allocation.node_selector for each in versions if each.status.allocation]

@@ -81,9 +81,9 @@ class Queue:
             self._admit(entry, Place.ACTIVE)
             return
         old, entry.pod = entry.pod, pod
-        # What is held for a nominee is out of reach for the rest of its line.
+        # A nominee holds room: its line cannot answer for it, and if it is gated it must let go.
         known = ("", old.status.nominated_node_name, entry.own_node)
-        stands_out = pod.status.nominated_node_name not in known and entry.likeness is not None
+        stands_out = pod.status.nominated_node_name not in known
         if stands_out or _placement_facts(old) != _placement_facts(pod):
             if entry.place is Place.IN_FLIGHT:
                 entry.changed_in_flight = True

@@ -58,10 +58,13 @@ class Likeness:
         keys: list[Hashable] = []
         if fit and not (may_evict or nominee):
             short = spec.scheduler_name, spec.priority, spec.preemption_policy, wants
-            if everywhere := fit.ruled_out_everywhere():
-                keys.append(short)
-            if everywhere or self._ruled_out_where_it_may_go(decision, fit):
-                keys.append((short, spec.model_dump_json(include=_WHERE, exclude_defaults=True)))
+            with self._snapshot.transaction():
+                fit.hold(pod)
+                if everywhere := fit.ruled_out_everywhere():
+                    keys.append(short)
+                if everywhere or self._ruled_out_where_it_may_go(decision, fit):
+                    where = spec.model_dump_json(include=_WHERE, exclude_defaults=True)
+                    keys.append((short, where))
         if not (
             (may_evict and self._foreign_filters)
             or (fit and fit.placer.consults)
@@ -104,9 +107,11 @@ class Likeness:
         if not (barred and fit.demand) or fit.placer.consults or fit.wants_all:
             return False
         claims, trial = self._snapshot.claims, fit.clone()
-        idle = [uid for uid in claims.unheld if not claims.by_uid[uid].status.reserved_for]
+        for claim in [claims.by_uid[uid] for uid in claims.unheld]:
+            if not claim.status.reserved_for:
+                claims.release(claim)
         nodes = self._snapshot.index.all & ~barred
-        trial.rejections(nodes, idle)
+        trial.rejections(nodes)
         survey = trial.survey
         return not nodes or (survey is not None and not (survey.fits or survey.undecided))
 

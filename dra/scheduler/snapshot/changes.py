@@ -4,7 +4,11 @@ from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any
 
+from dra.api.base import Object
 from dra.api.kinds import Kind
+
+# Not an API object: `old` and `new` are each a Nomination, or None.
+NOMINATION: Kind[Any] = Kind("Nomination", "", Object)
 
 
 class Action(Flag):

@@ -1,25 +1,43 @@
 """Claims as the scheduler must see them: what is stored, plus our writes in flight."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
 from dra.api import kinds
-from dra.api.claims import PUBLISHED_FINALIZER, AllocationResult, Consumer, ResourceClaim
+from dra.api.claims import (
+    PUBLISHED_FINALIZER,
+    AllocationResult,
+    ClaimStatus,
+    Consumer,
+    ResourceClaim,
+)
 from dra.api.pods import Pod
 from dra.devices.inventory.inventory import Inventory
 from dra.kube.fence import Fences
 from dra.scheduler.snapshot.changes import Change
+from dra.scheduler.snapshot.journal import Journal
+from dra.scheduler.snapshot.multimap import file_under
 from dra.scheduler.snapshot.ownership import OWNERSHIP, Ownership
 
+_UNALLOCATED = ClaimStatus()
 
-@dataclass
-class _Assumed:
+
+class _AssumedClaim(NamedTuple):
     """An allocation is assumed until it is stored, or until its last assumed pod is forgotten."""
 
-    allocation: AllocationResult | None = None
-    consumers: dict[str, Consumer] = field(default_factory=dict)
+    allocation: AllocationResult | None
+    # By UID.
+    consumers: Mapping[str, Consumer]
     # Its fence went before it was stored, so another scheduler may have chosen the same devices.
     revoked: bool = False
+
+    def without(self, pod_uid: str) -> "_AssumedClaim | None":
+        rest = {uid: each for uid, each in self.consumers.items() if uid != pod_uid}
+        return self._replace(consumers=rest) if rest else None
+
+
+_NOTHING_ASSUMED = _AssumedClaim(None, {})
 
 
 def releasable(claim: ResourceClaim) -> bool:
@@ -34,7 +52,11 @@ class ClaimLedger:
     """The inventory holds exactly the allocations of `current`."""
 
     def __init__(
-        self, devices: Inventory, staying: Callable[[str], bool], emit: Callable[[Change], None]
+        self,
+        journal: Journal,
+        devices: Inventory,
+        staying: Callable[[str], bool],
+        emit: Callable[[Change], None],
     ) -> None:
         self.stored: dict[str, ResourceClaim] = {}
         self.current: dict[str, ResourceClaim] = {}
@@ -42,10 +64,13 @@ class ClaimLedger:
         # UIDs of the releasable claims that no staying pod reserves: idle, or being freed.
         self.unheld: set[str] = set()
         self.ownership = Ownership()
+        self._journal = journal
         self._devices = devices
         self._staying = staying
         self._emit = emit
-        self._assumed: dict[str, _Assumed] = {}
+        self._assumed: dict[str, _AssumedClaim] = {}
+        # By pod UID: the keys of the claims assumed for it, and the UIDs of all reserved for it.
+        self._assumed_for: dict[str, set[str]] = {}
         self._reserved: dict[str, set[str]] = {}
 
     @property
@@ -72,42 +97,51 @@ class ClaimLedger:
         return releasable(claim)
 
     def store(self, key: str, claim: ResourceClaim | None) -> None:
-        known = self.stored.pop(key, None)
+        known = self.stored.get(key)
         if known and (claim is None or claim.uid != known.uid):
-            self._assumed.pop(key, None)
-            self._refresh(key)
+            self._set(key, None, None)
         if claim:
-            self.stored[key] = claim
-            if claim.status.allocation and key in self._assumed:
-                self._assumed[key].allocation = None
-            self._refresh(key)
+            assumed = self._assumed.get(key)
+            if assumed and claim.status.allocation:
+                assumed = assumed._replace(allocation=None)
+            self._set(key, claim, assumed)
 
     def assume(
         self, claim: ResourceClaim, pod: Pod, allocation: AllocationResult | None = None
     ) -> None:
         """Count the claim as reserved for the pod, and as allocated if `allocation` is given."""
-        assumed = self._assumed.setdefault(claim.key, _Assumed())
-        assumed.allocation = allocation or assumed.allocation
-        assumed.consumers[pod.uid] = Consumer.of(pod)
-        self._refresh(claim.key, pod.uid)
+        key = claim.key
+        stored, before = self.stored[key], self._assumed.get(key, _NOTHING_ASSUMED)
+        allocation = None if stored.status.allocation else before.allocation or allocation
+        consumers = {**before.consumers, pod.uid: Consumer.of(pod)}
+        assumed = _AssumedClaim(allocation, consumers, before.revoked)
+        self._set(key, stored, assumed, pod.uid)
 
-    def forget(self, claim: ResourceClaim, pod: Pod) -> None:
-        assumed = self._assumed.get(claim.key)
-        if assumed and assumed.consumers.pop(pod.uid, None):
-            if not assumed.consumers:
-                del self._assumed[claim.key]
-            # After a binding, all that was assumed is stored.
-            if assumed.consumers or self.current.get(claim.key) is not self.stored.get(claim.key):
-                self._refresh(claim.key, pod.uid)
+    def forget(self, pod_uid: str) -> None:
+        """Drop what is assumed for the pod. What is stored stays."""
+        for key in sorted(self._assumed_for.get(pod_uid, ())):
+            self._set(key, self.stored[key], self._assumed[key].without(pod_uid), pod_uid)
+
+    def remove_consumer(self, claim: ResourceClaim, pod_uid: str) -> None:
+        """As Kubernetes does when the pod has gone: a claim is released with its last pod."""
+        stored, assumed = self.stored[claim.key], self._assumed.get(claim.key)
+        assumed = assumed and assumed.without(pod_uid)
+        others = tuple(each for each in stored.status.reserved_for if each.uid != pod_uid)
+        if not (others or assumed) and releasable(stored):
+            self.release(stored)
+        else:
+            status = stored.status.replace(reserved_for=others)
+            self._set(claim.key, stored.replace(status=status), assumed)
+
+    def release(self, claim: ResourceClaim) -> None:
+        self._set(claim.key, self.stored[claim.key].replace(status=_UNALLOCATED), None)
+
+    def release_unheld(self) -> None:
+        for uid in list(self.unheld):
+            self.release(self.by_uid[uid])
 
     def reserved_for(self, pod_uid: str) -> list[ResourceClaim]:
         return [self.by_uid[uid] for uid in sorted(self._reserved.get(pod_uid, ()))]
-
-    def freed_by(self, pod_uids: Collection[str]) -> set[str]:
-        """The UIDs of the claims, beyond `unheld`, that would be released if these pods went."""
-        staying = filter(self._staying, pod_uids)
-        claims = (claim for uid in staying for claim in self.reserved_for(uid))
-        return {claim.uid for claim in claims if self._is_unheld(claim, pod_uids)}
 
     def reconsider(self, pod_uid: str) -> None:
         """The pod has come or gone, or begun to leave."""
@@ -116,61 +150,77 @@ class ClaimLedger:
 
     def _set_ownership(self, new: Ownership) -> None:
         old, self.ownership = self.ownership, new
-        for assumed in self._assumed.values():
+        for key, assumed in self._assumed.items():
             if assumed.allocation and not new.allows(assumed.allocation):
-                assumed.revoked = True
+                self._assumed[key] = assumed._replace(revoked=True)
         for claim in self.current.values():
             self._classify(claim)
         self._emit(Change(OWNERSHIP, old, new))
 
-    def _refresh(self, key: str, cause: str = "") -> None:
-        old, new = self.current.pop(key, None), self._merged(key)
+    def _set(
+        self,
+        key: str,
+        stored: ResourceClaim | None,
+        assumed: _AssumedClaim | None,
+        cause: str = "",
+    ) -> None:
+        """Every change goes through here."""
+        was_stored, was_assumed = self.stored.pop(key, None), self._assumed.pop(key, None)
+        self._journal.save((self, key), self._set, key, was_stored, was_assumed)
+        for uid in was_assumed.consumers if was_assumed else ():
+            file_under(self._assumed_for, uid, key, -1)
+        if stored:
+            self.stored[key] = stored
+        if assumed:
+            self._assumed[key] = assumed
+            for uid in assumed.consumers:
+                file_under(self._assumed_for, uid, key, +1)
+        old, new = self.current.get(key), stored and _merged(stored, assumed)
+        if old is not new:  # After a binding, all that was assumed is stored.
+            self._show(key, old, new, cause)
+
+    def _show(
+        self, key: str, old: ResourceClaim | None, new: ResourceClaim | None, cause: str
+    ) -> None:
         if old:
-            del self.by_uid[old.uid]
+            del self.current[key], self.by_uid[old.uid]
             self.unheld.discard(old.uid)
-            for uid in {consumer.uid for consumer in old.status.reserved_for}:
-                self._reserved[uid].discard(old.uid)
-                if not self._reserved[uid]:
-                    del self._reserved[uid]
+            for consumer in old.status.reserved_for:
+                file_under(self._reserved, consumer.uid, old.uid, -1)
+            if old.status.allocation and not (new and new.uid == old.uid and new.status.allocation):
+                self._devices.release(old.uid)
         if new:
             self.current[key] = self.by_uid[new.uid] = new
             for consumer in new.status.reserved_for:
-                self._reserved.setdefault(consumer.uid, set()).add(new.uid)
+                file_under(self._reserved, consumer.uid, new.uid, +1)
             self._classify(new)
         if new and new.status.allocation:
             self._devices.hold(new)
-        elif old and old.status.allocation:
-            self._devices.release(old.uid)
         self._emit(Change(kinds.CLAIM, old, new, cause))
 
-    def _merged(self, key: str) -> ResourceClaim | None:
-        claim, assumed = self.stored.get(key), self._assumed.get(key)
-        if claim is None or assumed is None:
-            return claim
-        allocation = claim.status.allocation or assumed.allocation
-        if allocation is None:
-            return claim
-        consumers = {c.uid: c for c in claim.status.reserved_for}
-        if claim.status.allocation and assumed.consumers.keys() <= consumers.keys():
-            return claim
-        consumers |= assumed.consumers
-        status = claim.status.replace(allocation=allocation, reserved_for=(*consumers.values(),))
-        if assumed.allocation and PUBLISHED_FINALIZER not in claim.metadata.finalizers:
-            finalizers = (*claim.metadata.finalizers, PUBLISHED_FINALIZER)
-            return claim.replace(
-                status=status, metadata=claim.metadata.replace(finalizers=finalizers)
-            )
-        return claim.replace(status=status)
-
     def _classify(self, claim: ResourceClaim) -> None:
-        if self._is_unheld(claim, ()):
+        if self._is_unheld(claim):
             self.unheld.add(claim.uid)
         else:
             self.unheld.discard(claim.uid)
 
-    def _is_unheld(self, claim: ResourceClaim, going: Collection[str]) -> bool:
+    def _is_unheld(self, claim: ResourceClaim) -> bool:
         # Kubernetes frees a claim when its last pod goes; an idle one only we would.
         return (releasable if claim.status.reserved_for else self.may_release)(claim) and all(
-            consumer.is_pod and (consumer.uid in going or not self._staying(consumer.uid))
+            consumer.is_pod and not self._staying(consumer.uid)
             for consumer in claim.status.reserved_for
         )
+
+
+def _merged(claim: ResourceClaim, assumed: _AssumedClaim | None) -> ResourceClaim:
+    if assumed is None or not (allocation := claim.status.allocation or assumed.allocation):
+        return claim
+    consumers = {c.uid: c for c in claim.status.reserved_for}
+    if claim.status.allocation and assumed.consumers.keys() <= consumers.keys():
+        return claim
+    consumers |= assumed.consumers
+    status = claim.status.replace(allocation=allocation, reserved_for=(*consumers.values(),))
+    if assumed.allocation and PUBLISHED_FINALIZER not in claim.metadata.finalizers:
+        finalizers = (*claim.metadata.finalizers, PUBLISHED_FINALIZER)
+        return claim.replace(status=status, metadata=claim.metadata.replace(finalizers=finalizers))
+    return claim.replace(status=status)

@@ -20,11 +20,11 @@ class NodeNumbers:
             nodes if number >> digit & 1 else 0 for digit in range(number.bit_length())
         )
 
-    def flip(self, bit: int, number: int) -> None:
-        """Give a node its number, or take the same one away again. Without one, it has 0."""
+    def flip(self, nodes: int, number: int) -> None:
+        """Give nodes their number, or take the same one away again. Without one, a node has 0."""
         self._digits += [0] * (number.bit_length() - len(self._digits))
         for digit in positions(number):
-            self._digits[digit] ^= bit
+            self._digits[digit] ^= nodes
 
     def below(self, amount: int, nodes: int) -> int:
         """Those of `nodes` whose number is less than `amount`."""
@@ -41,6 +41,12 @@ class NodeNumbers:
             if not nodes:
                 break
         return less
+
+    def highest(self, nodes: int) -> int:
+        """Those of `nodes` that have the highest number."""
+        for digit in reversed(self._digits):
+            nodes = nodes & digit or nodes
+        return nodes
 
     def by_number(self, nodes: int) -> list[tuple[int, int]]:
         """`nodes`, divided into the sets that have the same number, each with that number."""

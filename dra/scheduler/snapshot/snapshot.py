@@ -2,11 +2,15 @@
 
 A cycle never awaits, so it can read this live structure without copying it. Fed from watches it
 serves the scheduler; fed from files or lists it serves the commands.
+
+`transaction` is the one way to ask "what if". Any change may be made inside one, and all are undone
+when it ends. Indexes (`watch_*`) follow both ways. Listeners hear nothing of it.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, TypeVar
 
 from dra.api import kinds
 from dra.api.base import Object, ObjectMeta
@@ -15,19 +19,24 @@ from dra.api.kinds import Kind, kind_of
 from dra.api.pods import Pod
 from dra.devices.inventory.inventory import Inventory
 from dra.devices.inventory.node_index import NodeIndex
-from dra.scheduler.snapshot.changes import Change
+from dra.scheduler.snapshot.changes import NOMINATION, Change
 from dra.scheduler.snapshot.claims import ClaimLedger
+from dra.scheduler.snapshot.journal import Journal
+from dra.scheduler.snapshot.multimap import file_under
 from dra.scheduler.snapshot.nodes import NodeGroups, NodeInfo, PodInfo
+from dra.scheduler.snapshot.placement import ClaimReservation, Nomination, Placement, on_node
 from dra.scheduler.snapshot.requests import amounts, pod_requests
+from dra.scheduler.snapshot.volumes import AssumedVolumes
 
 T = TypeVar("T", bound=Object)
 K = TypeVar("K", bound=Hashable)
 
 
-def on_node(pod: Pod, node_name: str) -> Pod:
-    if pod.spec.node_name == node_name:
-        return pod
-    return pod.replace(spec=pod.spec.replace(node_name=node_name))
+class RemovedPod(NamedTuple):
+    """What `Snapshot.put_back` needs."""
+
+    info: PodInfo
+    placement: Placement
 
 
 class Snapshot:
@@ -39,15 +48,18 @@ class Snapshot:
         # By UID, oldest nomination first. A pod stays here until it is seen bound.
         self.nominees: dict[str, PodInfo] = {}
         self.devices = Inventory(self.index)
-        self.claims = ClaimLedger(self.devices, self._is_staying, self._emit)
+        self._journal = Journal()
+        self.claims = ClaimLedger(self._journal, self.devices, self._is_staying, self._emit)
         # Claim key -> the keys of the pods that name it.
         self.claim_users: dict[str, set[str]] = {}
 
         self._objects: dict[Kind[Any], dict[str, Any]] = defaultdict(dict)
         self._objects[kinds.CLAIM] = self.claims.current
+        self._volumes = AssumedVolumes(self._journal, self._objects, self._set_object)
         # Pods can be bound to a node before it exists, and after.
         self._absent_nodes: dict[str, NodeInfo] = {}
         self._listeners: list[Callable[[Change], None]] = []
+        self._object_watchers: dict[Kind[Any], list[Callable[[Any, Any], None]]] = {}
         self._placement_watchers: list[Callable[[PodInfo, int], None]] = []
         self._node_watchers: list[Callable[[str], None]] = []
         self._occupancy_watchers: list[Callable[[str], None]] = []
@@ -71,71 +83,149 @@ class Snapshot:
             self._occupancy_watchers.append(watcher)
 
     def watch_placements(self, watcher: Callable[[PodInfo, int], None]) -> None:
-        """For an index of placed pods: `watcher(info, +1 or -1)` is also told during trials."""
+        """For an index of placed pods: `watcher(info, +1 or -1)` as each comes or goes."""
         self._placement_watchers.append(watcher)
         for info in self.pods.values():
             if info.pod.spec.node_name:
                 watcher(info, +1)
 
+    def watch_objects(self, kind: Kind[T], watcher: Callable[[T | None, T | None], None]) -> None:
+        """For an index of any kind but pods and nodes: `watcher(old, new)`."""
+        self._object_watchers.setdefault(kind, []).append(watcher)
+
     def listen(self, listener: Callable[[Change], None]) -> None:
-        """`listener` hears of every change that can matter to a pending pod, after it is made."""
+        """`listener` hears of every lasting change that can matter to a pending pod, after it."""
         self._listeners.append(listener)
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """Whatever is changed inside the block is undone after it. Blocks nest, and never await."""
+        return self._journal.transaction()
 
     def put(self, obj: Object) -> None:
         self.store(kind_of(obj), obj.key, obj)
 
-    def store(self, kind: Kind[Any], key: str, obj: Any, cause: str = "") -> None:
-        """The stored state of an object; None if it is gone. `cause` is for assumed volumes."""
+    def store(self, kind: Kind[Any], key: str, obj: Any) -> None:
+        """The stored state of an object; None if it is gone."""
         if kind is kinds.CLAIM:
             self.claims.store(key, obj)
-            return
-        old = self._objects[kind].pop(key, None)
-        if obj is not None:
-            self._objects[kind][key] = obj
-        if old is None and obj is None:
-            return
-        if kind is kinds.POD:
-            self._store_pod(old, obj)
-        elif kind is kinds.NODE:
-            self._store_node(key, old, obj)
+        elif kind is kinds.POD:
+            self._store_pod(self._replace_object(kind, key, obj), obj)
         else:
-            self._store_in_inventory(kind, key, obj)
-            self._emit(Change(kind, old, obj, cause))
+            self._volumes.note_news(kind, key)
+            self._set_object(kind, key, obj)
 
-    def assume(self, pod: Pod, node_name: str) -> None:
+    def assume(self, placement: Placement) -> None:
+        """Count a pod on its node, with its devices and volumes, before any of that is stored."""
+        pod = placement.pod
         info = self.pods[pod.uid]
-        info.assumed = True
-        self._set_pod(info, on_node(info.pod, node_name), cause=pod.uid)
+        if info.assumed or not info.pod.spec.node_name:
+            self._save_pod(pod.uid)
+            info.assumed = True
+            self._set_pod(info, on_node(info.pod, placement.node), cause=pod.uid)
+        self._assume_resources(placement)
 
-    def forget(self, pod: Pod) -> None:
+    def forget_resources(self, pod: Pod) -> None:
+        """Once the writes to the pod's claims and volumes have landed, or never will."""
+        self.claims.forget(pod.uid)
+        self._volumes.forget(pod.uid)
+
+    def forget_node(self, pod: Pod) -> None:
+        """Take an assumed pod off its node. One that is seen bound stays."""
         if (info := self.pods.get(pod.uid)) and info.assumed:
+            self._save_pod(pod.uid)
             info.assumed = info.evicted = False
             self._set_pod(info, on_node(info.pod, ""), cause=pod.uid)
 
-    def nominate(self, info: PodInfo, node_name: str, cause: str = "") -> None:
-        """An empty name ends the nomination, which frees what was held for it."""
-        former, info.nominated_node = info.nominated_node, node_name
-        if former == node_name:
-            return
-        self.nominees.pop(info.pod.uid, None)
-        if node_name:
-            self.nominees[info.pod.uid] = info
-        if former:
-            status = info.pod.status.replace(nominated_node_name=former)
-            held = on_node(info.pod, former).replace(status=status)
-            self._emit(Change(kinds.POD, held, None, cause or info.pod.uid))
+    def remove(self, pod: Pod) -> RemovedPod:
+        """As it will be once the pod has gone: the claims that only it reserves are released."""
+        info, claims = self.pods[pod.uid], self.claims.reserved_for(pod.uid)
+        self._drop_pod(pod.uid)
+        for claim in claims:
+            self.claims.remove_consumer(claim, pod.uid)
+        held = tuple(ClaimReservation(claim, claim.status.allocation) for claim in claims)
+        volumes = self._volumes.forget(pod.uid)
+        return RemovedPod(info, Placement(info.pod, info.pod.spec.node_name, held, volumes))
+
+    def put_back(self, removed: RemovedPod) -> None:
+        """Undo one `remove` of this transaction, in any order. The pod gets what it had."""
+        self._save_pod(removed.info.pod.uid)
+        self._link(removed.info)
+        self._assume_resources(removed.placement)
+
+    def nominate(self, nomination: Nomination, cause: str = "") -> None:
+        """For the executor. From now on, what the pod's status says is at best an echo of this."""
+        self._save_pod(nomination.pod.uid)
+        info = self.pods[nomination.pod.uid]
+        info.nomination_is_ours = True
+        self._set_nomination(info, nomination.node, cause)
 
     def mark_evicted(self, pod: Pod, evicted: bool = True) -> None:
         if (info := self.pods.get(pod.uid)) and info.pod.spec.node_name:
-            self.count_on_node(info, -1)
+            self._save_pod(pod.uid)
+            self._count_on_node(info, -1)
             info.evicted = evicted
-            self.count_on_node(info, +1)
+            self._count_on_node(info, +1)
             self.claims.reconsider(pod.uid)
             if not evicted:  # Nominees may be counting on its place.
                 self._emit(Change(kinds.POD, info.pod, info.pod))
 
-    def count_on_node(self, info: PodInfo, sign: int) -> None:
-        """Add a pod to its node or take it off, telling no listener. Trials use this."""
+    def _assume_resources(self, placement: Placement) -> None:
+        for claim, allocation in placement.claims:
+            self.claims.assume(claim, placement.pod, allocation)
+        for volume in placement.volumes:
+            self._volumes.assume(volume, placement.pod.uid)
+
+    def _set_nomination(self, info: PodInfo, node_name: str, cause: str = "") -> None:
+        pod, former = info.pod, info.nominated_node
+        if former == node_name:
+            return
+        if self._journal.open:
+            self._journal.save(NOMINATION, self._restore_nominees, dict(self.nominees))
+        info.nominated_node = node_name
+        self.nominees.pop(pod.uid, None)
+        if node_name:
+            self.nominees[pod.uid] = info
+        old, new = (Nomination(pod, name) if name else None for name in (former, node_name))
+        self._emit(Change(NOMINATION, old, new, cause or pod.uid))
+        if former:  # A nominee takes room in every filter, so to those it has freed a place.
+            self._emit(Change(kinds.POD, on_node(pod, former), None, cause or pod.uid))
+
+    def _restore_nominees(self, nominees: dict[str, PodInfo]) -> None:
+        self.nominees.clear()
+        self.nominees.update(nominees)
+
+    def _save_pod(self, uid: str) -> None:
+        if self._journal.open:
+            info = self.pods.get(uid)
+            fields = dict(vars(info)) if info else {}
+            self._journal.save((PodInfo, uid), self._restore_pod, uid, info, fields)
+
+    def _restore_pod(self, uid: str, info: PodInfo | None, fields: dict[str, Any]) -> None:
+        if now := self.pods.get(uid):
+            if now is info and vars(now) == fields:
+                return
+            self._unlink(now)
+        if info:
+            vars(info).update(fields)
+            self._link(info)
+
+    def _link(self, info: PodInfo) -> None:
+        self.pods[info.pod.uid] = info
+        self._index_pod(info, +1)
+        self.claims.reconsider(info.pod.uid)
+
+    def _unlink(self, info: PodInfo) -> None:
+        del self.pods[info.pod.uid]
+        self._index_pod(info, -1)
+        self.claims.reconsider(info.pod.uid)
+
+    def _index_pod(self, info: PodInfo, sign: int) -> None:
+        for key in info.pod.claim_keys():
+            file_under(self.claim_users, key, info.pod.key, sign)
+        if info.pod.spec.node_name:
+            self._count_on_node(info, sign)
+
+    def _count_on_node(self, info: PodInfo, sign: int) -> None:
         name = info.pod.spec.node_name
         node = self.nodes.get(name) or self._absent_nodes.get(name)
         if node is None:
@@ -158,40 +248,38 @@ class Snapshot:
     def _store_pod(self, old: Pod | None, new: Pod | None) -> None:
         new = None if new is None or new.finished else new
         if old and (new is None or new.uid != old.uid) and old.uid in self.pods:
-            gone = self.pods.pop(old.uid)
-            self.nominate(gone, "")
-            self._set_pod(gone, None)
+            self._drop_pod(old.uid)
         if new is None:
             return
+        self._save_pod(new.uid)
         info = self.pods.get(new.uid)
         if info is None:
             old = None
             info = self.pods[new.uid] = PodInfo(on_node(new, ""), {})
         info.assumed &= not new.spec.node_name
         self._set_pod(info, on_node(new, info.pod.spec.node_name) if info.assumed else new)
-        nominated = new.status.nominated_node_name
         if new.spec.node_name or new.deleting:
-            self.nominate(info, "")
-        elif not info.nomination_is_ours and nominated != (old and old.status.nominated_node_name):
-            self.nominate(info, nominated)
-            if nominated:  # Its hold may take what other nominees are counting on.
-                held = on_node(new, nominated)
-                self._emit(Change(kinds.POD, held, held, new.uid))
+            self._set_nomination(info, "")
+        elif not info.nomination_is_ours and _nominated(new) != (old and _nominated(old)):
+            self._set_nomination(info, _nominated(new))
 
-    def _set_pod(self, info: PodInfo, new: Pod | None, cause: str = "") -> None:
+    def _drop_pod(self, uid: str) -> None:
+        self._save_pod(uid)
+        self._unlink(info := self.pods[uid])
+        self._set_nomination(info, "")
+        if info.pod.spec.node_name:
+            self._emit(Change(kinds.POD, info.pod, None))
+
+    def _set_pod(self, info: PodInfo, new: Pod, cause: str = "") -> None:
         old, old_requests = info.pod, info.requests
-        self._index_claim_users(old, new)
-        if old.spec.node_name:
-            self.count_on_node(info, -1)
-        if new:
-            info.pod = new
-            info.requests = old_requests if cause else pod_requests(new)
-            if new.spec.node_name:
-                self.count_on_node(info, +1)
+        self._index_pod(info, -1)
+        info.pod = new
+        info.requests = old_requests if cause else pod_requests(new)
+        self._index_pod(info, +1)
         self.claims.reconsider(old.uid)
 
         before = old if old.spec.node_name else None
-        after = new if new and new.spec.node_name else None
+        after = new if new.spec.node_name else None
         if before and after and before.spec.node_name != after.spec.node_name:
             self._emit(Change(kinds.POD, before, None, cause))
             before = None
@@ -202,14 +290,25 @@ class Snapshot:
         if before or after:
             self._emit(Change(kinds.POD, before, after, cause))
 
-    def _index_claim_users(self, old: Pod, new: Pod | None) -> None:
-        for key in old.claim_keys():
-            if users := self.claim_users.get(key):
-                users.discard(old.key)
-                if not users:
-                    del self.claim_users[key]
-        for key in new.claim_keys() if new else ():
-            self.claim_users.setdefault(key, set()).add(old.key)
+    def _replace_object(self, kind: Kind[Any], key: str, obj: Any) -> Any:
+        """Returns the one before."""
+        old = self._objects[kind].pop(key, None)
+        if obj is not None:
+            self._objects[kind][key] = obj
+        # A pod's effects on the rest are restored with its PodInfo.
+        restore = self._replace_object if kind is kinds.POD else self._set_object
+        self._journal.save((kind, key), restore, kind, key, old)
+        return old
+
+    def _set_object(self, kind: Kind[Any], key: str, obj: Any, cause: str = "") -> None:
+        old = self._replace_object(kind, key, obj)
+        if old is None and obj is None:
+            return
+        if kind is kinds.NODE:
+            self._store_node(key, old, obj)
+        else:
+            self._store_in_inventory(kind, key, obj)
+            self._emit(Change(kind, old, obj, cause))
 
     def _store_node(self, name: str, old: Node | None, new: Node | None) -> None:
         if new is None:
@@ -243,8 +342,15 @@ class Snapshot:
         return info is not None and not info.leaving
 
     def _emit(self, change: Change) -> None:
-        for listener in self._listeners:
+        for watcher in self._object_watchers.get(change.kind, ()):
+            watcher(change.old, change.new)
+        for listener in () if self._journal.open else self._listeners:
             listener(change)
+
+
+def _nominated(pod: Pod) -> str:
+    """No room is held for a pod that nobody will try."""
+    return "" if pod.spec.scheduling_gates else pod.status.nominated_node_name
 
 
 def _placement_facts(node: Node) -> object:

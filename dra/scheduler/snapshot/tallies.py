@@ -12,7 +12,6 @@ from dra.api.base import Object
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
 from dra.devices.inventory.node_index import NodeIndex
-from dra.scheduler.snapshot.changes import Change
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 K = TypeVar("K", bound=Hashable)
@@ -155,23 +154,12 @@ def held_by_pods(snapshot: Snapshot, keys_of: Callable[[Pod], Iterable[K]]) -> T
 def follow(snapshot: Snapshot, kind: Kind[T], count: Callable[[T, int], None]) -> None:
     """`count(object, +1 or -1)` for each object of a kind, now and as they come and go."""
 
-    def changed(change: Change) -> None:
-        if change.kind is kind:
-            if change.old:
-                count(change.old, -1)
-            if change.new:
-                count(change.new, +1)
+    def changed(old: T | None, new: T | None) -> None:
+        if old:
+            count(old, -1)
+        if new:
+            count(new, +1)
 
     for obj in snapshot.objects(kind).values():
         count(obj, +1)
-    snapshot.listen(changed)
-
-
-def file_under(index: dict[K, set[str]], key: K, name: str, sign: int) -> None:
-    """Add a name to a key's set, or take it out. Empty sets are not kept."""
-    if sign > 0:
-        index.setdefault(key, set()).add(name)
-    elif names := index.get(key):
-        names.discard(name)
-        if not names:
-            del index[key]
+    snapshot.watch_objects(kind, changed)

@@ -114,20 +114,6 @@ def test_after_churn_the_answers_are_those_of_a_fresh_start(seed):
         assert bool(churn.bench.inventory.overbooked()) <= bool(checker.overbooked(churn.held))
 
 
-def test_what_if_nests_and_restores_even_after_an_error():
-    first, second = holding("a", "n", "gpu-0"), holding("b", "n", "gpu-1")
-    bench, probes = Bench.of(node_slice("n", gpus(3)), held=[first, second]), [[claim(r=2)]]
-    before = answers(bench, probes)
-    moved, new = model(holding("b", "n", "gpu-2")), model(holding("c", "n", "gpu-0"))
-    with bench.inventory.what_if(without=[model(first).uid, "unknown"]):
-        assert bench.fits(claim(r=2)) == {"n"}
-        with pytest.raises(KeyError), bench.inventory.what_if(plus=[moved, new]):
-            assert allocatable(bench) == ["gpu-1"]
-            raise KeyError
-        assert allocatable(bench) == ["gpu-0", "gpu-2"]
-    assert answers(bench, probes) == before
-
-
 def test_a_hold_may_come_before_its_slice_and_the_slice_before_its_node():
     bench = Bench.of(held=[holding("c", "n", "gpu-0")])
     bench.inventory.set_slice(model(node_slice("n", gpus(2))))

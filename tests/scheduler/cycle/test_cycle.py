@@ -6,7 +6,7 @@ import pytest
 
 from dra.scheduler.cycle.scoring import Totals
 from dra.scheduler.framework import Code, CycleState, Plugin, PostFilterResult, Status
-from tests.scheduler.support import node, pod, profile_for
+from tests.scheduler.support import decision_of, node, pod, profile_for
 
 NODES = [node("n1"), node("n2"), node("n3")]
 
@@ -18,7 +18,7 @@ def plugin(name="Custom", weight=1, **hooks):
 
 def decide(*plugins, objects=NODES, candidate=None, config=None):
     candidate = candidate or pod("p")
-    return profile_for([*objects, candidate], *plugins, config=config).decide(candidate, 0)
+    return decision_of(profile_for([*objects, candidate], *plugins, config=config), candidate, 0)
 
 
 def scores(name, weight=1, **by_node):
@@ -136,7 +136,7 @@ def test_a_trial_tells_plugins_and_is_undone():
         remove_pod=adjust(-1),
     )
     profile = profile_for([node("n1"), holder, candidate], follower)
-    state = profile.decide(candidate, 0).state
+    state = decision_of(profile, candidate, 0).state
     with follower.handle.trial(state, candidate) as trial:
         trial.remove(holder)
         assert (trial.rejections(1), trial.state[Count].pods) == ([], 0)
@@ -144,7 +144,7 @@ def test_a_trial_tells_plugins_and_is_undone():
         assert trial.rejections(1)
         trial.remove(holder)
     assert state[Count].pods == 1
-    assert not profile.decide(candidate, 0).node
+    assert not decision_of(profile, candidate, 0).node
 
 
 def test_cycle_state_is_keyed_by_class():

@@ -8,7 +8,15 @@ from dra.scheduler.config import SchedulerConfig
 from tests.scheduler import support
 from tests.scheduler.live.owning import ABSENT, NIC, event, own
 from tests.scheduler.live.test_published import add_gpus, allocate_by_hand
-from tests.scheduler.support import GPU, model, node, pod, profile_for
+from tests.scheduler.support import (
+    GPU,
+    begin,
+    decision_of,
+    model,
+    node,
+    pod,
+    profile_for,
+)
 
 published = pytest.mark.kubernetes(since="1.31")
 ADD_NIC = f"add --own {NIC}"
@@ -43,10 +51,10 @@ def decide(*objects, drivers=(GPU,), subject=None):
         device_class("any"),
     ]
     profile = profile_for([*cluster, *objects, subject], config={"ownership": {"drivers": drivers}})
-    decision = profile.decide(subject, 0)
+    decision = decision_of(profile, subject, 0)
     if decision.node:
-        profile.reserve(decision)
-    return decision, profile.filters.snapshot
+        begin(profile, decision)
+    return decision, profile.snapshot
 
 
 NIC_FIRST = {"firstAvailable": [{"name": n, "deviceClassName": n} for n in ("nic", "gpu")]}

@@ -6,7 +6,6 @@ import pytest
 
 from dra import DevicePolicy
 from dra.api import kinds
-from dra.api.claims import Consumer
 from dra.api.convert import decode_object
 from dra.scheduler.config import QueueConfig, SchedulerConfig
 from dra.scheduler.framework import ClusterEvent, Code, Plugin, Status
@@ -16,9 +15,18 @@ from dra.scheduler.queue.queue import Queue
 from dra.scheduler.queue.signatures import Likeness
 from dra.scheduler.snapshot.changes import ANY
 from dra.scheduler.snapshot.node_numbers import NodeNumbers
-from dra.scheduler.snapshot.snapshot import Snapshot, on_node
+from dra.scheduler.snapshot.snapshot import Snapshot
 from tests.scheduler.plugins.rules import shapes
-from tests.scheduler.support import GPU, claim, gpus, model, node, pod
+from tests.scheduler.support import (
+    GPU,
+    carry_out,
+    claim,
+    decision_of,
+    gpus,
+    model,
+    node,
+    pod,
+)
 
 
 class Stage:
@@ -59,17 +67,11 @@ class Stage:
         attempts = 0
         while entry := self.queue.pop():
             attempts += 1
-            decision = self.profile.decide(entry.pod, 0)
+            decision = decision_of(self.profile, entry.pod, 0)
             keys = self.likeness.of(decision)
             self.queue.decided(entry, keys, decision.nominated_node, decision.commits)
             if decision.node:
-                self.profile.reserve(decision)
-                for key in entry.pod.claim_keys():
-                    assumed = self.snapshot.claims.current[key]
-                    assert assumed.status.reserved_for == (Consumer.of(entry.pod),)
-                    self.snapshot.put(assumed)
-                    self.snapshot.claims.forget(assumed, entry.pod)
-                self.snapshot.put(on_node(entry.pod, decision.node))
+                carry_out(self.profile, decision)
                 self.queue.remove(entry.pod.key)
                 self.bound.append(entry.pod.name)
             else:
@@ -224,8 +226,7 @@ def test_a_shared_claim_that_is_left_to_a_lesser_pod_wakes_a_preemptor(priority,
     stage.add("high", priority=9)
     stage.add("waiting", priority=5)
     stage.snapshot.put(joiner := pod("joiner", claims=["high"], priority=priority))
-    stage.profile.reserve(stage.profile.decide(joiner, 0))
-    simulation.bind(stage.snapshot, joiner, "n0")
+    carry_out(stage.profile, decision_of(stage.profile, joiner, 0))
     simulation.delete(stage.snapshot, stage.snapshot.pods["Pod-high"].pod)
     assert stage.run() == attempts
     assert ("Pod-joiner" in stage.snapshot.pods) == (not attempts)
@@ -238,7 +239,7 @@ def lose_claim(stage):
 def fail_after_the_cycle(stage):
     stage.snapshot.put(gpus("elsewhere", 1))
     entry = stage.queue.pop()
-    stage.queue.decided(entry, stage.likeness.of(stage.profile.decide(entry.pod, 0)))
+    stage.queue.decided(entry, stage.likeness.of(decision_of(stage.profile, entry.pod, 0)))
     stage.queue.failed(entry, Code.ERROR, (), None)
 
 
@@ -329,7 +330,7 @@ def test_no_pod_that_fits_or_could_preempt_is_left_waiting(seed):
                 **chance.choice(rules),
             )
         for entry in stage.queue.entries.values():
-            decision = stage.profile.decide(entry.pod, 0)
+            decision = decision_of(stage.profile, entry.pod, 0)
             assert not (decision.node or decision.room), entry.pod.name
 
 

@@ -8,12 +8,21 @@ import pytest
 from dra.api import kinds
 from dra.scheduler.config import QueueConfig
 from dra.scheduler.framework import ClusterEvent, Code, Plugin, Status
-from dra.scheduler.offline import simulation
 from dra.scheduler.queue.queue import Place, Queue
 from dra.scheduler.queue.signatures import Likeness
 from dra.scheduler.snapshot.changes import ANY
 from dra.scheduler.snapshot.snapshot import Snapshot
-from tests.scheduler.support import GPU, claim, gpus, model, node, pod, profile_for
+from tests.scheduler.support import (
+    GPU,
+    begin,
+    claim,
+    decision_of,
+    gpus,
+    model,
+    node,
+    pod,
+    profile_for,
+)
 
 NODES = ["n0", "n1", "n2"]
 TEAM = {"topologyKey": "name", "labelSelector": {"matchLabels": {"team": "a"}}}
@@ -99,7 +108,11 @@ class World:
         if gone := gone or self.some_pod():
             self.snapshot.store(kinds.POD, gone.key, None)
             self.queue.remove(gone.key)
-            self.later.append(partial(simulation.delete, self.snapshot, gone))
+            self.later.append(partial(self.free_claims, gone))
+
+    def free_claims(self, gone):
+        for each in self.snapshot.claims.reserved_for(gone.uid):
+            self.snapshot.claims.remove_consumer(each, gone.uid)
 
     def relabel_pod(self):
         if old := self.some_pod():
@@ -147,42 +160,31 @@ class World:
     def cycle(self):
         if not (entry := self.queue.pop()):
             return False
-        snapshot, decision = self.snapshot, self.profile.decide(entry.pod, 0)
+        decision = decision_of(self.profile, entry.pod, 0)
         keys = self.likeness.of(decision)
         self.queue.decided(entry, keys, decision.nominated_node, decision.commits)
-        if decision.node:
-            self.profile.reserve(decision)
-        elif decision.code is not Code.ERROR:
-            room = decision.room
-            self.nominate(entry.pod, room.nominated_node if room else "", entry.pod)
-            for displaced in room.displaced if room else ():
-                self.nominate(displaced, "", entry.pod)
-            for victim in room.victims if room else ():
-                snapshot.mark_evicted(victim)
-                self.evict(victim)
-        self.later.append(partial(self.finish, entry, decision))
+        executor = begin(self.profile, decision)
+        for eviction in executor.plan.evictions:
+            self.evict(eviction.victim)
+        self.later.append(partial(self.finish, entry, executor))
         return True
 
     def evict(self, victim):
         self.later.append(partial(self.delete, victim))
 
-    def nominate(self, nominee, node_name, cause):
-        info = self.snapshot.pods[nominee.uid]
-        if info.nominated_node != node_name:
-            info.nomination_is_ours = True
-            self.snapshot.nominate(info, node_name, cause.uid)
-
-    def finish(self, entry, decision):
+    def finish(self, entry, executor):
+        [decision] = executor.plan.decisions
         if not decision.node:
             for idle in decision.room.released if decision.room else ():
                 if self.snapshot.claims.current.get(idle.key) is idle:
-                    simulation.release(self.snapshot, idle)
+                    self.snapshot.claims.release(idle)
             self.queue.failed(entry, decision.code, decision.rejected_by, decision.retry_after)
         elif entry.pod.uid in self.snapshot.pods and self.chance.random() < 0.9:
-            simulation.bind(self.snapshot, entry.pod, decision.node)
+            executor.complete()
             self.queue.remove(entry.pod.key)
         else:
-            simulation.unreserve(self.snapshot, entry.pod)
+            self.snapshot.forget_resources(entry.pod)
+            self.snapshot.forget_node(entry.pod)
             self.queue.failed(entry, Code.PENDING, (), 0, turned_back=True)
 
     def catch_up(self):
@@ -215,7 +217,7 @@ class World:
     def left_waiting(self):
         for entry in self.queue.entries.values():
             if entry.place is Place.PARKED and not self.profile.gate(entry.pod):
-                decision = self.profile.decide(entry.pod, 0)
+                decision = decision_of(self.profile, entry.pod, 0)
                 if decision.node or (decision.room and decision.room.victims):
                     yield entry.pod.name
 

@@ -8,9 +8,10 @@ from dra.scheduler.framework import Code, Plugin, Status, kinds
 from dra.scheduler.framework.events import ClusterEvent
 from dra.scheduler.queue.queue import Queue
 from dra.scheduler.snapshot.changes import ANY
-from dra.scheduler.snapshot.snapshot import Snapshot, on_node
+from dra.scheduler.snapshot.placement import Placement, on_node
+from dra.scheduler.snapshot.snapshot import Snapshot
 from tests.scheduler.plugins.rules import shapes
-from tests.scheduler.support import node, pod, profile_for
+from tests.scheduler.support import begin, decision_of, node, pod, profile_for
 
 
 class Doorman(Plugin):
@@ -42,12 +43,12 @@ class Door:
         """The pods that are tried while the clock stands still."""
         tried = ""
         while entries := list(filter(None, (self.queue.pop() for _ in range(at_once)))):
-            decisions = [self.profile.decide(entry.pod, self.now) for entry in entries]
+            decisions = [decision_of(self.profile, entry.pod, self.now) for entry in entries]
             for decision in decisions:
-                self.profile.reserve(decision)
+                begin(self.profile, decision)
             for entry, made in zip(entries, decisions, strict=True):
                 tried += entry.pod.name
-                self.snapshot.forget(entry.pod)
+                self.snapshot.forget_node(entry.pod)
                 self.queue.failed(entry, made.code, made.rejected_by, made.retry_after, True)
             assert len(tried) < 50, "they wake each other without end"
         return tried
@@ -92,7 +93,7 @@ def test_a_pod_that_gets_in_after_all_wakes_the_others_at_once(door):
     door.knock()
     door.now = door.queue.next_due()
     entry = door.queue.pop()
-    door.snapshot.assume(entry.pod, "n")
+    door.snapshot.assume(Placement(entry.pod, "n"))
     assert door.queue.pop() is None
     door.snapshot.put(on_node(entry.pod, "n"))
     door.queue.remove(entry.pod.key)
@@ -105,13 +106,13 @@ def test_a_pod_that_was_last_refused_by_a_filter_is_not_put_off(door):
         door.queue.put(large)
     door.knock()
     door.arrive("c")
-    door.snapshot.assume(pod("c"), "n")
+    door.snapshot.assume(Placement(pod("c"), "n"))
     door.queue.remove("ns/c")
     first, second = door.queue.pop(), door.queue.pop()
-    door.snapshot.assume(first.pod, "n")
-    refusal = door.profile.decide(second.pod, door.now)
+    door.snapshot.assume(Placement(first.pod, "n"))
+    refusal = decision_of(door.profile, second.pod, door.now)
     door.queue.failed(second, refusal.code, refusal.rejected_by, refusal.retry_after)
-    door.snapshot.forget(first.pod)
+    door.snapshot.forget_node(first.pod)
     assert door.queue.pop() is second
 
 

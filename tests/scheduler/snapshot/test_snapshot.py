@@ -6,8 +6,19 @@ import pytest
 
 from dra.api.claims import PUBLISHED_FINALIZER
 from dra.scheduler.framework import kinds
+from dra.scheduler.snapshot.placement import Placement
 from dra.scheduler.snapshot.snapshot import Snapshot
-from tests.scheduler.support import GPU, claim, gpus, model, node, pod, profile_for
+from tests.scheduler.support import (
+    GPU,
+    begin,
+    claim,
+    decision_of,
+    gpus,
+    model,
+    node,
+    pod,
+    profile_for,
+)
 
 CLASS = model("DeviceClass", "gpu")
 
@@ -20,9 +31,9 @@ def allocated(name, node_name, device, *pods):
 
 
 def reserve(profile, candidate):
-    decision = profile.decide(candidate, 0)
+    decision = decision_of(profile, candidate, 0)
     if decision.node:
-        profile.reserve(decision)
+        begin(profile, decision)
     return decision.node
 
 
@@ -37,9 +48,9 @@ def test_an_assumed_allocation_lasts_until_its_last_pod_is_forgotten(world):
     snapshot, profile, a, b, c = world
     assert [reserve(profile, each) for each in (a, b, c)] == ["n1", "n1", ""]
     snapshot.put(claim("shared", metadata={"labels": {"touched": "yes"}}))
-    snapshot.claims.forget(claim("shared"), a)
+    snapshot.forget_resources(a)
     assert not reserve(profile, c)
-    snapshot.claims.forget(claim("shared"), b)
+    snapshot.forget_resources(b)
     assert reserve(profile, c)
 
 
@@ -54,11 +65,11 @@ def test_a_stored_allocation_ends_the_assumed_one_for_good(world):
 
 def test_an_update_to_an_assumed_pod_keeps_it_on_its_node():
     snapshot = Snapshot([node("n1"), pod("p", 3)])
-    snapshot.assume(pod("p"), "n1")
+    snapshot.assume(Placement(pod("p"), "n1"))
     snapshot.put(pod("p", 3, metadata={"labels": {"a": "b"}}))
     assert snapshot.nodes["n1"].requested == {"cpu": 3000, "pods": 1}
     snapshot.put(pod("p", 3, nodeName="n1"))
-    snapshot.forget(pod("p"))
+    snapshot.forget_node(pod("p"))
     assert snapshot.nodes["n1"].requested == {"cpu": 3000, "pods": 1}
 
 
@@ -96,7 +107,7 @@ def observed(snapshot, profile):
     feasible = []
     for probe in probes:
         snapshot.put(probe)
-        decision = profile.decide(probe, 0)
+        decision = decision_of(profile, probe, 0)
         feasible.append((set(snapshot.index.names(decision.state.feasible)), decision.code))
         snapshot.store(kinds.POD, probe.key, None)
     return (
@@ -130,8 +141,8 @@ def test_after_long_churn_the_state_equals_that_of_a_fresh_start(seed):
             snapshot.put(obj)
         waiting = [info.pod for info in snapshot.pods.values() if not info.pod.spec.node_name]
         if waiting and reserve(profile, tried := rng.choice(waiting)):
-            snapshot.claims.forget(claim(tried.name), tried)
-            snapshot.forget(tried)
+            snapshot.forget_resources(tried)
+            snapshot.forget_node(tried)
         if step % 100 == 99:
             fresh = Snapshot([*fixed, *stored.values()])
             assert observed(snapshot, profile) == observed(fresh, profile_for(fresh))

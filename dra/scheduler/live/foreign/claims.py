@@ -13,8 +13,6 @@ from dra.kube.transport import pause
 from dra.scheduler.claims.negotiation import own_context
 from dra.scheduler.claims.ownership import negotiators_of
 from dra.scheduler.cluster.connection import ClusterConnection
-from dra.scheduler.framework import CycleState
-from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -46,9 +44,9 @@ class ForeignClaims:
             return False
         return bool(self._snapshot.claims.owned) and self._snapshot.claims.may_release(claim)
 
-    async def settle(self, pod: Pod, state: CycleState) -> None:
-        """Drop what an attempt assumed, once each allocation has landed or never will."""
-        fit, failures = state.get(ClaimFit), 0
+    async def settle(self, pod: Pod) -> None:
+        """Returns once each allocation that was sent for the pod has landed, or never will."""
+        failures = 0
         for claim in self.claims_of(pod):
             while claim.status.allocation is None:
                 try:
@@ -59,8 +57,6 @@ class ForeignClaims:
                     if not isinstance(error, Conflict):
                         log.warning("The state of claim %s is in doubt: %s", claim.key, error)
                     await asyncio.sleep(pause(failures))
-        for claim in fit.needs.claims if fit else ():
-            self._snapshot.claims.forget(claim, pod)
 
     async def give_back(self, pod: Pod) -> bool:
         """False if it turns out to be bound, and so keeps its claims. Raises ApiError."""

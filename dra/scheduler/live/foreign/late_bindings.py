@@ -17,9 +17,11 @@ from dra.api.pods import Pod
 from dra.kube import ApiError
 from dra.runtime.workqueue import Retry, WorkQueue
 from dra.scheduler.claims.ownership import negotiators_of
-from dra.scheduler.cycle.plugin_calls import ask, ask_async, passed
-from dra.scheduler.framework import CycleState, Plugin, Status
+from dra.scheduler.cluster.connection import ClusterConnection
+from dra.scheduler.cycle.profile import Profile
+from dra.scheduler.framework import Status
 from dra.scheduler.live.foreign.claims import ForeignClaims
+from dra.scheduler.live.foreign.executor import ForeignExecutor
 from dra.scheduler.live.foreign.selection import needs_us
 from dra.scheduler.snapshot.changes import Change
 
@@ -27,14 +29,16 @@ log = logging.getLogger(__name__)
 
 
 class LateBindings:
-    """`devices` is the DynamicResources plugin."""
-
     def __init__(
-        self, devices: Plugin, claims: ForeignClaims, is_foreign: Callable[[Pod], bool]
+        self,
+        profile: Profile,
+        live: ClusterConnection,
+        claims: ForeignClaims,
+        is_foreign: Callable[[Pod], bool],
     ) -> None:
-        self._devices = devices
-        self._snapshot = devices.handle.snapshot
-        self._live = devices.handle.live
+        self._profile = profile
+        self._snapshot = profile.snapshot
+        self._live = live
         self._pods = self._live.informer(kinds.POD)
         self._claims = claims
         self._is_foreign = is_foreign
@@ -93,17 +97,11 @@ class LateBindings:
         self._live.events.record(pod, "Normal", "Allocated", message)
 
     async def _allocate(self, pod: Pod, node: str) -> Status | None:
-        devices, state = self._devices, CycleState(time.time())
-        if not passed(status := ask(devices, "pre_filter", state, pod)):
-            return status
-        for mask, status in devices.filter_nodes(state, pod, self._snapshot.index.bit(node)):
-            if mask:
-                return status
-        if not passed(status := ask(devices, "reserve", state, pod, node)):
-            return status
-        status = await ask_async(devices, "pre_bind", state, pod, node)
-        await self._claims.settle(pod, state)
-        return None if passed(status) else status
+        plan = self._profile.plan_on(pod, node, time.time())
+        executor = ForeignExecutor(plan, self._profile, self._live, self._claims)
+        executor.begin()
+        await executor.finish()
+        return executor.decision.failure
 
     def _is_on_another_node(self, claim: ResourceClaim, node: str) -> bool:
         """Only by name: labels may have changed under a pod that uses the device."""

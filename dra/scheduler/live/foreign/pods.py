@@ -25,10 +25,10 @@ from dra.scheduler.claims.negotiation import own_context
 from dra.scheduler.claims.readiness import unmet_condition
 from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.config import OwnershipConfig
-from dra.scheduler.cycle.decision import Decision
+from dra.scheduler.cycle.plan import Plan
 from dra.scheduler.cycle.profile import Profile
-from dra.scheduler.live.foreign.attempt import ForeignAttempt
 from dra.scheduler.live.foreign.claims import ForeignClaims
+from dra.scheduler.live.foreign.executor import ForeignExecutor
 from dra.scheduler.live.foreign.late_bindings import LateBindings
 from dra.scheduler.live.foreign.profile import RefusedNodes, foreign_profile
 from dra.scheduler.live.foreign.selection import needs_us, why_stranded
@@ -36,6 +36,7 @@ from dra.scheduler.live.telemetry import SchedulerTelemetry
 from dra.scheduler.queue.queue import Queue
 from dra.scheduler.snapshot.changes import Change
 from dra.scheduler.snapshot.ownership import OWNERSHIP
+from dra.scheduler.snapshot.placement import Placement
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -52,7 +53,7 @@ _SURVEYED = (kinds.SLICE, kinds.DEVICE_CLASS, kinds.RESOURCE_CLASS, kinds.NODE, 
 @dataclass(eq=False)
 class _ForeignPod:
     pod: Pod
-    attempt: ForeignAttempt | None = None
+    attempt: ForeignExecutor | None = None
     # Where it is being allocated for, or held.
     node: str = ""
     # Set while anything of ours is kept for it. On the monotonic clock.
@@ -108,16 +109,14 @@ class ForeignPods:
         self._live.informer(kinds.CLAIM).subscribe(self._claim_changed)
         tasks.start(self._chores.run())
         tasks.start(self._survey())
-        [devices] = self.profile.at["reserve"]
-        tasks.start(LateBindings(devices, self._claims, self._is_foreign).run())
+        tasks.start(LateBindings(self.profile, self._live, self._claims, self._is_foreign).run())
 
-    def attempt(self, decision: Decision) -> ForeignAttempt:
+    def executor(self, plan: Plan) -> ForeignExecutor:
+        [decision] = plan.decisions
         foreign = self._followed[decision.pod.key]
         on_end = partial(self._attempt_ended, foreign)
         foreign.node = decision.node
-        foreign.attempt = ForeignAttempt(
-            self.profile, decision, self._snapshot, self._live, self._claims, on_end
-        )
+        foreign.attempt = ForeignExecutor(plan, self.profile, self._live, self._claims, on_end)
         return foreign.attempt
 
     def _is_foreign(self, pod: Pod) -> bool:
@@ -147,7 +146,7 @@ class ForeignPods:
         elif ended := self._followed.pop(pod.key, None):
             ended.pod, ended.over = pod, True
             self._dequeue(pod)
-            self._snapshot.forget(pod)
+            self._snapshot.forget_node(pod)
             if ended.attempt:
                 ended.attempt.abandon()
             elif ended.deadline or own_context(self._snapshot, pod):
@@ -241,9 +240,9 @@ class ForeignPods:
     def _count_on(self, foreign: _ForeignPod, node: str) -> None:
         foreign.node = node
         if self._snapshot.pods[foreign.pod.uid].pod.spec.node_name != node:
-            self._snapshot.forget(foreign.pod)
+            self._snapshot.forget_node(foreign.pod)
             if node:
-                self._snapshot.assume(foreign.pod, node)
+                self._snapshot.assume(Placement(foreign.pod, node))
 
     def _deadline(self, pod: Pod) -> float:
         slow = any(map(unmet_condition, self._claims.claims_of(pod))) or any(

@@ -7,6 +7,7 @@ from dra.api.cluster import Node
 from dra.runtime.workqueue import backoff
 from dra.scheduler.claims.needs import NegotiatedElsewhere
 from dra.scheduler.claims.ownership import negotiators_of
+from dra.scheduler.cycle.placing import Placements
 from dra.scheduler.cycle.profile import Profile
 from dra.scheduler.framework import (
     ClusterEvent,
@@ -122,7 +123,8 @@ def foreign_profile(name: str, base: Profile, negotiates_itself: bool) -> Profil
     profile.events = {**base.events, other.name: list(other.events())}
     for hook in ("start", "permit", "bind", "post_bind", "unreserve"):
         profile.at[hook] = []
-    profile.at["pre_filter"] = [other, *base.at["pre_filter"]]
+    profile.placements = Placements(profile.snapshot, devices)
+    profile.filters.pre_filters = [other, *base.filters.pre_filters]
     profile.at["post_filter"] = [other, *devices]
     profile.at["reserve"] = profile.at["pre_bind"] = [*devices]
     return profile

@@ -23,7 +23,6 @@ class Holders:
 
     def __init__(self, fit: ClaimFit) -> None:
         self._fit = fit
-        self._kept = fit.kept
         self._drivers: set[str] | None = None
         self._by_device_set: dict[NodeDevices, set[str]] = {}
 
@@ -35,15 +34,13 @@ class Holders:
             if device_set not in self._by_device_set:
                 self._by_device_set[device_set] = self._at(device_set)
             uids |= self._by_device_set[device_set]
-        return sorted(uids - self._kept)
+        return sorted(uids)
 
     def shortages(self, nodes: int) -> list[Shortage]:
         fit, devices = self._fit, self._fit.snapshot.devices
         if fit.demand is None:
             return []
-        freed = fit.freed_after_evictions()
-        with devices.what_if(freed, fit.holds.claims):
-            groups = fit.placer.shortfalls(fit.demand, nodes)
+        groups = fit.placer.shortfalls(fit.demand, nodes)
         drivers = {
             driver_index: next(iter(driver_index.pools)).driver
             for driver_index in devices.driver_indexes()
@@ -57,21 +54,20 @@ class Holders:
             driver_indexes = [
                 driver_index for driver_index, own in drivers.items() if own in widest.drivers
             ]
-            openings = partial(self._openings, fit.demand, shortfalls, freed)
+            openings = partial(self._openings, fit.demand, shortfalls)
             found.append(Shortage(mask, widest.releases, partial(_pools, driver_indexes), openings))
         return found
 
     def _openings(
-        self, demand: Demand, shortfalls: Sequence[Shortfall], freed: set[str], node: str
+        self, demand: Demand, shortfalls: Sequence[Shortfall], node: str
     ) -> Iterator[list[Opening]]:
         ledger = self._fit.snapshot.devices.ledger
         devices = self._fit.placer.devices(demand, node)
 
         def holders(position: int) -> list[str]:
-            """Nobody, if it is held for a nominee, which no eviction changes."""
             device = devices[position]
             holdings = ledger.holdings(device.pool).get(device.name, ())
-            return [holding.uid for holding in holdings if holding.uid not in freed]
+            return [holding.uid for holding in holdings]
 
         def claims(blocked: Sequence[int]) -> list[list[str]]:
             each = ([holders(position) for position in positions(mask)] for mask in blocked)
@@ -137,10 +133,16 @@ def own_claims_in_the_way(fit: ClaimFit, pod: Pod) -> list[ResourceClaim]:
 def idle_claims_in_the_way(fit: ClaimFit, pod: Pod, nodes: int) -> tuple[str, list[ResourceClaim]]:
     """One of `nodes`, and the unreserved claims whose release frees it, none of them needless."""
     snapshot, claims = fit.snapshot, fit.snapshot.claims
-    statuses = {uid: claims.by_uid[uid].status for uid in claims.unheld - fit.kept}
+    statuses = {uid: claims.by_uid[uid].status for uid in claims.unheld}
     idle = {uid for uid, s in statuses.items() if not (s.reserved_for or s.deallocation_requested)}
-    trial = fit.clone()
-    opened = nodes & ~union(trial.rejections(nodes, idle)) if idle and nodes else 0
+
+    def opened_by(released: set[str], among: int) -> int:
+        with snapshot.transaction():
+            for uid in released:
+                claims.release(claims.by_uid[uid])
+            return among & ~union(fit.clone().rejections(among, after_releases=True))
+
+    opened = opened_by(idle, nodes) if idle and nodes else 0
     if not opened:
         return "", []
     nominated = snapshot.index.bit(snapshot.pods[pod.uid].nominated_node)
@@ -148,6 +150,6 @@ def idle_claims_in_the_way(fit: ClaimFit, pod: Pod, nodes: int) -> tuple[str, li
     bit = snapshot.index.bit(node)
     idle.intersection_update(Holders(fit).on(node))
     for uid in sorted(idle, key=lambda uid: claims.by_uid[uid].key):
-        if not trial.rejections(bit, idle - {uid}):
+        if opened_by(idle - {uid}, bit):
             idle.remove(uid)
     return node, sorted((claims.by_uid[uid] for uid in idle), key=lambda claim: claim.key)

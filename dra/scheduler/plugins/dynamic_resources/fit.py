@@ -1,11 +1,10 @@
-"""Where one pod's claims can be had, now or once certain claims are released."""
+"""Where one pod's claims can be had, as the snapshot or a transaction on it stands."""
 
 import copy
-from collections.abc import Collection
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from dra.api.claims import AllocationResult
+from dra.api.pods import Pod
 from dra.devices.explain.reasons import Check, Reason
 from dra.devices.placement.placer import MOST_EFFORT, Demand, DemandError, DeviceSurvey, Placer
 from dra.devices.placement.policy_calls import PolicyTimeout
@@ -36,35 +35,28 @@ class ClaimFit:
     # Claim key -> why its allocation will never be ready.
     failed: dict[str, str]
     unowned: Unowned | None = None
-    # The UIDs of the pods that a trial has taken off their nodes.
-    removed_pods: set[str] = field(default_factory=set)
 
     # Of the cycle's own run over all nodes, which trials work on clones of.
     asked: int = 0
     survey: DeviceSurvey | None = None
 
     def clone(self) -> "ClaimFit":
-        twin = copy.copy(self)
-        twin.removed_pods = set(self.removed_pods)
-        return twin
+        return copy.copy(self)
 
     @property
     def wants_all(self) -> bool:
         options = self.demand.matcher.requirements.options() if self.demand else ()
         return any(option.wanted is None for option in options)
 
-    @property
-    def kept(self) -> set[str]:
-        """The UIDs of the allocated claims that are not to be released for this pod."""
-        return self.holds.kept.union(claim.uid for claim in self.needs.allocated)
-
-    def freed_after_evictions(self) -> set[str]:
-        claims = self.snapshot.claims
-        return (claims.unheld | claims.freed_by(self.removed_pods)) - self.kept
+    def hold(self, pod: Pod) -> None:
+        """Inside a transaction: keep what the nominees wait for, and the pod's own claims."""
+        self.holds.assume(self.snapshot)
+        for claim in self.needs.allocated:
+            self.snapshot.claims.assume(claim, pod)
 
     def rejections_after_evictions(self, nodes: int) -> Rejections:
         """Nobody is evicted for a node that a driver might then refuse."""
-        rejections = self.rejections(nodes, self.freed_after_evictions())
+        rejections = self.rejections(nodes, after_releases=True)
         if self.answers:
             unasked = nodes & ~union(rejections) & ~self.answers.answered()
             rejections.append(
@@ -77,8 +69,8 @@ class ClaimFit:
         before, self.memory.effort = self.memory.effort, min(self.memory.effort + 1, MOST_EFFORT)
         return self.memory.effort > before
 
-    def rejections(self, nodes: int, freed: Collection[str] | None = None) -> Rejections:
-        """With `freed`, as it would be once the claims with those UIDs are released."""
+    def rejections(self, nodes: int, *, after_releases: bool = False) -> Rejections:
+        """`after_releases`: a transaction has released claims, of which drivers have not heard."""
         self.asked, self.survey = nodes, None
         rejections: Rejections = []
 
@@ -92,14 +84,14 @@ class ClaimFit:
         refuse(self.allocation_rejections(nodes))
         if self.answers:
             refuse(self.answers.class_rejections(nodes))
-            refuse(self.answers.rejections(nodes, freed))
+            refuse(self.answers.rejections(nodes, after_releases))
             for driver in sorted(self.holds.drivers & self.needs.drivers):
                 kept = f"node(s) where driver {driver} is kept for a pod that has preempted others"
                 refuse([(nodes, Status.unresolvable(kept, _AWAIT_NOMINEE))])
         if self.unowned:
             refuse(self.unowned.rejections())
         if self.demand and nodes:
-            refuse(self._device_rejections(self.demand, nodes, freed or ()))
+            refuse(self._device_rejections(self.demand, nodes))
         return rejections
 
     def allocation_rejections(self, nodes: int) -> Rejections:
@@ -127,16 +119,14 @@ class ClaimFit:
         """Raises DemandError."""
         if self.demand is None:
             return []
-        with self._devices():
-            return self.placer.allocate(self.demand, node, now, self.memory.effort)
+        return self.placer.allocate(self.demand, node, now, self.memory.effort)
 
     def ruled_out_everywhere(self) -> bool:
         """Whether published devices alone keep it off all nodes, and no idle claim could help."""
         claims = self.snapshot.claims
         if not (self.demand and all(claims.by_uid[u].status.reserved_for for u in claims.unheld)):
             return False
-        with self._devices():
-            return self.placer.rules_out(self.demand)
+        return self.placer.rules_out(self.demand)
 
     def explain(self) -> Reason | None:
         """The nearest miss among the nodes on which nothing but published devices was lacking."""
@@ -147,18 +137,16 @@ class ClaimFit:
             nodes |= mask
         if not nodes:
             return None
-        with self._devices():
-            reason = self.placer.explain(self.demand, nodes)
+        reason = self.placer.explain(self.demand, nodes)
         # It had the smallest budget, which a policy may have needed more than to refuse a node.
         if reason.undecided and not self.survey.undecided:
             return self.survey.refusals[0][1]
         # Or it has just found a fit on the nodes that were undecided.
         return None if reason.test is Check.NO_NODE else reason
 
-    def _device_rejections(self, demand: Demand, nodes: int, freed: Collection[str]) -> Rejections:
+    def _device_rejections(self, demand: Demand, nodes: int) -> Rejections:
         try:
-            with self.placer.what_if(freed, self.holds.claims, nodes):
-                survey = self.survey = self.placer.survey(demand, nodes, self.memory.effort)
+            survey = self.survey = self.placer.survey(demand, nodes, self.memory.effort)
         except PolicyTimeout as error:
             return [(nodes, Status.error(str(error)))]
         except DemandError as error:
@@ -169,9 +157,6 @@ class ClaimFit:
             (survey.undecided, Status(Code.UNRESOLVABLE, _UNDECIDED, retry, Unanswered.UNDECIDED)),
             *((mask, _status(reason)) for mask, reason in survey.refusals),
         ]
-
-    def _devices(self) -> AbstractContextManager[object]:
-        return self.snapshot.devices.what_if((), self.holds.claims)
 
 
 def _status(reason: Reason) -> Status:

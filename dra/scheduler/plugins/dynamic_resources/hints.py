@@ -12,8 +12,9 @@ from dra.api.slices import DeviceTaintRule, ResourceSlice
 from dra.scheduler.claims.memory import memory_of
 from dra.scheduler.claims.needs import ClaimNeeds, find_needs
 from dra.scheduler.framework import Action, ClusterEvent
-from dra.scheduler.snapshot.changes import ANY, WRITTEN
+from dra.scheduler.snapshot.changes import ANY, NOMINATION, WRITTEN
 from dra.scheduler.snapshot.ownership import OWNERSHIP
+from dra.scheduler.snapshot.placement import Nomination
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 _NOBODY: Collection[str] = ()
@@ -40,7 +41,9 @@ class Hints:
                 kinds.TAINT_RULE, Action.UPDATE | Action.DELETE, short, _all_if_spec_changed
             ),
             ClusterEvent(kinds.NODE, WRITTEN, self._node_could_help, _all_if_relabelled),
-            ClusterEvent(kinds.POD, Action.DELETE, short, _all_if_hold_ended),
+            ClusterEvent(
+                NOMINATION, Action.UPDATE | Action.DELETE, short, _all_if_devices_were_held
+            ),
             ClusterEvent(
                 kinds.POD,
                 Action.UPDATE | Action.DELETE,
@@ -127,8 +130,8 @@ def _all_if_relabelled(old: Node | None, new: Node) -> Collection[str] | None:
     return _all_if(old is None or old.labels != new.labels)
 
 
-def _all_if_hold_ended(old: Pod, new: None) -> Collection[str] | None:
-    return _all_if(old.status.nominated_node_name and old.spec.resource_claims)
+def _all_if_devices_were_held(old: Nomination, new: Nomination | None) -> Collection[str] | None:
+    return _all_if(old.pod.spec.resource_claims)
 
 
 def _owner_if_answered(

@@ -1,14 +1,15 @@
 """Keeping devices for nominated pods.
 
-Nothing is stored: each cycle checks what the nominees would be given, so a hold follows the
-cluster, and survives a restart in the pods' `nominatedNodeName`.
+Nothing is stored: each cycle works out what the nominees would be given, and assumes that inside
+its transaction. So a hold follows the cluster, and survives a restart in `nominatedNodeName`.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from dra.api.claims import ResourceClaim
 from dra.api.pods import Pod
+from dra.devices.inventory.slices import PoolKey
 from dra.devices.placement.placer import DemandError, Placer
 from dra.devices.solver.demand import Claims
 from dra.scheduler.claims.memory import NomineeClaims, memory_of
@@ -18,19 +19,24 @@ from dra.scheduler.snapshot.nodes import PodInfo
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 _Nominees = Sequence[tuple[PodInfo, ClaimNeeds]]
+# A claim, and the nominee that it is for.
+_Held = tuple[ResourceClaim, Pod]
 
 
 @dataclass
 class NomineeHolds:
-    # The nominees' published claims, with the allocations that they would get.
-    claims: list[ResourceClaim] = field(default_factory=list)
+    # The published claims, with the allocations that they would get.
+    planned: list[_Held] = field(default_factory=list)
     # Negotiated devices have no names that we could hold, so the whole driver is kept.
     drivers: set[str] = field(default_factory=set)
     # The UIDs of the pod's own claims whose release a nominee waits for. If a victim's successor
     # could join one, it would never be released.
     to_release: set[str] = field(default_factory=set)
-    # The UIDs of the nominees' allocated claims, which look idle until they are reserved.
-    kept: set[str] = field(default_factory=set)
+    # The allocated claims, which would look idle.
+    kept: list[_Held] = field(default_factory=list)
+
+    def assume(self, snapshot: Snapshot) -> None:
+        _assume(snapshot, [*self.kept, *self.planned])
 
 
 def holds_against(
@@ -49,8 +55,8 @@ def holds_against(
         if isinstance(needs := find_needs(snapshot, nominee.pod, most_consumers), ClaimNeeds)
     ]
     own = set(pod.claim_keys())
-    holds.kept = {claim.uid for _, needs in nominees for claim in needs.allocated}
-    freed = snapshot.claims.unheld - holds.kept
+    holds.kept = [(claim, nominee.pod) for nominee, needs in nominees for claim in needs.allocated]
+    freed = snapshot.claims.unheld - {claim.uid for claim, _ in holds.kept}
     joined = freed & {claim.uid for claim in map(snapshot.claims.current.get, own) if claim}
     for nominee, needs in nominees:
         if nominee.pod.uid == pod.uid:
@@ -68,32 +74,48 @@ def holds_against(
             planned = beside
         else:
             holds.to_release |= joined
-    holds.claims = [claim for key, claim in planned.items() if key not in own]
+    holds.planned = [held for key, held in planned.items() if key not in own]
     return holds
 
 
 def _plan(
     snapshot: Snapshot, placer: Placer, nominees: _Nominees, freed: Collection[str], now: float
-) -> dict[str, ResourceClaim]:
+) -> dict[str, _Held]:
     """By key. Leaves out the claims of a nominee that no longer fits on its node."""
-    planned: dict[str, ResourceClaim] = {}
-    by_pool: dict[str, list[ResourceClaim]] = {}
+    planned: dict[str, _Held] = {}
+    by_pool: dict[PoolKey, list[_Held]] = {}
     for nominee, needs in nominees:
         pending = [(c, route.classes) for c, route in needs.published if c.key not in planned]
         if not pending:
             continue
         node, memory = nominee.nominated_node, memory_of(snapshot, nominee.pod)
-        given = pending, node, memory.effort, placer.situation(node, freed, by_pool)
-        if memory.plan is None or memory.plan.given != given:
-            with placer.what_if(freed, list(planned.values()), snapshot.index.bit(node)):
+        pools = [pool.key for each in snapshot.devices.node_devices(node) for pool in each.pools]
+        by_device = (snapshot.devices.ledger.holdings(pool).values() for pool in pools)
+        holdings = [holding for each in by_device for own in each for holding in own]
+        staying = [holding for holding in holdings if holding.uid not in freed]
+        earlier = [held for pool in pools for held in by_pool.get(pool, ())]
+        situation = placer.situation(node)
+        given = pending, memory.effort, situation, staying, [claim for claim, _ in earlier]
+        if situation is None or memory.plan is None or memory.plan.given != given:
+            with snapshot.transaction():
+                # Only a policy sees beyond the node's own pools.
+                near = {holding.uid for holding in holdings if holding.uid in freed}
+                for uid in near if situation else freed:
+                    snapshot.claims.release(snapshot.claims.by_uid[uid])
+                _assume(snapshot, earlier if situation else planned.values())
                 claims = _allocated(placer, nominee, pending, now, memory.effort)
             memory.plan = NomineeClaims(given, claims)
         for claim in memory.plan.claims:
-            planned[claim.key] = claim
-            allocation = claim.status.allocation
-            for pool in {r.pool for r in allocation.devices.results} if allocation else ():
-                by_pool.setdefault(pool, []).append(claim)
+            held = planned[claim.key] = claim, nominee.pod
+            results = claim.status.allocation.devices.results if claim.status.allocation else ()
+            for pool in dict.fromkeys(PoolKey(each.driver, each.pool) for each in results):
+                by_pool.setdefault(pool, []).append(held)
     return planned
+
+
+def _assume(snapshot: Snapshot, held: Iterable[_Held]) -> None:
+    for claim, nominee in held:
+        snapshot.claims.assume(claim, nominee, claim.status.allocation)
 
 
 def _allocated(

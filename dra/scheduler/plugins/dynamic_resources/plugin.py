@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Literal
 
@@ -14,7 +14,7 @@ from dra.devices.placement.policy_calls import PolicyTimeout
 from dra.runtime.config import Section
 from dra.scheduler.claims.contention import Contention
 from dra.scheduler.claims.driver_questions import DriverQuestions, foreign_context
-from dra.scheduler.claims.memory import memory_of
+from dra.scheduler.claims.memory import ClaimMemory, memory_of
 from dra.scheduler.claims.needs import (
     NegotiatedElsewhere,
     find_claims,
@@ -49,6 +49,7 @@ from dra.scheduler.plugins.dynamic_resources.claims_in_the_way import (
 from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 from dra.scheduler.plugins.dynamic_resources.hints import Hints
 from dra.scheduler.plugins.dynamic_resources.nominee_holds import holds_against
+from dra.scheduler.snapshot.placement import ClaimReservation, Placement
 
 # On current clusters. A live scheduler asks its own.
 _MOST_CONSUMERS = 256
@@ -86,7 +87,7 @@ class DynamicResources(Plugin):
 
     @cached_property
     def _writes(self) -> ClaimWrites:
-        return ClaimWrites(self._snapshot, self.handle.live)
+        return ClaimWrites.of(self._snapshot, self.handle.live)
 
     @cached_property
     def _questions(self) -> DriverQuestions:
@@ -100,15 +101,13 @@ class DynamicResources(Plugin):
 
     def pre_enqueue(self, pod: Pod) -> Status | None:
         found = find_claims(self._snapshot, pod)
-        # One that holds reservations or a nomination has to be tried, or it would never let go.
-        holds = self._snapshot.claims.reserved_for(pod.uid) or pod.uid in self._snapshot.nominees
-        return found if isinstance(found, Status) and not holds else None
+        return found if isinstance(found, Status) else None
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
         if not pod.spec.resource_claims:
             return Status.skip()
         snapshot = self._snapshot
-        memory = memory_of(snapshot, pod)
+        memory = ClaimMemory() if state.added_to_trial else memory_of(snapshot, pod)
         memory.short_of_devices = False
         needs = find_needs(snapshot, pod, self._most_consumers)
         if isinstance(needs, Status):
@@ -145,16 +144,12 @@ class DynamicResources(Plugin):
             return objection
         failures = {c.key: self._binding_failure(c, state.now) for c in needs.allocated}
         failed = {key: failure for key, failure in failures.items() if failure}
-        state.put(
-            ClaimFit(snapshot, self._placer, memory, needs, holds, answers, demand, failed, unowned)
+        fit = ClaimFit(
+            snapshot, self._placer, memory, needs, holds, answers, demand, failed, unowned
         )
+        state.put(needs)
+        state.put(fit).hold(pod)
         return None
-
-    def add_pod(self, state: CycleState, pod: Pod, added: Pod) -> None:
-        state[ClaimFit].removed_pods.discard(added.uid)
-
-    def remove_pod(self, state: CycleState, pod: Pod, removed: Pod) -> None:
-        state[ClaimFit].removed_pods.add(removed.uid)
 
     def filter_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
         fit = state[ClaimFit]
@@ -168,7 +163,7 @@ class DynamicResources(Plugin):
         context = own_context(self._snapshot, pod)
         selected = context and context.spec.selected_node
         reserved = self._snapshot.claims.reserved_for(pod.uid)
-        commit = partial(self._give_up, pod, []) if selected or reserved else None
+        commit = partial(self._give_up, pod) if selected or reserved else None
         fit = state.get(ClaimFit)
         limit = extended_limit(self._snapshot, pod)
         if fit is None:
@@ -207,24 +202,29 @@ class DynamicResources(Plugin):
         survey = state[ClaimFit].survey
         return list(survey.scores) if survey else []
 
-    def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
-        fit = state.get(ClaimFit)
-        if fit is None:
-            return None
-        reserved = state.put(_Reserved())
+    def extend_placement(self, state: CycleState, placement: Placement) -> Placement | Status:
+        fit = state[ClaimFit]
         try:
-            allocations = fit.allocate(node_name, state.now)
+            allocations = fit.allocate(placement.node, state.now)
         except PolicyTimeout as error:
             return Status.error(str(error))
         except DemandError as error:
             return Status.unresolvable(str(error), error.remedy)
         if not isinstance(allocations, list):
-            return Status.error(allocations.describe(pod.namespace))
+            return Status.error(allocations.describe(placement.pod.namespace))
+        published = (claim for claim, _ in fit.needs.published)
+        claims = (
+            *map(ClaimReservation, fit.needs.allocated),
+            *map(ClaimReservation, published, allocations),
+        )
+        return replace(placement, claims=claims)
+
+    def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
+        fit = state.get(ClaimFit)
+        if fit is None:
+            return None
+        reserved = state.put(_Reserved())
         fit.memory.short_of_devices, fit.memory.plan = False, None
-        for claim in fit.needs.allocated:
-            self._snapshot.claims.assume(claim, pod)
-        for (claim, _), allocation in zip(fit.needs.published, allocations, strict=True):
-            self._snapshot.claims.assume(claim, pod, allocation)
         if fit.answers:
             reserved.question = fit.answers.question(node_name, state.feasible, state.now)
         return None
@@ -259,9 +259,7 @@ class DynamicResources(Plugin):
         return self._writes.lost_reservation(claims, pod, node_name)
 
     async def post_bind(self, state: CycleState, pod: Pod, node_name: str) -> None:
-        if fit := state.get(ClaimFit):
-            for claim in fit.needs.claims:
-                self._snapshot.claims.forget(claim, pod)
+        if state.get(ClaimFit):
             await self._questions.close(pod)
 
     async def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
@@ -269,7 +267,6 @@ class DynamicResources(Plugin):
         for claim in fit.needs.claims if fit and reserved else ():
             if reserved and claim.key in reserved.written:
                 await self._writes.undo(claim, pod)
-            self._snapshot.claims.forget(claim, pod)
 
     async def _await_readiness(self, claim: ResourceClaim, pod: Pod) -> str:
         """Why the claim's binding conditions will not be met; empty once they are."""
@@ -294,16 +291,19 @@ class DynamicResources(Plugin):
         self, pod: Pod, reason: str, released: list[ResourceClaim], node: str = ""
     ) -> PostFilterResult:
         node = node or self._snapshot.pods[pod.uid].nominated_node
-        commit = partial(self._give_up, pod, released)
+        # Before any release, or a driver would allocate again at once for the same node.
+        commit = partial(self._withdraw_selection if released else self._give_up, pod)
         return PostFilterResult(Status(Code.SUCCESS, reason, 0), node, (), released, (), commit)
 
     async def _canvass(self, fit: ClaimFit, pod: Pod, nodes: int) -> None:
         await self._questions.canvass(fit.needs, pod, nodes)
 
-    async def _give_up(self, pod: Pod, claims: list[ResourceClaim]) -> None:
-        # In this order, or a driver would allocate again at once for the same node.
+    async def _withdraw_selection(self, pod: Pod) -> None:
         await self._questions.withdraw_selection(pod)
-        await self._writes.release(claims, pod)
+
+    async def _give_up(self, pod: Pod) -> None:
+        await self._withdraw_selection(pod)
+        await self._writes.release([], pod)
 
 
 def _names(claims: list[ResourceClaim]) -> str:

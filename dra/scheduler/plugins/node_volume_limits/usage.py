@@ -17,9 +17,10 @@ from dra.api.storage import (
     volume_claim_keys,
 )
 from dra.scheduler.framework import Pod, kinds
+from dra.scheduler.snapshot.multimap import file_under
 from dra.scheduler.snapshot.nodes import PodInfo
 from dra.scheduler.snapshot.snapshot import Snapshot
-from dra.scheduler.snapshot.tallies import Tallies, file_under, follow, held_by_pods
+from dra.scheduler.snapshot.tallies import Tallies, follow, held_by_pods
 
 
 class CsiVolume(NamedTuple):

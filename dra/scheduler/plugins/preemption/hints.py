@@ -10,8 +10,9 @@ from dra.api.claims import ResourceClaim
 from dra.api.cluster import Node
 from dra.api.slices import ResourceSlice
 from dra.scheduler.framework import Action, ClusterEvent, Pod, kinds
-from dra.scheduler.snapshot.changes import WRITTEN
+from dra.scheduler.snapshot.changes import NOMINATION, WRITTEN
 from dra.scheduler.snapshot.nodes import PodInfo
+from dra.scheduler.snapshot.placement import Nomination
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 
@@ -19,9 +20,14 @@ def events(snapshot: Snapshot) -> list[ClusterEvent]:
     def all_nominees() -> list[str]:
         return [info.pod.key for info in snapshot.nominees.values()]
 
-    def nominees_if_room_is_claimed(old: Pod, new: Pod) -> Collection[str]:
-        """A victim that stays after all, or someone else's nominee, is reported as unchanged."""
+    def nominees_if_victim_stays(old: Pod, new: Pod) -> Collection[str]:
+        """The pod itself has not changed, only our intent to evict it."""
         return all_nominees() if old is new else ()
+
+    def nominees_if_by_another(old: Nomination | None, new: Nomination) -> Collection[str]:
+        """Its hold may take what they are counting on."""
+        info = snapshot.pods.get(new.pod.uid)
+        return all_nominees() if info and not info.nomination_is_ours else ()
 
     def nominees_if_holds_grow(old: None, new: ResourceClaim) -> Collection[str]:
         """A nominee's claim that is made anew may ask for more."""
@@ -38,8 +44,9 @@ def events(snapshot: Snapshot) -> list[ClusterEvent]:
     changed = Action.UPDATE | Action.DELETE
     return [
         ClusterEvent(kinds.POD, Action.DELETE, _could_not_be_evicted),
-        ClusterEvent(kinds.POD, Action.DELETE, affects=_displaced_nominee),
-        ClusterEvent(kinds.POD, Action.UPDATE, affects=nominees_if_room_is_claimed),
+        ClusterEvent(NOMINATION, changed, affects=lambda old, new: [old.pod.key]),
+        ClusterEvent(NOMINATION, WRITTEN, affects=nominees_if_by_another),
+        ClusterEvent(kinds.POD, Action.UPDATE, affects=nominees_if_victim_stays),
         ClusterEvent(kinds.POD, WRITTEN, affects=nominees_crowded),
         ClusterEvent(kinds.POD, Action.UPDATE, _could_not_be_evicted, _all_if_leaving),
         ClusterEvent(kinds.NODE, Action.DELETE, affects=nominees_of),
@@ -71,10 +78,6 @@ def _all_if_leaving(old: Pod, new: Pod) -> Collection[str] | None:
 
 def _could_not_be_evicted(pod: Pod, old: Pod, new: Pod | None) -> bool:
     return old.spec.priority >= pod.spec.priority
-
-
-def _displaced_nominee(old: Pod, new: None) -> Collection[str]:
-    return [old.key] if old.status.nominated_node_name else ()
 
 
 def _has_claims(pod: Pod, old: object, new: object) -> bool:

@@ -7,7 +7,6 @@ from dra.api.claims import ResourceClaim
 from dra.devices.inventory.slices import PoolKey
 from dra.scheduler.framework import kinds
 from dra.scheduler.plugins.preemption.pods_by_priority import PodsByPriority
-from dra.scheduler.snapshot.changes import Change
 from dra.scheduler.snapshot.nodes import NodeInfo, PodInfo
 from dra.scheduler.snapshot.snapshot import Snapshot
 
@@ -27,7 +26,7 @@ class HolderIndex:
         self._on_nodes: dict[str, dict[str, PodsByPriority]] = {}
         self._in_pools: dict[PoolKey, PodsByPriority] = {}
         snapshot.watch_placements(self._count)
-        snapshot.listen(self._note_change)
+        snapshot.watch_objects(kinds.CLAIM, self._note_change)
 
     def lowest_priority(self, *, with_claims: bool = False) -> float:
         return min((p for p, claims in self._ranks if claims or not with_claims), default=inf)
@@ -73,10 +72,10 @@ class HolderIndex:
         for claim in self._snapshot.claims.reserved_for(uid) if self._in_pools else ():
             self._forget_pools(claim)
 
-    def _note_change(self, change: Change) -> None:
-        if self._in_pools and change.kind is kinds.CLAIM:
-            self._forget_pools(change.old)
-            self._forget_pools(change.new)
+    def _note_change(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        if self._in_pools:
+            self._forget_pools(old)
+            self._forget_pools(new)
 
     def _forget_pools(self, claim: ResourceClaim | None) -> None:
         allocation = claim.status.allocation if claim else None

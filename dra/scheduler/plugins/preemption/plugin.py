@@ -22,7 +22,6 @@ from dra.scheduler.framework.status import Rejections, Unanswered, refused_for, 
 from dra.scheduler.plugins.preemption import hints
 from dra.scheduler.plugins.preemption.candidates import CandidateNodes
 from dra.scheduler.plugins.preemption.costs import Costs
-from dra.scheduler.plugins.preemption.eviction import evict
 from dra.scheduler.plugins.preemption.holder_index import HolderIndex
 from dra.scheduler.plugins.preemption.lower_bounds import LowerBounds
 from dra.scheduler.plugins.preemption.search import VictimSearch
@@ -124,12 +123,10 @@ class DefaultPreemption(Plugin):
                 if info.nominated_node == node and info.pod.spec.priority < pod.spec.priority
             ]
         reason = f"Preemption: waiting for room that is being freed on node {node}"
-        commit = None
         if victims:
             reason = f"Preemption: evicting {len(victims)} pod(s) to make room on node {node}"
-            commit = partial(evict, self.handle, self.name, pod, node, victims)
         status = Status(Code.SUCCESS, reason, retry)
-        return PostFilterResult(status, node, victims, displaced=displaced, commit=commit)
+        return PostFilterResult(status, node, victims, displaced=displaced)
 
 
 def _no_room(why: str, retry: float | None = None) -> PostFilterResult:

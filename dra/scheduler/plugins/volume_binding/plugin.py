@@ -1,16 +1,11 @@
-"""Puts a pod where its volumes are, or can be made, and has them bound before the pod is.
-
-Reserve stores each volume or claim in the snapshot as it is about to be written, so that every
-profile sees it taken. News of the object replaces that; the write's version check then decides.
-"""
+"""Puts a pod where its volumes are, or can be made, and has them bound before the pod is."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import Field, PositiveFloat
 
-from dra.api.base import Object
 from dra.api.cluster import Node
 from dra.api.csi_migration import migrated_plugins
 from dra.api.kinds import Kind
@@ -39,6 +34,7 @@ from dra.scheduler.plugins.volume_binding.supply import VolumeSupply, could_serv
 from dra.scheduler.plugins.volume_binding.unusable_claims import unusable_claim
 from dra.scheduler.plugins.volume_hints import is_its_volume_claim
 from dra.scheduler.snapshot.changes import ANY, WRITTEN
+from dra.scheduler.snapshot.placement import Placement
 
 _OUT_OF_REACH = Status.unresolvable(
     "node(s) didn't match the node affinity of a bound volume",
@@ -66,9 +62,8 @@ class _Volumes:
 
     bound: list[PersistentVolume] = field(default_factory=list)
     waiting: list[PersistentVolumeClaim] = field(default_factory=list)
-    # From Reserve on.
+    # Once the node is chosen.
     bindings: list[Binding] = field(default_factory=list)
-    assumed: list[Object] = field(default_factory=list)
 
 
 class VolumeBinding(Plugin):
@@ -114,16 +109,13 @@ class VolumeBinding(Plugin):
             rejections += [(match.unserved & left, _NO_VOLUME), (match.short & left, _NO_CAPACITY)]
         return rejections
 
-    def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
-        snapshot, volumes = self.handle.snapshot, state.get(_Volumes)
-        if volumes is None:
-            return None
-        for match in self._supply.match(volumes.waiting, snapshot.index.bit(node_name)):
-            volume = match.volumes[0][0] if match.volumes else None
-            volumes.bindings.append(Binding(match.claim, volume, node_name))
-            volumes.assumed.append(assumed := volumes.bindings[-1].assumed())
-            snapshot.store(kinds.kind_of(assumed), assumed.key, assumed, pod.uid)
-        return None
+    def extend_placement(self, state: CycleState, placement: Placement) -> Placement:
+        volumes, node = state[_Volumes], placement.node
+        volumes.bindings = [
+            Binding(match.claim, match.volumes[0][0] if match.volumes else None, node)
+            for match in self._supply.match(volumes.waiting, self.handle.snapshot.index.bit(node))
+        ]
+        return replace(placement, volumes=tuple(each.assumed() for each in volumes.bindings))
 
     async def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         """Failures are errors, which back off: a provisioner may refuse again and again."""
@@ -163,14 +155,6 @@ class VolumeBinding(Plugin):
                     f"the volume of claim {binding.claim.name} is not on {node_name}"
                 )
         return None
-
-    async def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
-        volumes = state.get(_Volumes)
-        for assumed in volumes.assumed if volumes else ():
-            kind = kinds.kind_of(assumed)
-            if self._objects(kind).get(assumed.key) is assumed:
-                stored = self.handle.live.informer(kind).objects.get(assumed.key)
-                self.handle.snapshot.store(kind, assumed.key, stored, pod.uid)
 
     def _claims(self, pod: Pod) -> Iterator[PersistentVolumeClaim]:
         return filter(None, map(self._objects(kinds.VOLUME_CLAIM).get, volume_claim_keys(pod)))

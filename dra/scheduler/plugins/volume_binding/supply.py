@@ -14,9 +14,10 @@ from dra.api.storage import (
     StorageClass,
 )
 from dra.scheduler.framework import kinds
+from dra.scheduler.snapshot.multimap import file_under
 from dra.scheduler.snapshot.pod_counts import requirements
 from dra.scheduler.snapshot.snapshot import Snapshot
-from dra.scheduler.snapshot.tallies import Tallies, file_under, follow
+from dra.scheduler.snapshot.tallies import Tallies, follow
 
 _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
 

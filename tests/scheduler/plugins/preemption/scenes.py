@@ -5,6 +5,7 @@ from dra.scheduler.config import SchedulerConfig
 from dra.scheduler.framework import Plugin
 from dra.scheduler.profiles import build_profiles
 from dra.scheduler.snapshot.snapshot import Snapshot
+from tests.scheduler.support import decision_of
 from tests.support.device_bench import NOW, claim, holding, model, node_slice
 from tests.support.documents import document
 from tests.support.random_devices import GPU, api_object, cel
@@ -84,7 +85,7 @@ class Scene:
 
     def decide(self, name, now=NOW, **options):
         snapshot, profile = self.profile(**options)
-        return profile.decide(snapshot.pods[uid(name)].pod, now)
+        return decision_of(profile, snapshot.pods[uid(name)].pod, now)
 
     def outcome(self, name, **options):
         """The nominated node and the victims' names; None if no room is being made."""

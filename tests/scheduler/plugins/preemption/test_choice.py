@@ -6,6 +6,7 @@ from dra.devices.placement import solver_cache
 from dra.scheduler.framework import Plugin, Status
 from dra.scheduler.plugins.preemption import candidates, search
 from tests.scheduler.plugins.preemption.scenes import Counting, Scene, uid
+from tests.scheduler.support import decision_of
 from tests.support.device_bench import NOW, claim, gpus, node_slice
 
 LEAVING = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
@@ -84,7 +85,7 @@ def test_an_eviction_that_is_only_decided_has_spent_its_budget(scene):
     scene.pod("urgent", 9, cpu=4)
     snapshot, profile = scene.profile()
     snapshot.mark_evicted(snapshot.pods[uid("a")].pod)
-    room = profile.decide(snapshot.pods[uid("urgent")].pod, NOW).room
+    room = decision_of(profile, snapshot.pods[uid("urgent")].pod, NOW).room
     assert [victim.name for victim in room.victims] == ["dear"]
 
 
@@ -286,7 +287,7 @@ def test_an_undecided_search_evicts_nobody_and_is_retried_up_to_a_cap(scene, mon
     scene.add(claim("c", "numa", a=2, b=2))
     scene.pod("urgent", 9, claims=["c"])
     snapshot, profile = scene.profile()
-    decisions = [profile.decide(snapshot.pods[uid("urgent")].pod, NOW) for _ in range(4)]
+    decisions = [decision_of(profile, snapshot.pods[uid("urgent")].pod, NOW) for _ in range(4)]
     assert [decision.room for decision in decisions] == [None] * 4
     assert (decisions[0].retry_after, decisions[-1].retry_after) == (0, None)
     assert "ran out of budget" in decisions[-1].message(None)

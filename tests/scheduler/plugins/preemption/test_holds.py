@@ -6,9 +6,9 @@ import weakref
 import pytest
 
 from dra.api import kinds
-from dra.scheduler.offline import simulation
 from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 from tests.scheduler.plugins.preemption.scenes import Scene, reserved, uid
+from tests.scheduler.support import carry_out, decision_of
 from tests.support.device_bench import NOW, claim, exact, gpus, holding, model, node_slice
 from tests.support.documents import document
 from tests.support.random_devices import GPU, api_object, cel
@@ -26,8 +26,8 @@ def nominated(**reach):
 
 def held(snapshot, profile):
     """The devices that are kept for the pod `urgent`."""
-    holds = profile.decide(snapshot.pods[uid("other")].pod, NOW).state[ClaimFit].holds
-    allocations = [each.status.allocation for each in holds.claims if each.name == "urgent"]
+    holds = decision_of(profile, snapshot.pods[uid("other")].pod, NOW).state[ClaimFit].holds
+    allocations = [each.status.allocation for each, _ in holds.planned if each.name == "urgent"]
     return [result.device for each in allocations for result in each.devices.results]
 
 
@@ -74,8 +74,7 @@ def test_a_placed_nominee_keeps_no_past_allocation_alive():
     result = weakref.ref(past.status.allocation.devices.results[0])
     assert held(snapshot, profile) == ["gpu-0"]
     urgent = snapshot.pods[uid("urgent")].pod
-    profile.reserve(profile.decide(urgent, NOW))
-    simulation.bind(snapshot, urgent, "n")
+    carry_out(profile, decision_of(profile, urgent, NOW))
     snapshot.store(kinds.CLAIM, past.key, None)
     del past
     gc.collect()

@@ -6,10 +6,10 @@ from dra.api import kinds
 from dra.api.convert import decode_object
 from dra.scheduler.offline import simulation
 from dra.scheduler.queue.queue import Place
-from dra.scheduler.snapshot.snapshot import on_node
+from dra.scheduler.snapshot.placement import on_node
 from tests.scheduler.plugins.rules import shapes
 from tests.scheduler.queue.test_lines import Stage
-from tests.scheduler.support import GPU, claim, gpus, model, node, pod
+from tests.scheduler.support import GPU, begin, claim, gpus, model, node, pod
 
 
 class SlowStage(Stage):
@@ -22,11 +22,7 @@ class SlowStage(Stage):
         self.bound.clear()
 
     def make_room(self, decision):
-        info = self.snapshot.pods[decision.pod.uid]
-        info.nomination_is_ours = True
-        self.snapshot.nominate(info, decision.nominated_node, decision.pod.uid)
-        for victim in decision.room.victims if decision.room else ():
-            self.snapshot.mark_evicted(victim)
+        begin(self.profile, decision)
 
     def end(self, name):
         simulation.delete(self.snapshot, self.snapshot.pods[f"Pod-{name}"].pod)

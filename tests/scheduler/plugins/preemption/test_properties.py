@@ -9,6 +9,7 @@ import pytest
 
 from dra.scheduler.plugins.preemption import search
 from tests.scheduler.plugins.preemption.scenes import Scene, reserved, uid
+from tests.scheduler.support import begin, decision_of
 from tests.support.allocation_checker import Checker
 from tests.support.brute_force import first_fit
 from tests.support.device_bench import NOW, Bench
@@ -114,7 +115,7 @@ class Case:
         gone |= {claim["metadata"]["name"] for claim, users in self.held if not users - gone}
         scene = Scene(*(raw for raw in self.scene.objects if raw["metadata"]["name"] not in gone))
         snapshot, profile = scene.profile()
-        decision = profile.decide(snapshot.pods[uid("urgent")].pod, NOW)
+        decision = decision_of(profile, snapshot.pods[uid("urgent")].pod, NOW)
         return bool(decision.state.feasible & snapshot.index.bit(node))
 
 
@@ -138,7 +139,7 @@ def check(case, seen, optimal):
     snapshot, profile = case.scene.profile()
     pod = snapshot.pods[uid("urgent")].pod
     before = fingerprint(snapshot)
-    decision = profile.decide(pod, NOW)
+    decision = decision_of(profile, pod, NOW)
     assert fingerprint(snapshot) == before
     if decision.node:
         return
@@ -147,7 +148,7 @@ def check(case, seen, optimal):
         seen["hopeless"] += 1
         return
     node, victims = decision.room.nominated_node, frozenset(v.name for v in decision.room.victims)
-    again = profile.decide(pod, NOW).room
+    again = decision_of(profile, pod, NOW).room
     assert (again.nominated_node, again.victims) == (node, decision.room.victims)
     assert victims <= case.evictable()
     assert case.fits(node, victims) and case.placed_afresh(node, victims)
@@ -157,10 +158,8 @@ def check(case, seen, optimal):
         assert case.cost(victims) == case.least_cost()
 
     # As the scheduler goes on: no second round follows.
-    snapshot.nominate(snapshot.pods[pod.uid], node)
-    for victim in decision.room.victims:
-        snapshot.mark_evicted(victim)
-    room = profile.decide(pod, NOW).room
+    begin(profile, decision)
+    room = decision_of(profile, pod, NOW).room
     assert (room.nominated_node, list(room.victims)) == (node, [])
 
     seen["several" if len(victims) > 1 else "one" if victims else "none"] += 1

@@ -15,6 +15,7 @@ from dra.scheduler.profiles import build_profiles
 from dra.scheduler.snapshot.slots import Slots
 from dra.scheduler.snapshot.snapshot import Snapshot
 from tests.scheduler.plugins.preemption.scenes import Counting, Scene, reserved, uid
+from tests.scheduler.support import begin, carry_out, decision_of
 from tests.support.device_bench import (
     NOW,
     claim,
@@ -102,7 +103,7 @@ class World:
         costs = self.costs()
         leaving = [info for info in self.snapshot.pods.values() if info.leaving]
         for name, victims in sorted(sets, key=lambda each: costs.of(each[1])):
-            with self.profile.filters.trial(state, pod) as trial:
+            with self.profile.trial(state, pod) as trial:
                 for info in (*leaving, *victims):
                     trial.remove(info.pod)
                 if not trial.rejections(self.snapshot.index.bit(name)):
@@ -112,12 +113,11 @@ class World:
     def attempt(self, name, seen):
         snapshot, info = self.snapshot, self.snapshot.pods[uid(name)]
         pod = info.pod
-        decision = self.profile.decide(pod, NOW)
+        decision = decision_of(self.profile, pod, NOW)
         assert held(decision) == held(self._afresh(pod))
         seen["holds"] += len(held(decision)) > 1
         if decision.node:
-            self.profile.reserve(decision)
-            simulation.bind(snapshot, pod, decision.node)
+            carry_out(self.profile, decision)
             seen["placed"] += 1
             return
         room = decision.room
@@ -125,16 +125,14 @@ class World:
         assert cost == self.least_cost(decision.state, pod), decision.message(None)
         seen[min(len(room.victims), 3) if room else "hopeless"] += 1
         seen["violation"] += bool(cost and cost.violations)
-        snapshot.nominate(info, room.nominated_node if room else "")
-        for victim in room.victims if room else ():
-            snapshot.mark_evicted(victim)
+        begin(self.profile, decision)
 
     def _afresh(self, pod):
         """The decision of a profile that remembers nothing of the nominees' devices."""
         memories = {info: info.memory for info in self.snapshot.nominees.values()}
         for info in memories:
             info.memory = Slots()
-        decision = self.profile.decide(pod, NOW)
+        decision = decision_of(self.profile, pod, NOW)
         for info, memory in memories.items():
             info.memory = memory
         return decision
@@ -150,7 +148,7 @@ class World:
 
 def held(decision):
     fit = decision.state.get(ClaimFit)
-    return fit.holds.claims if fit else []
+    return fit.holds.planned if fit else []
 
 
 def check(seed, seen):
@@ -217,9 +215,9 @@ def test_a_claim_that_changes_hands_after_an_attempt_is_seen_by_the_next():
     scene.wanting("urgent", 5, 2)
     snapshot, profile = scene.profile()
     urgent = snapshot.pods[uid("urgent")].pod
-    assert profile.decide(urgent, NOW).room is None
+    assert decision_of(profile, urgent, NOW).room is None
     snapshot.put(model(reserved(holding("other", "n", "gpu-1"), ["low"])))
-    assert [victim.name for victim in profile.decide(urgent, NOW).room.victims] == ["low"]
+    assert [victim.name for victim in decision_of(profile, urgent, NOW).room.victims] == ["low"]
 
 
 def test_cpu_sets_no_floor_when_no_filter_counts_it():
@@ -231,7 +229,7 @@ def test_cpu_sets_no_floor_when_no_filter_counts_it():
     config = SchedulerConfig.model_validate({"profiles": [{"plugins": plugins}]})
     snapshot = Snapshot(map(model, scene.objects))
     profile = build_profiles(config, snapshot)["dra-scheduler"]
-    room = profile.decide(snapshot.pods[uid("urgent")].pod, NOW).room
+    room = decision_of(profile, snapshot.pods[uid("urgent")].pod, NOW).room
     assert [victim.name for victim in room.victims] == ["low"]
 
 
@@ -254,7 +252,7 @@ def test_a_spent_budget_over_all_pods_is_not_looked_up_for_all_again(monkeypatch
     scene.wanting("urgent", 9, count) if count else scene.pod("urgent", 9, cpu=cpu)
     snapshot, profile = scene.profile()
     urgent = snapshot.pods[uid("urgent")].pod
-    profile.decide(urgent, NOW)
+    decision_of(profile, urgent, NOW)
     # Its controller writes it again whenever one of its pods comes or goes.
     budget = snapshot.objects(kinds.DISRUPTION_BUDGET)["default/all"]
     snapshot.put(budget.replace(metadata=budget.metadata.replace(resource_version="7")))
@@ -265,7 +263,7 @@ def test_a_spent_budget_over_all_pods_is_not_looked_up_for_all_again(monkeypatch
         return guarded(self, info)
 
     monkeypatch.setattr(Costs, "guarded", noting)
-    assert len(profile.decide(urgent, NOW).room.victims) == 3
+    assert len(decision_of(profile, urgent, NOW).room.victims) == 3
     assert len(nodes) <= 2
 
 
@@ -283,10 +281,10 @@ def test_a_budget_that_changes_after_an_attempt_is_seen_by_the_next(changed):
     scene.wanting("urgent", 9, 1)
     snapshot, profile = scene.profile()
     urgent = snapshot.pods[uid("urgent")].pod
-    assert profile.decide(urgent, NOW).room.nominated_node == "b"
+    assert decision_of(profile, urgent, NOW).room.nominated_node == "b"
     scene.budget("moving", **{"labels": {"app": "a"}} | changed)
     snapshot.put(model(scene.objects[-1]))
-    assert profile.decide(urgent, NOW).room.nominated_node == "a"
+    assert decision_of(profile, urgent, NOW).room.nominated_node == "a"
 
 
 def test_a_pod_elsewhere_that_has_its_claim_through_an_extended_resource_can_be_a_victim():

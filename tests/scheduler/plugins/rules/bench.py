@@ -6,7 +6,7 @@ from dra.scheduler.config import QueueConfig
 from dra.scheduler.queue.queue import Place, Queue
 from dra.scheduler.snapshot.snapshot import Snapshot
 from tests.scheduler.plugins.rules.shapes import ZONE, node
-from tests.scheduler.support import profile_for
+from tests.scheduler.support import begin, decision_of, profile_for
 
 NODES = [node("a1", {ZONE: "a"}), node("a2", {ZONE: "a"}), node("b1", {ZONE: "b"}), node("x")]
 ALL = "a1 a2 b1 x"
@@ -38,7 +38,7 @@ class Bench:
 
     def decide(self, pod):
         self.apply(pod)
-        return self.profile.decide(model(pod), 0)
+        return decision_of(self.profile, model(pod), 0)
 
     def names(self, mask):
         return " ".join(sorted(self.snapshot.index.names(mask)))
@@ -49,7 +49,7 @@ class Bench:
     def place(self, pod):
         decision = self.decide(pod)
         if decision.node:
-            self.profile.reserve(decision)
+            begin(self.profile, decision)
         return decision.node
 
     def park(self, decision):

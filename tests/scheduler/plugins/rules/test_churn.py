@@ -68,7 +68,7 @@ def test_a_trial_foretells_what_evicting_does_and_leaves_no_trace(seed):
         if decision.failure:
             continue
         nodes = bench.snapshot.index.all
-        with bench.profile.filters.trial(decision.state, decision.pod) as trial:
+        with bench.profile.trial(decision.state, decision.pod) as trial:
             for victim in doomed:
                 trial.remove(victim)
             foretold = nodes & ~union(trial.rejections(nodes))

@@ -18,7 +18,7 @@ from dra.kube import ApiError, Informer
 from dra.runtime.lifecycle import background
 from dra.scheduler.snapshot.snapshot import Snapshot
 from tests.scheduler.plugins.rules.worlds import FEATURES, SHARED, World
-from tests.scheduler.support import profile_for
+from tests.scheduler.support import decision_of, profile_for
 
 CASES = int(os.environ.get("DRA_DIFFERENTIAL_CASES", "400"))
 SEED = int(os.environ.get("DRA_DIFFERENTIAL_SEED", "1"))
@@ -53,7 +53,7 @@ async def test_our_rules_allow_the_same_nodes_as_kube_scheduler(cluster, tmp_pat
     snapshot = await read_back(cluster)
     profile = profile_for(snapshot)
     pods = [info.pod for info in snapshot.pods.values() if info.pod.name in features]
-    decisions = [profile.decide(pod, 0) for pod in pods]
+    decisions = [decision_of(profile, pod, 0) for pod in pods]
     assert len(decisions) == CASES
     disagreements = [
         f"{each.pod.key} {features[each.pod.name]}: only we allow {ours - theirs[each.pod.name]}, "
@@ -84,7 +84,7 @@ def deciding_rules(snapshot, decisions):
                 continue
             # The selector that keeps a pod in its world would make NodeAffinity count every time.
             home = snapshot.index.with_labels(decision.pod.spec.node_selector)
-            opened = without.decide(decision.pod, 0).state.feasible & home
+            opened = decision_of(without, decision.pod, 0).state.feasible & home
             for rule in rules:
                 decided[plugin, rule] += any(m & opened and rule in s.reason for m, s in refused)
     return decided

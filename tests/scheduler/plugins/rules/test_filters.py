@@ -32,7 +32,7 @@ from tests.scheduler.plugins.rules.shapes import (
     term,
     volume,
 )
-from tests.scheduler.support import profile_for
+from tests.scheduler.support import decision_of, profile_for
 from tests.support.documents import document, loaded
 
 WEB, DB = {"app": "web"}, {"app": "db"}
@@ -222,7 +222,7 @@ def test_only_what_evicting_cures_is_resolvable(case, code):
     decision = bench.decide(pod(labels=WEB, **spec))
     a1 = bench.snapshot.index.bit("a1")
     assert [status.code for mask, status in decision.rejections if mask & a1] == [code]
-    with bench.profile.filters.trial(decision.state, decision.pod) as trial:
+    with bench.profile.trial(decision.state, decision.pod) as trial:
         for info in list(bench.snapshot.nodes["a1"].pods.values()):
             trial.remove(info.pod)
         assert bool(trial.rejections(a1)) == (code is Code.UNRESOLVABLE)
@@ -293,7 +293,7 @@ def test_label_keys_in_files_narrow_a_term(keys, node_name):
     new = pod(labels={"version": "a1"}, **near(term("web", **{keys: ["version"]})))
     snapshot = Snapshot(loaded(*NODES, *placed, new).objects)
     pending = next(info.pod for info in snapshot.pods.values() if info.pod.name == "p")
-    feasible = profile_for(snapshot).decide(pending, 0).state.feasible
+    feasible = decision_of(profile_for(snapshot), pending, 0).state.feasible
     assert list(snapshot.index.names(feasible)) == [node_name]
 
 

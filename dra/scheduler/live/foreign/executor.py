@@ -1,20 +1,21 @@
-"""An attempt for a foreign pod: it ends when the claims are written."""
+"""Carrying a plan out for another scheduler's pod: it ends when the claims are written."""
 
 import logging
 from collections.abc import Callable
 
 from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.cycle.decision import Decision
+from dra.scheduler.cycle.plan import Plan
 from dra.scheduler.cycle.profile import Profile
 from dra.scheduler.framework import Code, Status
-from dra.scheduler.live.attempt import Attempt
+from dra.scheduler.live.executor import LiveExecutor
 from dra.scheduler.live.foreign.claims import ForeignClaims
-from dra.scheduler.snapshot.snapshot import Snapshot
+from dra.scheduler.snapshot.placement import Nomination
 
 log = logging.getLogger(__name__)
 
 
-class ForeignAttempt(Attempt):
+class ForeignExecutor(LiveExecutor):
     """It undoes no write: as soon as one has landed, the pod's scheduler may act on it.
 
     `on_end()` takes over the pod's place on its node, and says whether it still needs us.
@@ -22,27 +23,23 @@ class ForeignAttempt(Attempt):
 
     def __init__(
         self,
+        plan: Plan,
         profile: Profile,
-        decision: Decision,
-        snapshot: Snapshot,
         live: ClusterConnection,
         claims: ForeignClaims,
-        on_end: Callable[[], bool],
+        on_end: Callable[[], bool] = lambda: False,
     ) -> None:
-        super().__init__(profile, decision, snapshot, live)
-        decision.binds = False
+        super().__init__(plan, profile, live, {})
+        [self.decision] = plan.decisions
+        self.decision.binds = False
         self._claims = claims
         self._on_end = on_end
 
-    def begin(self) -> None:
-        if self.decision.node:
-            self._profile.reserve(self.decision)
-
-    async def finish(self) -> bool:
+    async def run(self) -> bool:
         """Whether the pod needs nothing more of us."""
         decision = self.decision
         try:
-            await (self._write() if decision.node else self._make_room())
+            await self.finish()
         finally:
             needed = self._on_end()
         if not needed:
@@ -52,28 +49,37 @@ class ForeignAttempt(Attempt):
             return True
         if self._abandoned or decision.code is Code.SUCCESS:
             decision.failure = Status.pending("its allocation was cleared", 0)
-        self._report()
+        self._report(decision)
         return False
 
-    async def _write(self) -> None:
-        self.decision.failure = self.decision.failure or await self._prepare()
-        await self._claims.settle(self._pod, self.decision.state)
+    def _nominate(self, nomination: Nomination) -> None:
+        """The pod's nomination is its own scheduler's."""
+
+    async def _bind(self, decision: Decision) -> Status | None:
+        await self._claims.settle(decision.pod)
+        return None
+
+    async def _post_bind(self, decision: Decision) -> None:
+        """The pod's own scheduler has yet to bind it."""
+
+    async def _unreserve(self, decision: Decision) -> None:
+        await self._claims.settle(decision.pod)
 
     def _is_served(self) -> bool:
-        claims = self._claims.claims_of(self._pod)
+        claims = self._claims.claims_of(self.decision.pod)
         return any(map(self._claims.is_ours, claims)) and all(
-            claim.is_reserved_for(self._pod) for claim in claims
+            claim.is_reserved_for(self.decision.pod) for claim in claims
         )
 
     def _announce(self) -> None:
-        pod, node = self._pod, self.decision.node
+        pod, node = self.decision.pod, self.decision.node
         message = f"Allocated its claims for node {node}; {pod.spec.scheduler_name} binds the pod"
         self._live.events.record(pod, "Normal", "Allocated", message)
         log.info("Allocated for pod %s of %s on %s", pod.key, pod.spec.scheduler_name, node)
 
-    def _report(self) -> None:
+    def _report(self, decision: Decision) -> None:
         """In events only: the pod's conditions are its scheduler's."""
-        decision, pod = self.decision, self._pod
+        pod = decision.pod
         if decision.retry_after == 0 and decision.code is not Code.ERROR:
             return
         if decision.failure and decision.failure.brief:

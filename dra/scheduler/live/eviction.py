@@ -1,0 +1,69 @@
+"""The writes of a preemption: the nomination is stored first, and then the victims are deleted."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+
+from dra.scheduler.cluster.connection import ClusterConnection
+from dra.scheduler.cycle.plan import Eviction
+from dra.scheduler.framework import Code, Pod, Status, kinds
+from dra.scheduler.snapshot.placement import Nomination
+from dra.scheduler.snapshot.snapshot import Snapshot
+
+log = logging.getLogger(__name__)
+
+_NOMINATION_SECONDS = 5.0
+# A victim that was never bound is tried again after this long.
+_VICTIM_RETRY_SECONDS = 0.1
+
+
+class Evictor:
+    def __init__(
+        self, snapshot: Snapshot, live: ClusterConnection, interrupt: Callable[[Pod, Status], bool]
+    ) -> None:
+        """`interrupt` ends the attempt of a pod that is not bound yet, if it is still in time."""
+        self._snapshot = snapshot
+        self._live = live
+        self._interrupt = interrupt
+
+    async def evict(self, evictions: Sequence[Eviction]) -> bool:
+        """False if the room is no longer wanted. Raises ApiError, once all have been tried."""
+        for nomination in {each.nomination.pod.uid: each.nomination for each in evictions}.values():
+            if not await self._still_waits(nomination):
+                return False
+        outcomes = await asyncio.gather(*map(self._evict, evictions), return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+        return True
+
+    async def _still_waits(self, nomination: Nomination) -> bool:
+        """First lets the nomination be stored: after a restart, nothing else holds the room."""
+        pod, node = nomination
+        pods = self._live.informer(kinds.POD)
+
+        def settled() -> bool:
+            stored = pods.objects.get(pod.key)
+            return stored is None or stored.status.nominated_node_name == node or not nominated()
+
+        def nominated() -> bool:
+            info = self._snapshot.pods.get(pod.uid)
+            return info is not None and info.nominated_node == node
+
+        await self._live.until(settled, [(kinds.POD, pod.key)], _NOMINATION_SECONDS)
+        now = await pods.reread(pod)
+        return now is not None and not (now.deleting or now.spec.node_name) and nominated()
+
+    async def _evict(self, eviction: Eviction) -> None:
+        victim, (pod, node), plugin = eviction
+        info = self._snapshot.pods.get(victim.uid)
+        if info is None or not info.evicted:
+            return  # It has gone, or its own attempt has failed and given the place up.
+        same = pod.namespace == victim.namespace
+        who = f"pod {pod.name}" if same else "a pod in another namespace"
+        message = f"Preempted by {who}, which has a higher priority, to make room on node {node}"
+        rejection = Status(Code.UNSCHEDULABLE, message, _VICTIM_RETRY_SECONDS, plugin=plugin)
+        if not self._interrupt(victim, rejection):
+            await self._live.pods.evict(victim, "PreemptionByScheduler", message)
+        self._live.events.record(victim, "Normal", "Preempted", message)
+        log.info("Preempted pod %s for pod %s on %s", victim.key, pod.key, node)

@@ -1,0 +1,183 @@
+"""How a plan's steps reach the API server: the async hooks, evictions, releases and reports."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+
+from dra.kube import ApiError
+from dra.scheduler.claims.writes import ClaimWrites
+from dra.scheduler.cluster.connection import ClusterConnection
+from dra.scheduler.cycle.decision import Decision
+from dra.scheduler.cycle.executor import Executor
+from dra.scheduler.cycle.plan import Plan
+from dra.scheduler.cycle.plugin_calls import ask, ask_async, passed, settle
+from dra.scheduler.cycle.profile import Profile
+from dra.scheduler.framework import Code, Pod, Status
+from dra.scheduler.framework.waiting import WAITING_FOR_PERMIT, WaitingPod
+from dra.scheduler.live.eviction import Evictor
+from dra.scheduler.snapshot.placement import Nomination
+
+log = logging.getLogger(__name__)
+
+_BRIEF_WAIT = 1.0
+
+
+class LiveExecutor(Executor):
+    """`running` has the executors that are under way, by the UIDs of their pods."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        profile: Profile,
+        live: ClusterConnection,
+        running: Mapping[str, "LiveExecutor"],
+    ) -> None:
+        super().__init__(plan, profile)
+        self._live = live
+        self._running = running
+        self._waiting = profile.plugins[0].handle.waiting
+        self._preparing: asyncio.Task[Status | None] | None = None
+        self._interruption: Status | None = None
+        self._abandoned = self._undoing = False
+
+    async def run(self) -> bool:
+        """`finish`, and tell users why a pod still waits."""
+        if not (placed := await self.finish()):
+            for decision in self.plan.decisions:
+                if decision.code is not Code.SUCCESS and not self._abandoned:
+                    self._report(decision)
+        return placed
+
+    def abandon(self) -> None:
+        """A pod no longer needs placing: stop waiting for it, and undo what was reserved."""
+        self._abandoned = True
+        if self._preparing:
+            self._preparing.cancel()
+
+    def stop_waiting(self, even_if_busy: bool) -> None:
+        """The scheduler is stopping: undo the plan if it waits for Permit or for others."""
+        held = any(each.pod.uid in self._waiting for each in self.plan.placements)
+        if not self._interruption and (
+            held or self._preparing in self._live.parked or even_if_busy
+        ):
+            self.interrupt(Status.pending("the scheduler is stopping", retry_after=0))
+
+    def interrupt(self, status: Status) -> bool:
+        """Whether its pods give their places up without being bound."""
+        if self._preparing and self._preparing.cancel():
+            self._interruption = status
+            return True
+        return self._undoing
+
+    def _publish(self, nomination: Nomination) -> None:
+        self._live.pod_status.nominate(*nomination)
+
+    def _permit(self, decision: Decision) -> Status | None:
+        self._live.pod_status.withdraw(decision.pod)
+        timeouts: dict[str, float] = {}
+        for plugin in self._profile.at["permit"]:
+            status = ask(plugin, "permit", *decision.hook_arguments)
+            if status.code is Code.WAIT:
+                timeouts[plugin.name] = status.seconds or 0.0
+            elif not passed(status):
+                return status
+        if timeouts:
+            self._waiting[decision.pod.uid] = WaitingPod(decision.pod, timeouts)
+            message = f"waiting for {', '.join(timeouts)} to permit the pod on {decision.node}"
+            self._live.pod_status.not_scheduled(
+                decision.pod, message, WAITING_FOR_PERMIT, _BRIEF_WAIT
+            )
+        return None
+
+    async def _prepare(self, decision: Decision) -> Status | None:
+        task = self._preparing = asyncio.create_task(self._permit_and_pre_bind(decision))
+        if self._abandoned:
+            task.cancel()
+        try:
+            return await task
+        except asyncio.CancelledError:
+            current = asyncio.current_task()
+            if current and current.cancelling():
+                raise
+            gone = Status.error("the pod was deleted, or bound by someone else")
+            return self._interruption or gone
+        finally:
+            self._preparing = None
+
+    async def _permit_and_pre_bind(self, decision: Decision) -> Status | None:
+        uid = decision.pod.uid
+        if (held := self._waiting.get(uid)) and (rejection := await held.verdict()):
+            return rejection
+        if self._waiting.pop(uid, None):
+            self._live.pod_status.withdraw(decision.pod)
+        for plugin in self._profile.at["pre_bind"]:
+            status = await ask_async(plugin, "pre_bind", *decision.hook_arguments)
+            if not passed(status):
+                return status
+        return None
+
+    async def _bind(self, decision: Decision) -> Status | None:
+        for plugin in self._profile.at["bind"]:
+            status = await ask_async(plugin, "bind", *decision.hook_arguments)
+            if status.code is Code.SUCCESS:
+                return None
+            if status.code is not Code.SKIP:
+                # A binder that fails may have bound the pod all the same. Then it keeps its claims.
+                current = await self._live.pods.settle(decision.pod)
+                return None if current and current.spec.node_name == decision.node else status
+        return Status.error("every Bind plugin skipped the pod")
+
+    async def _post_bind(self, decision: Decision) -> None:
+        await self._tell("post_bind", decision)
+        pod, node = decision.pod, decision.node
+        message = f"Successfully assigned {pod.key} to {node}"
+        self._live.events.record(pod, "Normal", "Scheduled", message)
+        log.info("Bound pod %s to %s", pod.key, node)
+
+    async def _unreserve(self, decision: Decision) -> None:
+        self._undoing = True
+        self._waiting.pop(decision.pod.uid, None)
+        await self._tell("unreserve", decision)
+
+    async def _tell(self, hook: str, decision: Decision) -> None:
+        plugins = self._profile.at[hook]
+        for plugin in reversed(plugins) if hook == "unreserve" else plugins:
+            status = await ask_async(plugin, hook, *decision.hook_arguments)
+            if not passed(status):
+                log.warning("Pod %s: %s", decision.pod.key, status.reason)
+
+    async def _make_room(self) -> Status | None:
+        for plugin, result in self.plan.decisions[-1].post_filters:
+            if result.commit and not passed(
+                status := await settle(plugin, "post_filter", result.commit)
+            ):
+                return status
+        try:
+            for claims, pod in self.plan.releases:
+                await ClaimWrites.of(self._snapshot, self._live).release(claims, pod)
+            evictor = Evictor(self._snapshot, self._live, self._interrupt_other)
+            if self.plan.evictions and not await evictor.evict(self.plan.evictions):
+                self._keep_victims()
+        except ApiError as error:
+            return Status.error(f"cannot make room: {error}")
+        return None
+
+    def _interrupt_other(self, pod: Pod, status: Status) -> bool:
+        other = self._running.get(pod.uid)
+        return other is not None and other.interrupt(status)
+
+    def _report(self, decision: Decision) -> None:
+        if decision.retry_after == 0 and decision.code is not Code.ERROR:
+            return
+        pod, pod_status = decision.pod, self._live.pod_status
+        message = decision.message(pod.namespace)
+        if decision.failure and decision.failure.brief:
+            pod_status.not_scheduled(pod, message, delay=_BRIEF_WAIT)
+            return
+        if decision.code is Code.ERROR:
+            log.warning("Pod %s: %s", pod.key, message)
+            pod_status.not_scheduled(pod, message, "SchedulerError")
+        else:
+            log.debug("Pod %s waits: %s", pod.key, message)
+            pod_status.not_scheduled(pod, message)
+        self._live.events.record(pod, "Warning", "FailedScheduling", message)
