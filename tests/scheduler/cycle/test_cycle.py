@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from dra.scheduler.cycle.scoring import Totals
+from dra.scheduler.cycle.scoring import Scorers
 from dra.scheduler.framework import Code, CycleState, Plugin, PostFilterResult, Status
 from tests.scheduler.support import decision_of, node, pod, profile_for
 
@@ -164,15 +164,17 @@ def test_a_field_from_a_newer_kubernetes_keeps_the_pod_pending_until_it_is_waved
 @pytest.mark.parametrize("seed", range(30))
 def test_totals_agree_with_plain_addition(seed):
     rng = random.Random(seed)
-    totals, plain = Totals(), [0] * 40
+    plugins, plain = [], [0] * 40
     for _ in range(rng.randrange(6)):
         weight, points = rng.randrange(1, 101), [rng.choice([0, 1, 37, 100]) for _ in plain]
-        totals.add([(1 << at, score) for at, score in enumerate(points)], weight)
+        each = [(1 << at, score) for at, score in enumerate(points)]
+        plugins.append(plugin(weight=weight, score_nodes=lambda *_, each=each: each))
+        plugins[-1].name = "Custom"
         plain = [total + weight * score for total, score in zip(plain, points, strict=True)]
     among = rng.sample(range(40), 15)
     highest = max(plain[at] for at in among)
     expected = sum(1 << at for at in among if plain[at] == highest)
-    assert totals.best(sum(1 << at for at in among)) == expected
+    assert Scorers(plugins).best(CycleState(0), pod("p"), sum(1 << at for at in among)) == expected
 
 
 def test_without_nodes_a_post_filter_is_no_rejector_so_that_the_first_node_wakes_the_pod():

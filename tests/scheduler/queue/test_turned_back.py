@@ -44,11 +44,10 @@ class Door:
         tried = ""
         while entries := list(filter(None, (self.queue.pop() for _ in range(at_once)))):
             decisions = [decision_of(self.profile, entry.pod, self.now) for entry in entries]
-            for decision in decisions:
-                begin(self.profile, decision)
-            for entry, made in zip(entries, decisions, strict=True):
+            executors = [begin(self.profile, decision) for decision in decisions]
+            for entry, made, executor in zip(entries, decisions, executors, strict=True):
                 tried += entry.pod.name
-                self.snapshot.forget_node(entry.pod)
+                executor.complete()
                 self.queue.failed(entry, made.code, made.rejected_by, made.retry_after, True)
             assert len(tried) < 50, "they wake each other without end"
         return tried

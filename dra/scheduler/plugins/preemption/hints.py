@@ -12,7 +12,7 @@ from dra.api.slices import ResourceSlice
 from dra.scheduler.framework import Action, ClusterEvent, Pod, kinds
 from dra.scheduler.snapshot.changes import NOMINATION, WRITTEN
 from dra.scheduler.snapshot.nodes import PodInfo
-from dra.scheduler.snapshot.placement import Nomination
+from dra.scheduler.snapshot.placement import Nomination, on_node
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 
@@ -24,10 +24,11 @@ def events(snapshot: Snapshot) -> list[ClusterEvent]:
         """The pod itself has not changed, only our intent to evict it."""
         return all_nominees() if old is new else ()
 
-    def nominees_if_by_another(old: Nomination | None, new: Nomination) -> Collection[str]:
-        """Its hold may take what they are counting on."""
+    def nominees_beside(old: Nomination | None, new: Nomination) -> Collection[str]:
+        """Its hold may take what they are counting on. Our own are planned around the others."""
         info = snapshot.pods.get(new.pod.uid)
-        return all_nominees() if info and not info.nomination_is_ours else ()
+        ours = info and info.nomination_is_ours
+        return nominees_crowded(None, on_node(*new)) if ours else all_nominees()
 
     def nominees_if_holds_grow(old: None, new: ResourceClaim) -> Collection[str]:
         """A nominee's claim that is made anew may ask for more."""
@@ -45,7 +46,7 @@ def events(snapshot: Snapshot) -> list[ClusterEvent]:
     return [
         ClusterEvent(kinds.POD, Action.DELETE, _could_not_be_evicted),
         ClusterEvent(NOMINATION, changed, affects=lambda old, new: [old.pod.key]),
-        ClusterEvent(NOMINATION, WRITTEN, affects=nominees_if_by_another),
+        ClusterEvent(NOMINATION, WRITTEN, affects=nominees_beside),
         ClusterEvent(kinds.POD, Action.UPDATE, affects=nominees_if_victim_stays),
         ClusterEvent(kinds.POD, WRITTEN, affects=nominees_crowded),
         ClusterEvent(kinds.POD, Action.UPDATE, _could_not_be_evicted, _all_if_leaving),

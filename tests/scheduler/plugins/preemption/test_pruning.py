@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from contextlib import contextmanager
 from itertools import combinations
 
 import pytest
@@ -103,12 +104,21 @@ class World:
         costs = self.costs()
         leaving = [info for info in self.snapshot.pods.values() if info.leaving]
         for name, victims in sorted(sets, key=lambda each: costs.of(each[1])):
-            with self.profile.trial(state, pod) as trial:
+            with self._trial(state, pod) as trial:
                 for info in (*leaving, *victims):
                     trial.remove(info.pod)
                 if not trial.rejections(self.snapshot.index.bit(name)):
                     return costs.of(victims)
         return None
+
+    @contextmanager
+    def _trial(self, state, pod):
+        """As inside the pod's cycle."""
+        with self.snapshot.transaction():
+            if fit := state.get(ClaimFit):
+                fit.hold(pod)
+            with self.profile.trial(state, pod) as trial:
+                yield trial
 
     def attempt(self, name, seen):
         snapshot, info = self.snapshot, self.snapshot.pods[uid(name)]
