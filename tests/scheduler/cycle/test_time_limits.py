@@ -15,7 +15,7 @@ from dra.scheduler.cycle.plugin_calls import ask_async
 from dra.scheduler.framework import Action, ClusterEvent, Code, Plugin, Status, kinds
 from dra.scheduler.profiles import build_profiles
 from dra.scheduler.snapshot.snapshot import Snapshot
-from tests.scheduler.support import GPU, claim, gpus, model, node, pod, profile_for
+from tests.scheduler.support import GPU, claim, decision_of, gpus, model, node, pod, profile_for
 
 pytestmark = pytest.mark.timeout(60)
 QUICK = {"hookSeconds": 0.05}
@@ -66,7 +66,7 @@ def profile_with(*objects, config=QUICK, **hooks):
 )
 def test_the_attempt_fails_with_the_plugins_name(hook, hang, caplog):
     _, profile = profile_with(pod("p"), **{hook: hang})
-    decision = profile.decide(pod("p"), 0)
+    decision = decision_of(profile, pod("p"), 0)
     assert decision.code is Code.ERROR
     shown = hook.removesuffix("_nodes")
     assert (
@@ -94,7 +94,7 @@ def test_a_hook_that_calls_its_base_class_is_interrupted():
     _, profile = profile_with(
         pod("p"), filter=spin, filter_nodes=lambda *given: Plugin.filter_nodes(*given)
     )
-    assert "did not return" in profile.decide(pod("p"), 0).message("ns")
+    assert "did not return" in decision_of(profile, pod("p"), 0).message("ns")
 
 
 @pytest.mark.parametrize("repeat", range(10))
@@ -110,9 +110,9 @@ def test_trials_are_undone(repeat):
 
     config = {"hookSeconds": 0.01}
     _, profile = profile_with(*running, pod("p", 1), post_filter=post_filter, config=config)
-    assert "did not return" in profile.decide(pod("p", 1), 0).message("ns")
+    assert "did not return" in decision_of(profile, pod("p", 1), 0).message("ns")
     profile.at["post_filter"] = []
-    assert "2 Insufficient cpu" in profile.decide(pod("p", 1), 0).message("ns")
+    assert "2 Insufficient cpu" in decision_of(profile, pod("p", 1), 0).message("ns")
 
 
 class Endless(DevicePolicy):
@@ -136,7 +136,7 @@ def test_a_policy_fails_only_its_pod_which_is_tried_again(hook):
     (profile,) = build_profiles(
         SchedulerConfig(hookSeconds=0.4), snapshot, policies=[Endless()]
     ).values()
-    bad, good = (profile.decide(each, 0) for each in pods)
+    bad, good = (decision_of(profile, each, 0) for each in pods)
     assert f"policy Endless failed in {hook}: it did not return within 0.4 s" in bad.message("ns")
     assert (bad.code, good.node) == (Code.ERROR, "n1")
 
@@ -207,7 +207,7 @@ def test_another_thread_is_not_interrupted_but_named(caplog, monkeypatch):
 
     _, profile = profile_with(pod("p"), pre_filter=until_named)
     codes = []
-    thread = threading.Thread(target=lambda: codes.append(profile.decide(pod("p"), 0).code))
+    thread = threading.Thread(target=lambda: codes.append(decision_of(profile, pod("p"), 0).code))
     thread.daemon = True
     thread.start()
     thread.join(30)
