@@ -2,19 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from dra.scheduler.wasm.surroundings import Surroundings
-
-
-class Fault(Exception):
-    """The guest has broken the ABI or a limit. The message completes "failed in HOOK: "."""
+from dra.scheduler.wasm.host_services import HostServices
 
 
 @dataclass(slots=True)
-class Call:
-    surroundings: "Surroundings"
+class GuestCall:
+    host: HostServices
 
     pod: bytes = b""
     target_pod: bytes = b""
@@ -30,7 +24,7 @@ class Call:
     # The end of what it wrote to standard output and error.
     output: bytes = b""
     # Log lines and events so far.
-    remarks: int = 0
+    messages: int = 0
     listed_nodes: bool = False
 
     def text(self, result: str) -> str:

@@ -23,7 +23,7 @@ _EXTENSION_POINTS = {
 _EXPORTS = _EXTENSION_POINTS | dict.fromkeys(("_start", "_initialize", "enqueue"), _NOTHING)
 
 
-class Guest:
+class GuestModule:
     def __init__(self, file: Path) -> None:
         """Raises InputError."""
         try:

@@ -19,14 +19,18 @@ from dra.scheduler.framework import (
 )
 from dra.scheduler.framework.status import Rejections, Scores
 from dra.scheduler.snapshot.changes import Change
-from dra.scheduler.wasm.call import Call, Fault
-from dra.scheduler.wasm.guest import Guest
-from dra.scheduler.wasm.pool import Pool
-from dra.scheduler.wasm.sandbox import Instance
+from dra.scheduler.wasm.call import GuestCall
+from dra.scheduler.wasm.errors import GuestError
+from dra.scheduler.wasm.events import INSTANCE_FREED, OWN_EVENTS, cluster_events
+from dra.scheduler.wasm.guest import GuestModule
+from dra.scheduler.wasm.host_services import RETRY_SECONDS, HostServices
+from dra.scheduler.wasm.pool import InstancePool
+from dra.scheduler.wasm.protobuf_cache import ProtobufCache
+from dra.scheduler.wasm.sandbox import GuestInstance
 from dra.scheduler.wasm.scores import scores_of
 from dra.scheduler.wasm.session import (
-    Move,
-    Session,
+    GuestSession,
+    TrialMove,
     TrialMoves,
     halves,
     log_output,
@@ -34,9 +38,6 @@ from dra.scheduler.wasm.session import (
     status_of,
 )
 from dra.scheduler.wasm.settings import WasmSettings
-from dra.scheduler.wasm.sources import Sources
-from dra.scheduler.wasm.surroundings import RETRY_SECONDS, Surroundings
-from dra.scheduler.wasm.waking import OWN_EVENTS, VACANCY, cluster_events
 
 log = logging.getLogger(__name__)
 
@@ -72,44 +73,44 @@ class WasmPlugin(Plugin):
         """Raises InputError."""
         self.name = name
         self._file = file
-        self._guest = Guest(file)
+        self._guest = GuestModule(file)
         exports, imports = self._guest.exports, self._guest.imports
         self.unused_hooks = {hook for hook, needed in _EXPORTS_OF.items() if not needed & exports}
         self._reads_pod = "currentPod" in imports
         self._reads_targets = "targetPod" in imports and "add_pod" not in self.unused_hooks
         self._reads_nodes = bool(imports & {"node", "nodeList", "nodeImageStates"})
         # By pod UID.
-        self._sessions: dict[str, Session] = {}
+        self._sessions: dict[str, GuestSession] = {}
 
     def setup(self) -> None:
         self._snapshot = self.handle.snapshot
-        self._surroundings = Surroundings(self.name, self.settings.config_bytes, self.handle)
-        self.pool = Pool(self._create, self.settings.instances, self._wake)
-        call = Call(self._surroundings)
+        self._host = HostServices(self.name, self.settings.config_bytes, self.handle)
+        self.pool = InstancePool(self._create, self.settings.instances, self._wake)
+        call = GuestCall(self._host)
         try:
             self.pool.idle.append(instance := self._create())
             if "enqueue" in self._guest.exports:
                 instance.run("enqueue", call)
             asked = call.results.get("cluster_events", b"")
             self._events = [*OWN_EVENTS, *cluster_events(asked, self._could_help)]
-        except Fault as fault:
+        except GuestError as error:
             log_output(call)
-            raise HookFailed(Status.error(f"{self._file} cannot start: {fault}")) from fault
+            raise HookFailed(Status.error(f"{self._file} cannot start: {error}")) from error
         if live := self.handle.connection:
-            self._sources = Sources.of(live)
+            self._protobufs = ProtobufCache.of(live)
             reads_waiting = "handle.get_waiting_pod" in self._guest.imports
             if self._reads_pod or self._reads_targets or reads_waiting:
-                self._sources.want_pods(placed_too=self._reads_targets)
+                self._protobufs.want_pods(placed_too=self._reads_targets)
             if self._reads_nodes:
-                self._sources.want_nodes()
+                self._protobufs.want_nodes()
             live.informer(kinds.POD).subscribe(self._pod_changed)
 
     def events(self) -> Iterable[ClusterEvent]:
         return self._events
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
-        data = self._sources.pod(pod, pod) if self._reads_pod else b""
-        if data is None or (self._reads_nodes and not self._sources.nodes_are_current(pod)):
+        data = self._protobufs.pod(pod, pod) if self._reads_pod else b""
+        if data is None or (self._reads_nodes and not self._protobufs.nodes_are_current(pod)):
             return self._awaiting_protobuf()
         with self._failing_in("pre_filter"):
             instance = self.pool.lend(pod)
@@ -117,7 +118,7 @@ class WasmPlugin(Plugin):
                 reason = f"waiting for a free instance of plugin {self.name}"
                 return Status(Code.PENDING, reason, RETRY_SECONDS, brief=True)
             exports, seconds = self._guest.exports, self.settings.attempt_seconds
-            session = Session(instance, exports, self._surroundings, data, seconds)
+            session = GuestSession(instance, exports, self._host, data, seconds)
             self._sessions[pod.uid] = session
             call = session.run("prefilter")
             status = status_of(call, call.value)
@@ -174,7 +175,7 @@ class WasmPlugin(Plugin):
             if not (node and mode == _OVERRIDE_NOMINATION):
                 return None
             if node not in self._snapshot.nodes:
-                raise Fault("it nominated a node that does not exist")
+                raise GuestError("it nominated a node that does not exist")
         return PostFilterResult(status, node)
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: int) -> Status | None:
@@ -212,20 +213,20 @@ class WasmPlugin(Plugin):
         return Status.skip() if status.code is Code.SUCCESS else status
 
     async def post_bind(self, state: CycleState, pod: Pod, node_name: str) -> None:
-        self._conclude("postbind", pod, node_name)
+        self._notify("postbind", pod, node_name)
 
     async def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
-        self._conclude("unreserve", pod, node_name)
+        self._notify("unreserve", pod, node_name)
 
     def attempt_ended(self, pod: Pod) -> None:
         self._sessions.pop(pod.uid, None)
         self.pool.release(pod)
 
-    def _create(self) -> Instance:
-        call = Call(self._surroundings)
+    def _create(self) -> GuestInstance:
+        call = GuestCall(self._host)
         try:
-            return Instance(self._guest.module, self.settings, call)
-        except Fault:
+            return GuestInstance(self._guest.module, self.settings, call)
+        except GuestError:
             log_output(call)
             raise
 
@@ -233,11 +234,11 @@ class WasmPlugin(Plugin):
     def _failing_in(self, hook: str) -> Iterator[None]:
         try:
             yield
-        except Fault as fault:
-            raise HookFailed(misbehaved(self, hook, str(fault))) from None
+        except GuestError as error:
+            raise HookFailed(misbehaved(self, hook, str(error))) from None
 
     @contextmanager
-    def _session(self, hook: str, state: CycleState, pod: Pod) -> Iterator[Session]:
+    def _session(self, hook: str, state: CycleState, pod: Pod) -> Iterator[GuestSession]:
         session = self._sessions[pod.uid]
         moves = state.get(TrialMoves) or state.put(TrialMoves())
         with self._failing_in(hook):
@@ -245,25 +246,25 @@ class WasmPlugin(Plugin):
             yield session
 
     def _move(self, hook: str, export: str, state: CycleState, pod: Pod, other: Pod) -> None:
-        data = self._sources.pod(other, pod) if self._reads_targets else b""
+        data = self._protobufs.pod(other, pod) if self._reads_targets else b""
         if data is None:
             raise HookFailed(self._awaiting_protobuf())
         with self._session(hook, state, pod) as session:
-            session.move(other.uid, Move(export, data, other.spec.node_name))
+            session.move(other.uid, TrialMove(export, data, other.spec.node_name))
 
     def _commit(self, export: str, pod: Pod, node_name: str) -> Status:
         try:
             return _with_retry(self._sessions[pod.uid].ask(export, node_name=node_name))
-        except Fault as fault:
-            return Status.error(str(fault))
+        except GuestError as error:
+            return Status.error(str(error))
 
-    def _conclude(self, export: str, pod: Pod, node_name: str) -> None:
+    def _notify(self, export: str, pod: Pod, node_name: str) -> None:
         session = self._sessions[pod.uid]
         try:
             if not session.instance.broken:  # What it had reserved goes with its memory.
                 session.run(export, node_name=node_name)
-        except Fault as fault:
-            log.warning("Pod %s: %s", pod.key, misbehaved(self, export, str(fault)).reason)
+        except GuestError as error:
+            log.warning("Pod %s: %s", pod.key, misbehaved(self, export, str(error)).reason)
 
     def _awaiting_protobuf(self) -> Status:
         reason = f"waiting for the API server to send what plugin {self.name} reads"
@@ -273,7 +274,7 @@ class WasmPlugin(Plugin):
         return pod.uid not in self.pool.waiting
 
     def _wake(self, pod: Pod) -> None:
-        self.handle.live.notify(Change(VACANCY, None, [pod.key]))
+        self.handle.live.notify(Change(INSTANCE_FREED, None, [pod.key]))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and not old.spec.node_name and (new is None or new.deleting or new.spec.node_name):

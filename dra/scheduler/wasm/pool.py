@@ -3,26 +3,26 @@
 from collections.abc import Callable
 
 from dra.api.pods import Pod
-from dra.scheduler.wasm.sandbox import Instance
+from dra.scheduler.wasm.sandbox import GuestInstance
 
 
-class Pool:
+class InstancePool:
     def __init__(
-        self, create: Callable[[], Instance], size: int, wake: Callable[[Pod], None]
+        self, create: Callable[[], GuestInstance], size: int, wake: Callable[[Pod], None]
     ) -> None:
         # Both by pod UID.
-        self.lent: dict[str, Instance] = {}
+        self.lent: dict[str, GuestInstance] = {}
         self.waiting: dict[str, Pod] = {}
         # The most recently freed is last.
-        self.idle: list[Instance] = []
+        self.idle: list[GuestInstance] = []
         # The UIDs of those whose attempt, still under way, found no instance.
         self._refused: set[str] = set()
         self._create = create
         self._size = size
         self._wake = wake
 
-    def lend(self, pod: Pod) -> Instance | None:
-        """If there is none, the pod is woken in its turn. Raises Fault."""
+    def lend(self, pod: Pod) -> GuestInstance | None:
+        """If there is none, the pod is woken in its turn. Raises GuestError."""
         self._take_back(pod)
         if len(self.lent) >= self._size:
             self.waiting[pod.uid] = pod

@@ -12,15 +12,16 @@ import wasmtime
 from wasmtime import Caller, Engine, Func, FuncType, Linker, Memory, Trap, TrapCode, ValType
 
 from dra.api.text import printable
-from dra.scheduler.wasm.call import Call, Fault
-from dra.scheduler.wasm.imports import HOST_FUNCTIONS, Access
+from dra.scheduler.wasm.call import GuestCall
+from dra.scheduler.wasm.errors import GuestError
+from dra.scheduler.wasm.host_functions import HOST_FUNCTIONS, HostCallContext
 from dra.scheduler.wasm.settings import WasmSettings
 
 _TICK_SECONDS = 0.05
 _MOST_TABLES, _MOST_TABLE_ELEMENTS = 8, 2**20
 _PAGE = 2**16
 # The memory is None while the module is being instantiated.
-_running: ContextVar[tuple[Call, Memory | None]] = ContextVar("running")
+_running: ContextVar[tuple[GuestCall, Memory | None]] = ContextVar("running")
 
 
 @cache
@@ -54,15 +55,15 @@ def linker() -> Linker:
 
 def _enter(function: Callable[..., int | None], caller: Caller, *arguments: int) -> int | None:
     call, memory = _running.get()
-    access = Access(call, caller, memory or cast(Memory, caller["memory"]))
+    access = HostCallContext(call, caller, memory or cast(Memory, caller["memory"]))
     return function(access, *[argument & 0xFFFFFFFF for argument in arguments])
 
 
-class Instance:
-    """A guest with memory of its own. After a Fault it is broken, and of no further use."""
+class GuestInstance:
+    """A guest with memory of its own. After a GuestError it is broken, and of no further use."""
 
-    def __init__(self, module: wasmtime.Module, settings: WasmSettings, call: Call) -> None:
-        """Runs the guest's start-up, with `call`. Raises Fault."""
+    def __init__(self, module: wasmtime.Module, settings: WasmSettings, call: GuestCall) -> None:
+        """Runs the guest's start-up, with `call`. Raises GuestError."""
         self.broken = False
         self._settings = settings
         self._ticks = math.ceil(settings.call_seconds / _TICK_SECONDS) + 1
@@ -71,7 +72,7 @@ class Instance:
         store = self._store = wasmtime.Store(engine())
         store.set_limits(settings.memory_bytes, _MOST_TABLE_ELEMENTS, 1, _MOST_TABLES, 1)
         wasi = wasmtime.WasiConfig()
-        wasi.argv = [call.surroundings.name, *settings.args]
+        wasi.argv = [call.host.name, *settings.args]
         store.set_wasi(wasi)
 
         def start() -> None:
@@ -88,8 +89,8 @@ class Instance:
 
         self._limited(call, start)
 
-    def run(self, export: str, call: Call) -> None:
-        """Raises Fault."""
+    def run(self, export: str, call: GuestCall) -> None:
+        """Raises GuestError."""
         call.value = self._limited(call, partial(self._functions[export], self._store)) or 0
 
     def close(self) -> None:
@@ -97,14 +98,14 @@ class Instance:
         self.broken = True
         self._store.close()
 
-    def _limited(self, call: Call, code: Callable[[], int | None]) -> int | None:
+    def _limited(self, call: GuestCall, code: Callable[[], int | None]) -> int | None:
         self._store.set_epoch_deadline(self._ticks)
         token = _running.set((call, self._memory))
         self.broken = True
         try:
             value = code()
         except (Trap, wasmtime.WasmtimeError) as error:
-            raise Fault(self._describe(error)) from None
+            raise GuestError(self._describe(error)) from None
         finally:
             _running.reset(token)
         self.broken = False

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from dra.api.text import printable
 from dra.scheduler.framework import Code, Status
-from dra.scheduler.wasm.call import Call, Fault
-from dra.scheduler.wasm.sandbox import Instance
-from dra.scheduler.wasm.surroundings import Surroundings
+from dra.scheduler.wasm.call import GuestCall
+from dra.scheduler.wasm.errors import GuestError
+from dra.scheduler.wasm.host_services import HostServices
+from dra.scheduler.wasm.sandbox import GuestInstance
 
 log = logging.getLogger(__name__)
 
@@ -25,35 +26,39 @@ _LONGEST_REASON = 512
 _LAST_CALLS = ("unreserve", "postbind")
 
 
-class Move(NamedTuple):
+class TrialMove(NamedTuple):
+    """A pod that a trial has added to a node or removed from it."""
+
     export: str
     pod: bytes
     node_name: str
 
     @property
-    def opposite(self) -> "Move":
+    def opposite(self) -> "TrialMove":
         return self._replace(export="addpod" if self.export == "removepod" else "removepod")
 
 
 # By pod UID and node name.
-Moves = dict[tuple[str, str], Move]
+MovesByPod = dict[tuple[str, str], TrialMove]
 
 
 @dataclass
 class TrialMoves:
     """In the cycle's state, for all guests. By plugin name."""
 
-    of: dict[str, Moves] = field(default_factory=dict)
+    of: dict[str, MovesByPod] = field(default_factory=dict)
 
     def clone(self) -> "TrialMoves":
         return TrialMoves({name: dict(moves) for name, moves in self.of.items()})
 
 
 @dataclass
-class Session:
-    instance: Instance
+class GuestSession:
+    """The calls that one attempt makes to its instance."""
+
+    instance: GuestInstance
     exports: set[str]
-    surroundings: Surroundings
+    host: HostServices
     pod: bytes
     allowed_seconds: float
     spent_seconds: float = 0.0
@@ -61,21 +66,21 @@ class Session:
     # Those to which `prefilter` has narrowed the choice, if it has.
     node_names: list[str] | None = None
     # What the guest has been told.
-    moves: Moves = field(default_factory=dict)
+    moves: MovesByPod = field(default_factory=dict)
 
-    def run(self, export: str, **inputs: Any) -> Call:
-        """A function that the guest does not export succeeds. Raises Fault."""
-        call = Call(self.surroundings, self.pod, **inputs)
+    def run(self, export: str, **inputs: Any) -> GuestCall:
+        """A function that the guest does not export succeeds. Raises GuestError."""
+        call = GuestCall(self.host, self.pod, **inputs)
         if export not in self.exports:
             return call
         if self.instance.broken:
-            raise Fault("its instance has trapped earlier in this attempt")
+            raise GuestError("its instance has trapped earlier in this attempt")
         if self.spent_seconds > self.allowed_seconds and export not in _LAST_CALLS:
-            raise Fault(f"its calls took over {self.allowed_seconds:g} s in one attempt")
+            raise GuestError(f"its calls took over {self.allowed_seconds:g} s in one attempt")
         began = time.monotonic()
         try:
             self.instance.run(export, call)
-        except Fault:
+        except GuestError:
             log_output(call)
             raise
         finally:
@@ -87,7 +92,7 @@ class Session:
         call = self.run(export, **inputs)
         return status_of(call, call.value)
 
-    def show(self, moves: Moves) -> None:
+    def show(self, moves: MovesByPod) -> None:
         """Make the guest's picture that of the state which has these moves."""
         if moves is not self.moves:
             for key, move in reversed(self.moves.items()):
@@ -98,39 +103,39 @@ class Session:
                     self._tell(move)
             self.moves = moves
 
-    def move(self, uid: str, move: Move) -> None:
+    def move(self, uid: str, move: TrialMove) -> None:
         """Within the state that was last shown."""
         self._tell(move)
         if self.moves.pop((uid, move.node_name), None) is None:
             self.moves[uid, move.node_name] = move
 
-    def _tell(self, move: Move) -> None:
+    def _tell(self, move: TrialMove) -> None:
         require_success(self.ask(move.export, target_pod=move.pod, node_name=move.node_name))
 
 
-def halves(call: Call) -> tuple[int, int]:
+def halves(call: GuestCall) -> tuple[int, int]:
     """Of an i64: the high one signed, the low one not."""
     return divmod(call.value, 2**32)
 
 
-def status_of(call: Call, number: int) -> Status:
-    """Raises Fault for an error status."""
+def status_of(call: GuestCall, number: int) -> Status:
+    """Raises GuestError for an error status."""
     if not number:
         return Status.success()
     reason = printable(call.text("status_reason")[:_LONGEST_REASON], _LONGEST_REASON)
     if number not in range(len(CODES)):
-        raise Fault(f"it returned the unknown status {number}")
+        raise GuestError(f"it returned the unknown status {number}")
     if CODES[number] is Code.ERROR:
-        raise Fault(reason or "it returned an error status")
-    return Status(CODES[number], reason or f"refused by {call.surroundings.name}")
+        raise GuestError(reason or "it returned an error status")
+    return Status(CODES[number], reason or f"refused by {call.host.name}")
 
 
 def require_success(status: Status) -> None:
     if status.code is not Code.SUCCESS:
-        raise Fault(f"it may not return {status.code.value} here ({status.reason})")
+        raise GuestError(f"it may not return {status.code.value} here ({status.reason})")
 
 
-def log_output(call: Call) -> None:
+def log_output(call: GuestCall) -> None:
     """In the log only: a pod's owner need not see a guest's insides."""
     if output := call.output.decode(errors="replace").strip():
-        log.warning("Plugin %s printed: %s", call.surroundings.name, printable(output))
+        log.warning("Plugin %s printed: %s", call.host.name, printable(output))

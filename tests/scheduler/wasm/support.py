@@ -7,7 +7,7 @@ limit. A guest imports only the host functions that it names.
 import logging
 import re
 
-from dra.scheduler.wasm.imports import HOST_FUNCTIONS, WASI
+from dra.scheduler.wasm.host_functions import HOST_FUNCTIONS, WASI
 
 SUCCESS, ERROR, UNSCHEDULABLE, UNRESOLVABLE, WAIT, SKIP = range(6)
 RESULTS = {

@@ -1,27 +1,30 @@
 import asyncio
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from dra.api import kinds
-from dra.kube import connect, protobuf
-from dra.kube.protobuf import Mirror, delimited, fields, nested
-from dra.scheduler.wasm.sources import Sources
+from dra.kube import connect
+from dra.scheduler.wasm import messages, protobuf_informer
+from dra.scheduler.wasm.protobuf_cache import ProtobufCache
+from dra.scheduler.wasm.protobuf_informer import ProtobufInformer
 from tests.scheduler.wasm.support import NODE, POD, UNSCHEDULABLE, has, say, status, when
 
 once = pytest.mark.kubernetes(once=True)
 
 
-@pytest.mark.parametrize("size", [0, 127, 128, 20_000])
-def test_a_field_reads_as_it_was_written(size):
-    message = b"\x08\x96\x01" + b"\x15abcd" + delimited(300, b"x" * size)
-    assert list(fields(message)) == [(1, 150), (2, b"abcd"), (300, b"x" * size)]
-    with pytest.raises(ValueError, match="cut short"):
-        list(fields(message[:-1]))
+def test_the_descriptor_set_is_compiled_from_the_proto(tmp_path):
+    protos, compiled = Path(messages.__file__).with_name("protos"), tmp_path / "compiled.binpb"
+    arguments = [f"--proto_path={protos}", f"--descriptor_set_out={compiled}", "objects.proto"]
+    subprocess.run([sys.executable, "-m", "grpc_tools.protoc", *arguments], check=True)
+    assert messages.COMPILED.FromString(compiled.read_bytes()) == messages.COMPILED
 
 
-async def test_the_mirror_has_what_the_server_serves(cluster, monkeypatch):
-    monkeypatch.setattr(protobuf, "PAGE_SIZE", 1)
+async def test_the_informer_has_what_the_server_serves(cluster, monkeypatch):
+    monkeypatch.setattr(protobuf_informer, "PAGE_SIZE", 1)
     first, second = await cluster.add_node("n1"), await cluster.add_node("n2")
     async with connect(cluster.kubeconfig) as client:
 
@@ -31,13 +34,13 @@ async def test_the_mirror_has_what_the_server_serves(cluster, monkeypatch):
                 path = client.path(kinds.NODE, name=node["metadata"]["name"])
                 chunks = client.chunks(path, {}, 60, "application/vnd.kubernetes.protobuf")
                 envelope = b"".join([chunk async for chunk in chunks])
-                found[node["metadata"]["name"]] = nested(envelope[4:], 2)
-            return found == {key: each.data for key, each in mirror.objects.items()}
+                found[node["metadata"]["name"]] = messages.Envelope.FromString(envelope[4:]).content
+            return found == {key: each.data for key, each in informer.objects.items()}
 
-        mirror = Mirror(client, kinds.NODE, lambda key: None)
+        informer = ProtobufInformer(client, kinds.NODE, lambda key: None)
         # As after an outage: a version of which the server has no history.
-        mirror._version = "not a version"
-        task = asyncio.create_task(mirror.run())
+        informer._version = "not a version"
+        task = asyncio.create_task(informer.run())
         await cluster.wait_for(served)
         await cluster.patch(first, {"metadata": {"annotations": {"big": "x" * 200_000}}})
         await cluster.delete(second)
@@ -89,7 +92,7 @@ def flowing(monkeypatch):
     """While it is clear, the protobuf watches lag behind the informers."""
     flowing = asyncio.Event()
     flowing.set()
-    read = Mirror._read
+    read = ProtobufInformer._read
 
     class Lagging:
         def __init__(self, *arguments):
@@ -106,7 +109,7 @@ def flowing(monkeypatch):
                 await flowing.wait()
                 yield chunk
 
-    monkeypatch.setattr(Mirror, "_read", lambda *arguments: Lagging(*arguments))
+    monkeypatch.setattr(ProtobufInformer, "_read", lambda *arguments: Lagging(*arguments))
     return flowing
 
 
@@ -145,5 +148,5 @@ async def test_only_what_a_guest_imports_is_watched(stage, cluster):
     await cluster.add_pod("placed", nodeName="n1")
     await stage.run({"filter": f"(drop {POD})" + status(UNSCHEDULABLE)})
     await cluster.unschedulable(await cluster.add_pod("p"), "refused by probe")
-    sources = stage.scheduler.program._live.services[Sources]
-    assert (list(sources.pods.objects), sources.node("n1")) == ([f"{cluster.namespace}/p"], b"")
+    protobufs = stage.scheduler.program._live.services[ProtobufCache]
+    assert (list(protobufs.pods.objects), protobufs.node("n1")) == ([f"{cluster.namespace}/p"], b"")

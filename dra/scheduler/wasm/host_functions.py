@@ -10,24 +10,25 @@ from functools import partial
 
 from wasmtime import Caller, Memory
 
-from dra.scheduler.wasm.call import Call, Fault
+from dra.scheduler.wasm.call import GuestCall
+from dra.scheduler.wasm.errors import GuestError
 
 API, SCHEDULER, KLOG = "k8s.io/api", "k8s.io/scheduler", "k8s.io/klog"
 WASI = "wasi_snapshot_preview1"
 
-_MOST_REMARKS = 100
+_MOST_MESSAGES = 100
 _MOST_OUTPUT = 1024
 _MOST_VECTORS = 1024
 _LARGEST_READ = 16 * 2**20
 _BAD_DESCRIPTOR, _NOT_SUPPORTED = 8, 58
 
 
-class Access:
+class HostCallContext:
     """A host function's view of the call, and of the guest's memory."""
 
     __slots__ = ("_caller", "_memory", "call")
 
-    def __init__(self, call: Call, caller: Caller, memory: Memory) -> None:
+    def __init__(self, call: GuestCall, caller: Caller, memory: Memory) -> None:
         self.call = call
         self._caller = caller
         self._memory = memory
@@ -35,7 +36,7 @@ class Access:
     def read(self, pointer: int, length: int) -> bytes:
         span = self._span(pointer, length)
         if length > _LARGEST_READ:
-            raise Fault(f"it passed {length} bytes at once, and the limit is {_LARGEST_READ}")
+            raise GuestError(f"it passed {length} bytes at once, and the limit is {_LARGEST_READ}")
         return bytes(span)
 
     def text(self, pointer: int, length: int) -> str:
@@ -44,30 +45,32 @@ class Access:
     def write(self, pointer: int, value: bytes) -> None:
         self._span(pointer, len(value))[:] = value
 
-    def offer(self, value: bytes, buffer: int, limit: int) -> int:
+    def write_if_it_fits(self, value: bytes, buffer: int, limit: int) -> int:
         if 0 < len(value) <= limit:
             self.write(buffer, value)
         return len(value)
 
-    def may_remark(self) -> bool:
-        self.call.remarks += 1
-        return self.call.remarks <= _MOST_REMARKS
+    def may_report(self) -> bool:
+        self.call.messages += 1
+        return self.call.messages <= _MOST_MESSAGES
 
     def _span(self, pointer: int, length: int) -> memoryview:
         if not length:
             return memoryview(bytearray())
         size = self._memory.data_len(self._caller)
         if pointer + length > size:
-            raise Fault(f"bad pointer: {length} bytes at {pointer} lie outside its memory")
+            raise GuestError(f"bad pointer: {length} bytes at {pointer} lie outside its memory")
         whole = self._memory.get_buffer_ptr(self._caller, size)
         return memoryview(whole).cast("B")[pointer : pointer + length]
 
 
-def _getter(value: Callable[[Call], bytes], guest: Access, buffer: int, limit: int) -> int:
-    return guest.offer(value(guest.call), buffer, limit)
+def _getter(
+    value: Callable[[GuestCall], bytes], guest: HostCallContext, buffer: int, limit: int
+) -> int:
+    return guest.write_if_it_fits(value(guest.call), buffer, limit)
 
 
-def _setter(result: str, guest: Access, pointer: int, length: int) -> None:
+def _setter(result: str, guest: HostCallContext, pointer: int, length: int) -> None:
     guest.call.results[result] = guest.read(pointer, length)
 
 
@@ -75,46 +78,57 @@ def _json(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-def _node(guest: Access, name: int, length: int, buffer: int, limit: int) -> int:
-    return guest.offer(guest.call.surroundings.node(guest.text(name, length)), buffer, limit)
+def _node(guest: HostCallContext, name: int, length: int, buffer: int, limit: int) -> int:
+    return guest.write_if_it_fits(guest.call.host.node(guest.text(name, length)), buffer, limit)
 
 
-def _node_list(call: Call) -> bytes:
+def _node_list(call: GuestCall) -> bytes:
     call.listed_nodes = True
-    return call.surroundings.node_list()
+    return call.host.node_list()
 
 
-def _image_states(guest: Access, name: int, length: int, buffer: int, limit: int) -> int:
-    states = guest.call.surroundings.image_states(guest.text(name, length))
-    return guest.offer(_json(states), buffer, limit)
+def _image_states(guest: HostCallContext, name: int, length: int, buffer: int, limit: int) -> int:
+    states = guest.call.host.image_states(guest.text(name, length))
+    return guest.write_if_it_fits(_json(states), buffer, limit)
 
 
-def _record_event(guest: Access, pointer: int, length: int) -> None:
-    if guest.may_remark():
-        guest.call.surroundings.record_event(guest.read(pointer, length))
+def _record_event(guest: HostCallContext, pointer: int, length: int) -> None:
+    if guest.may_report():
+        guest.call.host.record_event(guest.read(pointer, length))
 
 
-def _reject_waiting_pod(guest: Access, uid: int, length: int, buffer: int, limit: int) -> None:
-    rejected = guest.call.surroundings.reject_waiting_pod(guest.text(uid, length))
-    guest.offer(struct.pack("<Q", rejected), buffer, limit)
+def _reject_waiting_pod(
+    guest: HostCallContext, uid: int, length: int, buffer: int, limit: int
+) -> None:
+    rejected = guest.call.host.reject_waiting_pod(guest.text(uid, length))
+    guest.write_if_it_fits(struct.pack("<Q", rejected), buffer, limit)
 
 
-def _get_waiting_pod(guest: Access, uid: int, length: int, buffer: int, limit: int) -> None:
-    pod = guest.call.surroundings.waiting_pod(guest.text(uid, length))
-    guest.offer(pod or bytes(8), buffer, limit)
+def _get_waiting_pod(
+    guest: HostCallContext, uid: int, length: int, buffer: int, limit: int
+) -> None:
+    pod = guest.call.host.waiting_pod(guest.text(uid, length))
+    guest.write_if_it_fits(pod or bytes(8), buffer, limit)
 
 
 def _log(
-    guest: Access, severity: int, message: int, length: int, pairs: int = 0, pairs_length: int = 0
+    guest: HostCallContext,
+    severity: int,
+    message: int,
+    length: int,
+    pairs: int = 0,
+    pairs_length: int = 0,
 ) -> None:
-    if guest.may_remark():
+    if guest.may_report():
         items = guest.text(pairs, pairs_length).split("\0")
         details = (f"{key}={value}" for key, value in zip(items[::2], items[1::2], strict=False))
         line = " ".join((guest.text(message, length).rstrip("\n"), *details))
-        guest.call.surroundings.log(severity, line)
+        guest.call.host.log(severity, line)
 
 
-def _fd_write(guest: Access, descriptor: int, vectors: int, count: int, written: int) -> int:
+def _fd_write(
+    guest: HostCallContext, descriptor: int, vectors: int, count: int, written: int
+) -> int:
     """A guest's runtime prints why it panics, so the end of the output goes into the log."""
     if descriptor not in (1, 2):
         return _BAD_DESCRIPTOR
@@ -129,9 +143,9 @@ def _fd_write(guest: Access, descriptor: int, vectors: int, count: int, written:
     return 0
 
 
-_GETTERS: dict[tuple[str, str], Callable[[Call], bytes]] = {
+_GETTERS: dict[tuple[str, str], Callable[[GuestCall], bytes]] = {
     (API, "nodeList"): _node_list,
-    (SCHEDULER, "get_config"): lambda call: call.surroundings.config,
+    (SCHEDULER, "get_config"): lambda call: call.host.config,
     (SCHEDULER, "currentPod"): lambda call: call.pod,
     (SCHEDULER, "targetPod"): lambda call: call.target_pod,
     (SCHEDULER, "currentNodeName"): lambda call: call.node_name.encode(),
@@ -155,7 +169,7 @@ HOST_FUNCTIONS: dict[tuple[str, str], tuple[Callable[..., int | None], int, int]
     (SCHEDULER, "handle.get_waiting_pod"): (_get_waiting_pod, 4, 0),
     (KLOG, "log"): (_log, 3, 0),
     (KLOG, "logs"): (_log, 5, 0),
-    (KLOG, "severity"): (lambda guest: guest.call.surroundings.log_severity(), 0, 1),
+    (KLOG, "severity"): (lambda guest: guest.call.host.log_severity(), 0, 1),
     (WASI, "fd_write"): (_fd_write, 4, 1),
     # It would sleep in the host, where the time limit cannot end it.
     (WASI, "poll_oneoff"): (lambda guest, *_: _NOT_SUPPORTED, 4, 1),

@@ -10,8 +10,8 @@ from dra.api.base import ObjectMeta
 from dra.api.errors import describe_invalid
 from dra.api.text import printable
 from dra.scheduler.framework import Handle
-from dra.scheduler.wasm.call import Fault
-from dra.scheduler.wasm.sources import Sources
+from dra.scheduler.wasm.errors import GuestError
+from dra.scheduler.wasm.protobuf_cache import ProtobufCache
 
 log = logging.getLogger(__name__)
 
@@ -24,45 +24,48 @@ _LONGEST_LINE, _LONGEST_EVENT_REASON = 2000, 128
 _Name = Annotated[str, Field(max_length=253)]
 
 
-class _Reference(BaseModel):
+class _GuestEventSubject(BaseModel):
     kind: _Name = Field("", alias="Kind")
     namespace: _Name = Field("", alias="Namespace")
     name: _Name = Field("", alias="Name")
     uid: _Name = Field("", alias="UID")
 
 
-class _Event(BaseModel):
-    regarding: _Reference = Field(alias="RegardingReference")
+class _GuestEvent(BaseModel):
+    regarding: _GuestEventSubject = Field(alias="RegardingReference")
     type: str = Field("", alias="Eventtype")
     reason: str = Field("", alias="Reason")
     action: str = Field("", alias="Action")
     note: str = Field("", alias="Note")
 
 
-class Surroundings:
-    """Without a cluster, as when a config is checked, there are no nodes and events go nowhere."""
+class HostServices:
+    """What the host functions call.
+
+    Without a cluster, as when a config is checked, there are no nodes and events go nowhere.
+    """
 
     def __init__(self, name: str, config: bytes, handle: Handle) -> None:
         self.name = name
         self.config = config
         self._handle = handle
-        self._sources = handle.connection and Sources.of(handle.connection)
+        self._protobufs = handle.connection and ProtobufCache.of(handle.connection)
 
     def node(self, name: str) -> bytes:
-        return self._sources.node(name) if self._sources else b""
+        return self._protobufs.node(name) if self._protobufs else b""
 
     def node_list(self) -> bytes:
-        return self._sources.node_list() if self._sources else b""
+        return self._protobufs.node_list() if self._protobufs else b""
 
     def image_states(self, name: str) -> object:
-        return self._sources.image_states(name) if self._sources else {}
+        return self._protobufs.image_states(name) if self._protobufs else {}
 
     def waiting_pod(self, uid: str) -> bytes | None:
         held = self._handle.waiting.get(uid)
-        if not (held and held.undecided and self._sources):
+        if not (held and held.undecided and self._protobufs):
             return None
-        if (data := self._sources.pods.get(held.pod)) is None:
-            raise Fault("it asked for a waiting pod whose protobuf has not arrived")
+        if (data := self._protobufs.pods.get(held.pod)) is None:
+            raise GuestError("it asked for a waiting pod whose protobuf has not arrived")
         return data
 
     def reject_waiting_pod(self, uid: str) -> bool:
@@ -82,9 +85,9 @@ class Surroundings:
 
     def record_event(self, encoded: bytes) -> None:
         try:
-            event = _Event.model_validate_json(encoded)
+            event = _GuestEvent.model_validate_json(encoded)
         except ValidationError as error:
-            raise Fault(f"its event is malformed: {describe_invalid(error)}") from error
+            raise GuestError(f"its event is malformed: {describe_invalid(error)}") from error
         about, live = event.regarding, self._handle.connection
         if live is None:
             return

@@ -11,16 +11,17 @@ from dra.api.cluster import Node
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
 from dra.scheduler.framework import Action, ClusterEvent
-from dra.scheduler.wasm.call import Fault
+from dra.scheduler.wasm.errors import GuestError
 
 # Kinds of change that no informer reports. The first two carry the keys of the pods to wake.
-ARRIVAL = Kind("Protobuf", "", Object)
-VACANCY = Kind("WasmInstance", "", Object)
+PROTOBUF_ARRIVED = Kind("Protobuf", "", Object)
+INSTANCE_FREED = Kind("WasmInstance", "", Object)
 # The snapshot passes over a node's conditions, which a guest may read.
 NODE_CONDITION = Kind("NodeCondition", "", Node)
 
 OWN_EVENTS = tuple(
-    ClusterEvent(kind, Action.ADD, affects=lambda old, keys: keys) for kind in (ARRIVAL, VACANCY)
+    ClusterEvent(kind, Action.ADD, affects=lambda old, keys: keys)
+    for kind in (PROTOBUF_ARRIVED, INSTANCE_FREED)
 )
 
 # In the ABI's order. The number after the last means all of them.
@@ -41,7 +42,7 @@ Hint = Callable[[Pod, Any, Any], bool]
 
 
 def cluster_events(encoded: bytes, hint: Hint) -> Iterator[ClusterEvent]:
-    """Those that `enqueue` has asked for, or else the ABI's defaults. Raises Fault."""
+    """Those that `enqueue` has asked for, or else the ABI's defaults. Raises GuestError."""
     for kind, bits in _decode(encoded).items():
         flags = {Action.ADD: _ADD, Action.DELETE: _DELETE, Action.UPDATE: _UPDATE}
         for action in (action for action, flag in flags.items() if bits & flag):
@@ -55,11 +56,13 @@ def _decode(encoded: bytes) -> dict[Kind[Any], int]:
     if not encoded:
         return dict.fromkeys(_DEFAULT_KINDS, _ADD | _DELETE | _UPDATE)
     if len(encoded) % 8:
-        raise Fault("its cluster events are not pairs of 32-bit numbers")
+        raise GuestError("its cluster events are not pairs of 32-bit numbers")
     wanted: dict[Kind[Any], int] = {}
     for number, bits in struct.iter_unpack("<II", encoded):
         if number > len(_KINDS):
-            raise Fault(f"it asks for events of resource {number}, which the ABI does not have")
+            raise GuestError(
+                f"it asks for events of resource {number}, which the ABI does not have"
+            )
         for kind in _KINDS[number : number + 1] or _KINDS:
             wanted[kind] = wanted.get(kind, 0) | bits
     return wanted

@@ -1,20 +1,23 @@
 """Objects as the API server encodes them in protobuf, kept whole and current by list and watch.
 
-Only the envelopes and the metadata are read, so no schema is needed and no field is lost.
+Only the envelopes and the metadata are read, so no field is lost.
 """
 
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any, NamedTuple
+
+from google.protobuf.message import DecodeError
 
 from dra.api.base import Object, object_key, revision
 from dra.api.kinds import Kind
 from dra.kube.client import PAGE_SIZE, Client
 from dra.kube.errors import ApiError, Gone
 from dra.kube.transport import Params, pause
+from dra.scheduler.wasm import messages
 
 log = logging.getLogger(__name__)
 
@@ -23,86 +26,33 @@ _MAGIC = b"k8s\0"
 _LIST_SECONDS = 60
 _WATCH_SECONDS = 180
 _LONGEST_PAUSE = 3.0
-_VARINT, _DELIMITED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
-
-
-def fields(message: bytes) -> Iterator[tuple[int, Any]]:
-    """Each field's number, with its integer or its bytes. Raises ValueError."""
-    position = 0
-    while position < len(message):
-        tag, position = _varint(message, position)
-        number, wire_type = divmod(tag, 8)
-        if wire_type == _VARINT:
-            value, position = _varint(message, position)
-            yield number, value
-            continue
-        if wire_type == _DELIMITED:
-            size, position = _varint(message, position)
-        else:
-            size = _FIXED_SIZES.get(wire_type, len(message))
-        if position + size > len(message):
-            raise ValueError("a protobuf message is cut short")
-        yield number, message[position : position + size]
-        position += size
-
-
-def repeated(message: bytes, number: int) -> Iterator[Any]:
-    return (value for found, value in fields(message) if found == number)
-
-
-def nested(message: bytes, *numbers: int) -> bytes:
-    """The string or message at this path of field numbers; empty if it is not set."""
-    for number in numbers:
-        message = next(repeated(message, number), b"")
-    return message
-
-
-def delimited(number: int, value: bytes) -> bytes:
-    """The encoding of one string or message field."""
-    head = bytearray()
-    for integer in (number * 8 + _DELIMITED, len(value)):
-        while integer > 0x7F:
-            head.append(integer & 0x7F | 0x80)
-            integer >>= 7
-        head.append(integer)
-    return bytes(head) + value
-
-
-def _varint(message: bytes, start: int) -> tuple[int, int]:
-    value = 0
-    for place, byte in enumerate(message[start : start + 10]):
-        value |= (byte & 0x7F) << 7 * place
-        if byte < 0x80:
-            return value, start + place + 1
-    raise ValueError("a protobuf number is cut short")
 
 
 def _unwrap(envelope: bytes) -> bytes:
     if not envelope.startswith(_MAGIC):
-        raise ValueError("the answer is not Kubernetes protobuf")
-    return nested(envelope[len(_MAGIC) :], 2)
+        raise DecodeError("the answer is not Kubernetes protobuf")
+    return bytes(messages.Envelope.FromString(envelope[len(_MAGIC) :]).content)
 
 
-class Encoded(NamedTuple):
+class EncodedObject(NamedTuple):
     key: str
     uid: str
     version: str
     data: bytes
 
     @staticmethod
-    def of(data: bytes) -> "Encoded":
-        metadata = dict(fields(nested(data, 1)))
-        name, namespace, uid, version = (metadata.get(n, b"").decode() for n in (1, 3, 5, 6))
-        return Encoded(object_key(namespace, name), uid, version, data)
+    def of(data: bytes) -> "EncodedObject":
+        metadata = messages.Object.FromString(data).metadata
+        key = object_key(metadata.namespace, metadata.name)
+        return EncodedObject(key, metadata.uid, metadata.resource_version, data)
 
 
-class Mirror:
+class ProtobufInformer:
     """Holds the newest version of each object that exists, and nothing else."""
 
     def __init__(self, client: Client, kind: Kind[Any], on_change: Callable[[str], None]) -> None:
         """`on_change(key)` runs after an object has come, changed or gone."""
-        self.objects: dict[str, Encoded] = {}
+        self.objects: dict[str, EncodedObject] = {}
         # Selectors. Set before `run`.
         self.params: Params = {}
         self._client = client
@@ -127,7 +77,7 @@ class Mirror:
                 if not self._version:
                     await self._list()
                 await self._watch()
-            except (ApiError, ValueError) as error:
+            except (ApiError, DecodeError) as error:
                 # Only a broken connection says nothing against our version.
                 if not (isinstance(error, ApiError) and error.status == 0):
                     self._version = ""
@@ -144,16 +94,17 @@ class Mirror:
         return aclosing(self._client.chunks(path, {**self.params, **params}, seconds, _MEDIA_TYPE))
 
     async def _list(self) -> None:
-        listed: dict[str, Encoded] = {}
+        listed: dict[str, EncodedObject] = {}
         paging: Params = {"limit": PAGE_SIZE}
         while True:
             async with self._read(paging, _LIST_SECONDS) as chunks:
-                page = _unwrap(b"".join([chunk async for chunk in chunks]))
-            listed.update((item.key, item) for item in map(Encoded.of, repeated(page, 2)))
-            if not (token := nested(page, 1, 3).decode()):
+                answer = b"".join([chunk async for chunk in chunks])
+            page = messages.ObjectList.FromString(_unwrap(answer))
+            listed.update((item.key, item) for item in map(EncodedObject.of, page.items))
+            if not (token := page.metadata.continue_token):
                 break
             paging = {**paging, "continue": token}
-        former, self.objects, self._version = self.objects, listed, nested(page, 1, 2).decode()
+        former, self.objects, self._version = self.objects, listed, page.metadata.resource_version
         for key in former | listed:
             if former.get(key) != listed.get(key):
                 self._on_change(key)
@@ -170,15 +121,16 @@ class Mirror:
                     self._apply(bytes(stream[4:end]))
                     del stream[:end]
 
-    def _apply(self, event: bytes) -> None:
-        change, data = nested(event, 1), _unwrap(nested(event, 2, 1))
-        if change == b"ERROR":
-            raise Gone(410, nested(data, 3).decode())
-        obj = Encoded.of(data)
+    def _apply(self, encoded: bytes) -> None:
+        event = messages.WatchEvent.FromString(encoded)
+        change, data = event.type, _unwrap(event.object.envelope)
+        if change == "ERROR":
+            raise Gone(410, messages.Status.FromString(data).message)
+        obj = EncodedObject.of(data)
         self._version = obj.version
-        if change == b"BOOKMARK":
+        if change == "BOOKMARK":
             return
-        if change == b"DELETED":
+        if change == "DELETED":
             self.objects.pop(obj.key, None)
         else:
             self.objects[obj.key] = obj

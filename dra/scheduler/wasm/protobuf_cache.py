@@ -10,21 +10,22 @@ from typing import cast
 from dra.api import kinds
 from dra.api.cluster import Node
 from dra.api.pods import Pod
-from dra.kube.protobuf import Mirror, delimited, fields, nested, repeated
 from dra.runtime.lifecycle import background, forever
 from dra.scheduler.cluster.connection import UNFINISHED, ClusterConnection
 from dra.scheduler.snapshot.changes import Change
-from dra.scheduler.wasm.waking import ARRIVAL, NODE_CONDITION
+from dra.scheduler.wasm import messages
+from dra.scheduler.wasm.events import NODE_CONDITION, PROTOBUF_ARRIVED
+from dra.scheduler.wasm.protobuf_informer import ProtobufInformer
 
 
-class Sources:
+class ProtobufCache:
     def __init__(self, live: ClusterConnection) -> None:
         self._live = live
-        self.pods = Mirror(live.client, kinds.POD, self._wake_for)
-        self._nodes = Mirror(live.client, kinds.NODE, self._node_changed)
+        self.pods = ProtobufInformer(live.client, kinds.POD, self._wake_for)
+        self._nodes = ProtobufInformer(live.client, kinds.NODE, self._node_changed)
         self._known_nodes = live.informer(kinds.NODE).objects
-        # The mirrors that any guest reads.
-        self._wanted: set[Mirror] = set()
+        # The informers that any guest reads.
+        self._wanted: set[ProtobufInformer] = set()
         self._lagging_nodes: set[str] = set()
         # By the key of each pod that waits: that of the pod whose bytes it needs, or "" for nodes.
         self._needs: dict[str, str] = {}
@@ -38,10 +39,10 @@ class Sources:
         live.informer(kinds.NODE).subscribe(self._node_informed)
 
     @staticmethod
-    def of(live: ClusterConnection) -> "Sources":
-        if Sources not in live.services:
-            live.services[Sources] = Sources(live)
-        return cast(Sources, live.services[Sources])
+    def of(live: ClusterConnection) -> "ProtobufCache":
+        if ProtobufCache not in live.services:
+            live.services[ProtobufCache] = ProtobufCache(live)
+        return cast(ProtobufCache, live.services[ProtobufCache])
 
     def want_nodes(self) -> None:
         self._wanted.add(self._nodes)
@@ -55,8 +56,8 @@ class Sources:
 
     async def run(self) -> None:
         async with background() as tasks:
-            for mirror in self._wanted:
-                tasks.start(mirror.run())
+            for informer in self._wanted:
+                tasks.start(informer.run())
             await forever()
 
     def pod(self, wanted: Pod, waiter: Pod) -> bytes | None:
@@ -80,7 +81,7 @@ class Sources:
     def node_list(self) -> bytes:
         if self._node_list is None:
             nodes = filter(None, map(self.node, self._known_nodes))
-            self._node_list = b"".join(delimited(2, node) for node in nodes)
+            self._node_list = messages.ObjectList(items=nodes).SerializeToString()
         return self._node_list
 
     def image_states(self, name: str) -> dict[str, dict[str, int]]:
@@ -110,7 +111,7 @@ class Sources:
         if waiters := self._needed_by.pop(key, None):
             for waiter in waiters:
                 del self._needs[waiter]
-            self._live.notify(Change(ARRIVAL, None, waiters))
+            self._live.notify(Change(PROTOBUF_ARRIVED, None, waiters))
 
     def _node_informed(self, old: Node | None, new: Node | None) -> None:
         if old and new and _conditions(old) != _conditions(new):
@@ -150,9 +151,7 @@ def _conditions(node: Node) -> dict[str, str]:
 
 
 def _image_sizes(node: bytes) -> dict[str, int]:
-    """From `status.images`: each has its names in field 1, and its size in field 2."""
+    images = messages.Node.FromString(node).status.images
     return {
-        name.decode(errors="replace"): dict(fields(image)).get(2, 0)
-        for image in repeated(nested(node, 3), 8)
-        for name in repeated(image, 1)
+        name.decode(errors="replace"): image.size_bytes for image in images for name in image.names
     }
