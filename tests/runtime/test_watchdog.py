@@ -1,10 +1,14 @@
 """Processes of dra's own, with an extension that hangs."""
 
+import itertools
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
+
+from tests.support.replica import Replica
 
 PLUGINS = """
 import itertools, time
@@ -25,6 +29,10 @@ class Swallows(Plugin):
 class HoldsTheGil(Plugin):
     def pre_filter(self, state, pod):
         sum(itertools.repeat(0))
+
+class Gate(Plugin):
+    def pre_enqueue(self, pod):
+        time.sleep(600)
 """
 CLUSTER = """
 {apiVersion: v1, kind: Node, metadata: {name: n1}, status: {allocatable: {pods: 9}}}
@@ -78,3 +86,29 @@ def test_a_server_exits_if_an_extensions_own_task_blocks_its_loop():
     command = [sys.executable, "-c", BLOCKED_BY_A_TASK]
     ended = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (ended.returncode, "in poll_hardware" in ended.stderr) == (2, True)
+
+
+@pytest.mark.slow
+@pytest.mark.kubernetes(once=True)
+async def test_a_plugin_that_hangs_for_every_pod_costs_no_lease(cluster, tmp_path, monkeypatch):
+    (tmp_path / "hung.py").write_text(PLUGINS)
+    profiles = "[{schedulerName: hung, plugins: [{name: 'hung:Gate'}]}, {}]"
+    (tmp_path / "config.yaml").write_text(f"profiles: {profiles}")
+    monkeypatch.chdir(tmp_path)
+    await cluster.add_node("n1")
+    for number in range(200):
+        await cluster.add_pod(f"p{number}", scheduler="hung")
+    arguments = ["scheduler", "--config=config.yaml", f"--lease={cluster.namespace}/lease"]
+    replica = Replica(cluster.control_plane, arguments, cluster.kubeconfig, tmp_path / "log")
+    try:
+        await cluster.unschedulable("p199", "plugin Gate failed in pre_enqueue")
+        # The Lease would have run out by now, had it not been renewed.
+        ends = time.monotonic() + 12
+        for number in itertools.takewhile(lambda _: time.monotonic() < ends, range(100)):
+            await cluster.bound(await cluster.add_pod(f"good{number}"))
+        replica.signal(signal.SIGTERM)
+        await cluster.wait_for(lambda: replica.status is not None)
+    finally:
+        replica.kill()
+    assert replica.status == 0, replica.log
+    assert "The plugin Gate hung in pre_enqueue" in replica.log
