@@ -30,6 +30,8 @@ _quoted = lru_cache(maxsize=1024)(partial(quote, safe=""))
 
 
 class Client:
+    """Gets, lists and writes objects, in the versions that the cluster serves."""
+
     def __init__(self, transport: Transport, served: Served) -> None:
         self.served = served
         self.request = transport.request

@@ -35,7 +35,7 @@ _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 @dataclass(frozen=True)
-class Access:
+class ApiAccess:
     """How to reach the API server, and as whom."""
 
     server: str
@@ -60,14 +60,14 @@ class Credentials:
     def __init__(self, kubeconfig: str | Path | None, context: str | None) -> None:
         self._files = kubeconfig_files(kubeconfig, context)
         self._context = context
-        self._access: Access | None = None
+        self._access: ApiAccess | None = None
         self._login: _Login | None = None
         self._due = 0.0
         self._lock = asyncio.Lock()
         self._tls: tuple[object, ssl.SSLContext] | None = None
         self.source = source_of(self._files)
 
-    async def current(self) -> Access:
+    async def current(self) -> ApiAccess:
         """Raises InputError the first time; later, failing to refresh keeps what worked."""
         if self._access and time.time() < self._due:
             return self._access
@@ -85,7 +85,7 @@ class Credentials:
                     self._due = time.time() + 5
             return self._access
 
-    def refused(self, access: Access) -> None:
+    def refused(self, access: ApiAccess) -> None:
         if access is self._access:
             self._due, self._login = 0.0, None
 
@@ -96,7 +96,7 @@ class Credentials:
                 return Kubeconfig.read(self._files).context(self._context).namespace or "default"
         return _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.is_file() else "default"
 
-    async def _load(self) -> Access:
+    async def _load(self) -> ApiAccess:
         # Imported late: it takes most of a second, and commands on files never need it.
         from kubernetes_asyncio import client, config
 
@@ -116,7 +116,7 @@ class Credentials:
         for name, value in headers:
             if not value.isprintable():
                 raise ValueError(f"its value for the {name} header has a control character")
-        return Access(
+        return ApiAccess(
             server=str(settings.host),
             headers=tuple(headers),
             tls=self._tls_context(settings),

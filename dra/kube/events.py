@@ -30,7 +30,9 @@ _MOST_REMEMBERED = 4096
 _LONGEST_MESSAGE = 1024
 
 
-class _Event(NamedTuple):
+class _EventKey(NamedTuple):
+    """What makes two events repeats of one another."""
+
     api_version: str
     kind: str
     namespace: str
@@ -47,26 +49,28 @@ class _Event(NamedTuple):
 
 
 class _EventBuffer:
+    """The events that wait to be sent."""
+
     def __init__(self) -> None:
         # By (routine, reason), oldest first: each event's place in line, and how often it came.
-        self._queues: dict[tuple[bool, str], OrderedDict[_Event, tuple[int, int]]] = {}
+        self._queues: dict[tuple[bool, str], OrderedDict[_EventKey, tuple[int, int]]] = {}
         self._places = count()
         self.size = 0
 
-    def add(self, event: _Event) -> None:
+    def add(self, event: _EventKey) -> None:
         queue = self._queues.setdefault((event.routine, event.reason), OrderedDict())
         place, times = queue.get(event, (next(self._places), 0))
         queue[event] = place, times + 1
         self.size += not times
 
-    def pop_next(self) -> tuple[_Event, int]:
+    def pop_next(self) -> tuple[_EventKey, int]:
         queues = self._queues
         return self._pop(min(queues, key=lambda key: (key[0], next(iter(queues[key].values())))))
 
-    def pop_least_needed(self) -> tuple[_Event, int]:
+    def pop_least_needed(self) -> tuple[_EventKey, int]:
         return self._pop(max(self._queues, key=lambda key: (key[0], len(self._queues[key]))))
 
-    def _pop(self, key: tuple[bool, str]) -> tuple[_Event, int]:
+    def _pop(self, key: tuple[bool, str]) -> tuple[_EventKey, int]:
         event, (_, times) = self._queues[key].popitem(last=False)
         if not self._queues[key]:
             del self._queues[key]
@@ -96,7 +100,7 @@ class Recorder:
         self._wait_for_turn = wait_for_turn
         self.dropped = 0
         self._waiting = _EventBuffer()
-        self._sent: LRUCache[_Event, _Series] = LRUCache(_MOST_REMEMBERED)
+        self._sent: LRUCache[_EventKey, _Series] = LRUCache(_MOST_REMEMBERED)
         self._work = asyncio.Event()
 
     def record(
@@ -104,7 +108,7 @@ class Recorder:
     ) -> None:
         kind = kind_of(about)
         subject = (self._client.served.api_version(kind), kind.name, about.namespace, about.name)
-        event = _Event(*subject, about.uid, type, reason, printable(message, _LONGEST_MESSAGE))
+        event = _EventKey(*subject, about.uid, type, reason, printable(message, _LONGEST_MESSAGE))
         self._waiting.add(event)
         if self._waiting.size > _MOST_WAITING:
             self.dropped += self._waiting.pop_least_needed()[1]
@@ -124,7 +128,7 @@ class Recorder:
                 self.dropped += times
                 log.warning("Dropped the event %s of %s: %s", event.reason, event.name, error)
 
-    async def _send(self, event: _Event, times: int) -> None:
+    async def _send(self, event: _EventKey, times: int) -> None:
         namespace = event.namespace or "default"
         now = format_time(time.time())
         series = self._sent.pop(event, None)
@@ -143,7 +147,7 @@ class Recorder:
         series.count += times
         self._sent[event] = series
 
-    def _body(self, event: _Event, name: str, count: int, now: str) -> dict[str, Any]:
+    def _body(self, event: _EventKey, name: str, count: int, now: str) -> dict[str, Any]:
         return {
             "metadata": {"name": name},
             "involvedObject": {

@@ -19,6 +19,8 @@ from dra.api.errors import InputError, describe_invalid
 
 
 class _Entry(Model):
+    """A part of a kubeconfig, whose fields' names have hyphens."""
+
     model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"))
 
     @model_validator(mode="before")

@@ -18,6 +18,8 @@ _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 @dataclass
 class Listing:
+    """The objects that one reading of a cluster found, and the kinds that it could not see."""
+
     # Oldest first within each kind. Finished pods are left out.
     objects: list[Object] = field(default_factory=list)
     # The kinds that the user may not list everywhere: each with the one namespace in which it

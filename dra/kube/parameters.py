@@ -42,6 +42,8 @@ class ParametersError(Exception):
 
 @dataclass
 class _Watch:
+    """The informer for one kind of parameters in one scope, and who waits on it."""
+
     informer: Informer[Object]
     task: asyncio.Task[None]
     # Object key -> reader -> what it last got.
@@ -51,6 +53,8 @@ class _Watch:
 
 @dataclass
 class _Read:
+    """What one reader last got of one parameters object."""
+
     scope: tuple[str, str]
     key: str
     revision: int = 0

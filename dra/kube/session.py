@@ -10,7 +10,7 @@ from typing import Any
 import aiohttp
 from aiohttp.connector import Connection
 
-from dra.kube.credentials import Access, Credentials
+from dra.kube.credentials import ApiAccess, Credentials
 from dra.kube.errors import ApiError, NeverSent, error_from
 
 _JSON = "application/json"
@@ -98,7 +98,7 @@ class HttpSession:
 
     def _send(
         self,
-        access: Access,
+        access: ApiAccess,
         method: str,
         path: str,
         params: Mapping[str, str | int] | None,
@@ -116,7 +116,9 @@ class HttpSession:
             allow_redirects=False,
         )
 
-    def _refusal(self, access: Access, response: aiohttp.ClientResponse, body: bytes) -> ApiError:
+    def _refusal(
+        self, access: ApiAccess, response: aiohttp.ClientResponse, body: bytes
+    ) -> ApiError:
         if response.status == 401:
             self._credentials.refused(access)
         error = error_from(response.status, body)
@@ -125,7 +127,7 @@ class HttpSession:
         return error
 
 
-def _unanswered(access: Access, method: str, path: str, error: Exception) -> ApiError:
+def _unanswered(access: ApiAccess, method: str, path: str, error: Exception) -> ApiError:
     way = f" through the proxy {access.proxy.origin()}" if access.proxy else ""
     if isinstance(error, aiohttp.ClientConnectorError):
         return NeverSent(0, f"cannot connect to {access.server}{way}: {error.os_error}")

@@ -16,6 +16,8 @@ _compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Transport:
+    """Sends requests by path, limits how many are under way, and repeats those that fail."""
+
     def __init__(self, credentials: Credentials, *, timeout: float, attempts: int) -> None:
         # Imported late: aiohttp is slow to load, and commands on files never need it.
         from dra.kube.session import HttpSession
