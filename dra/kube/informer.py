@@ -42,6 +42,8 @@ _HEAD = re.compile(
 
 
 class Informer(Generic[T]):
+    """Keeps `objects` current, and tells its subscribers of each change."""
+
     def __init__(
         self,
         client: Client,

@@ -29,6 +29,8 @@ _DRA_MISSING = (
 
 @dataclass(frozen=True)
 class Served:
+    """The cluster's release, and the API version in which it serves each kind."""
+
     release: str
     versions: dict[Kind[Any], str]
 
