@@ -1,7 +1,7 @@
 """What has been prepared on this node: one file a claim, so that damage stays with that claim.
 
 Users' nodes hold these files across upgrades; docs/node-driver.md describes the format. A change
-to `Record`, or to the classes in it, needs a new VERSION and a way to read the old one.
+to `ClaimRecord`, or to the classes in it, needs a new VERSION and a way to read the old one.
 """
 
 import hashlib
@@ -20,7 +20,9 @@ from dra.node.edits import ContainerEdits
 VERSION = 1
 
 
-class Record(BaseModel):
+class ClaimRecord(BaseModel):
+    """What the checkpoint holds for one claim."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     claim: Claim  # with its parameters as plain JSON
@@ -29,13 +31,15 @@ class Record(BaseModel):
 
 
 class Checkpoint:
+    """The records of the claims that are prepared on this node, on disk."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def uids(self) -> list[str]:
         return sorted(path.stem for path in self._folder.glob("*.json"))
 
-    def read(self, uid: str) -> Record | None:
+    def read(self, uid: str) -> ClaimRecord | None:
         """A claim's record. One that cannot be trusted raises, and is left as it is."""
         path = self._path(uid)
         try:
@@ -48,7 +52,7 @@ class Checkpoint:
                 "devices by hand and move the file away"
             ) from error
 
-    def write(self, record: Record) -> None:
+    def write(self, record: ClaimRecord) -> None:
         content = record.model_dump(mode="json")
         envelope = {"version": VERSION, "sha256": _checksum(content), "record": content}
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -63,7 +67,7 @@ class Checkpoint:
         return self._folder / files.file_name(uid)
 
 
-def _decode(content: bytes, uid: str) -> Record:
+def _decode(content: bytes, uid: str) -> ClaimRecord:
     try:
         envelope = json.loads(content)
     except (ValueError, RecursionError) as error:
@@ -77,7 +81,7 @@ def _decode(content: bytes, uid: str) -> Record:
     if envelope.get("sha256") != _checksum(envelope.get("record")):
         raise ValueError("its checksum does not match")
     try:
-        record = Record.model_validate(envelope.get("record"))
+        record = ClaimRecord.model_validate(envelope.get("record"))
     except ValidationError as error:
         raise ValueError(describe_invalid(error)) from error
     if record.claim.uid != uid:

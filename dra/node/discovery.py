@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 
 class Discovery:
+    """Calls a driver's `discover`, and passes its devices on."""
+
     def __init__(self, driver: Driver, *listeners: Callable[[Sequence[Device]], None]) -> None:
         self._driver = driver
         self._listeners = listeners

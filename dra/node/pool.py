@@ -12,7 +12,7 @@ from dra.kube import ApiError, Client
 from dra.kube.transport import Params
 from dra.node import slices
 from dra.node.driver import Device, Partition
-from dra.node.slices import Abilities, Content, CounterLayout
+from dra.node.slices import CounterLayout, SliceContent, SliceFeatures
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,8 @@ _PARTITIONED = Device("probe", counters={"c": 1}, partitions=[Partition("part", 
 
 
 class StoredPool:
+    """Reads and writes one driver's ResourceSlices for one node."""
+
     def __init__(self, client: Client, driver: str, node: str) -> None:
         self.client = client
         self.driver = driver
@@ -40,17 +42,17 @@ class StoredPool:
         new = ResourceSlice(metadata=metadata.replace(owner_references=(node,)), spec=spec)
         return await self._send("PUT" if old else "POST", new)
 
-    async def abilities(self) -> Abilities:
+    async def abilities(self) -> SliceFeatures:
         """Feature gates are not discoverable, so we see what survives a dry run."""
         # If even this is refused, the cause is no device's, and it is the caller's error.
-        await self._dry_run(*slices.contents(self.driver, [Device("probe")], Abilities()))
-        taints = await self._keeps(_UNHEALTHY, Abilities())
+        await self._dry_run(*slices.contents(self.driver, [Device("probe")], SliceFeatures()))
+        taints = await self._keeps(_UNHEALTHY, SliceFeatures())
         for layout in (CounterLayout.BESIDE_DEVICES, CounterLayout.IN_OWN_SLICES):
-            if await self._keeps(_PARTITIONED, Abilities(counters=layout)):
-                return Abilities(taints, layout)
-        return Abilities(taints, CounterLayout.UNSUPPORTED)
+            if await self._keeps(_PARTITIONED, SliceFeatures(counters=layout)):
+                return SliceFeatures(taints, layout)
+        return SliceFeatures(taints, CounterLayout.UNSUPPORTED)
 
-    async def refused(self, devices: Sequence[Device], abilities: Abilities) -> list[Device]:
+    async def refused(self, devices: Sequence[Device], abilities: SliceFeatures) -> list[Device]:
         """The devices for which the server would refuse a whole slice, found by halving."""
         try:
             for content in slices.contents(self.driver, devices, abilities):
@@ -65,7 +67,7 @@ class StoredPool:
             return list(devices)
         return []
 
-    async def _keeps(self, device: Device, abilities: Abilities) -> bool:
+    async def _keeps(self, device: Device, abilities: SliceFeatures) -> bool:
         try:
             for content in slices.contents(self.driver, [device], abilities):
                 if _features(await self._dry_run(content)) != _features(content):
@@ -76,13 +78,13 @@ class StoredPool:
             return False
         return True
 
-    async def _dry_run(self, content: Content) -> Content:
+    async def _dry_run(self, content: SliceContent) -> SliceContent:
         trial = ResourceSlice(
             metadata=ObjectMeta(name=slices.slice_name(self.driver, self.node, "trial")),
             spec=slices.spec(self.driver, self.node, content, generation=1, count=1),
         )
         kept = (await self._send("POST", trial, {"dryRun": "All"})).spec
-        return Content(kept.devices, kept.shared_counters)
+        return SliceContent(kept.devices, kept.shared_counters)
 
     async def _send(
         self, method: str, new: ResourceSlice, params: Params | None = None
@@ -94,5 +96,5 @@ class StoredPool:
         )
 
 
-def _features(content: Content) -> object:
+def _features(content: SliceContent) -> object:
     return content.counter_sets, [(len(d.taints), d.consumes_counters) for d in content.devices]

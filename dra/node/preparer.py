@@ -22,7 +22,7 @@ from dra.api.errors import exception_text
 from dra.api.redaction import redacted
 from dra.api.type_fields import without_type_fields
 from dra.node.cdi import CdiSpecs
-from dra.node.checkpoint import Checkpoint, Record
+from dra.node.checkpoint import Checkpoint, ClaimRecord
 from dra.node.driver import Claim, ClaimError, Driver, Request
 from dra.node.driver_calls import call_driver
 from dra.node.edits import ContainerEdits
@@ -42,7 +42,7 @@ class ClaimRef(NamedTuple):
     uid: str
 
 
-class Prepared(NamedTuple):
+class PrepareResult(NamedTuple):
     claim: Claim
     cdi_names: Mapping[str, str]  # by request
 
@@ -53,6 +53,8 @@ class NotAllocatedError(ClaimError):
 
 @dataclass
 class Preparer:
+    """Calls a driver's `prepare` and `unprepare`, and keeps the checkpoint and CDI specs."""
+
     driver: Driver
     look_up: Callable[[ClaimRef], Awaitable[Claim]]
     checkpoint: Checkpoint
@@ -63,7 +65,7 @@ class Preparer:
     def __post_init__(self) -> None:
         self._running: dict[str, asyncio.Task[Any]] = {}
 
-    async def prepare(self, ref: ClaimRef) -> Prepared:
+    async def prepare(self, ref: ClaimRef) -> PrepareResult:
         return await self._in_turn(ref.uid, self._observed("prepare", ref, self._prepare, ref))
 
     async def unprepare(self, ref: ClaimRef) -> None:
@@ -88,7 +90,7 @@ class Preparer:
                 task.cancel()
             await asyncio.gather(*late, return_exceptions=True)
 
-    async def _prepare(self, ref: ClaimRef) -> Prepared:
+    async def _prepare(self, ref: ClaimRef) -> PrepareResult:
         """The one place where a claim is prepared."""
         record = await asyncio.to_thread(self.checkpoint.read, ref.uid)
         claim = await self.look_up(ref)
@@ -104,7 +106,7 @@ class Preparer:
                 )
             await self._save(claim, edits)
             log.info("%s: prepared claim %s/%s", self.driver.name, claim.namespace, claim.name)
-        return Prepared(claim, await asyncio.to_thread(self.specs.write, claim.uid, edits))
+        return PrepareResult(claim, await asyncio.to_thread(self.specs.write, claim.uid, edits))
 
     async def _unprepare(self, uid: str) -> None:
         if record := await asyncio.to_thread(self.checkpoint.read, uid):
@@ -112,7 +114,7 @@ class Preparer:
         else:  # Someone may have moved a damaged record away.
             await asyncio.to_thread(self.specs.remove, uid)
 
-    async def _undo(self, record: Record) -> None:
+    async def _undo(self, record: ClaimRecord) -> None:
         """The one place where a claim is unprepared."""
         claim = record.claim
         validated = self._validated(claim, strictly=False)
@@ -152,11 +154,11 @@ class Preparer:
     ) -> Callable[[], Coroutine[Any, Any, T]]:
         return partial(self.observer.run, self.driver.name, operation, claim, partial(work, given))
 
-    def _ready_edits(self, record: Record | None) -> Mapping[str, ContainerEdits] | None:
+    def _ready_edits(self, record: ClaimRecord | None) -> Mapping[str, ContainerEdits] | None:
         return record.edits if record and record.boot_id == self.boot_id else None
 
     async def _save(self, claim: Claim, edits: Mapping[str, ContainerEdits] | None) -> None:
-        record = Record(claim=claim, boot_id=self.boot_id, edits=edits)
+        record = ClaimRecord(claim=claim, boot_id=self.boot_id, edits=edits)
         await asyncio.to_thread(self.checkpoint.write, record)
 
     def _validated(self, claim: Claim, *, strictly: bool = True) -> Claim:

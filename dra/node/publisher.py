@@ -24,14 +24,16 @@ Stored = Mapping[str, ResourceSlice]
 
 
 @dataclass(frozen=True)
-class _Plan:
-    contents: list[slices.Content]
+class _SliceChanges:
+    contents: list[slices.SliceContent]
     generation: int
     writes: dict[str, SliceSpec]
     deletions: list[ResourceSlice]
 
 
 class Publisher:
+    """Writes a driver's devices to the API server as ResourceSlices."""
+
     def __init__(self, pool: StoredPool) -> None:
         self.tried = asyncio.Event()  # set once the first devices are published, or that failed
         self._pool = pool
@@ -40,9 +42,9 @@ class Publisher:
         self._informer.subscribe(lambda old, new: self._queue.add(pool.driver))
         # Until the first discovery succeeds, the slices of an earlier process stay as they are.
         self._devices: Sequence[Device] | None = None
-        self._abilities = slices.Abilities()
+        self._abilities = slices.SliceFeatures()
         self._refused: list[Device] = []
-        self._settled = _Plan([], 0, {}, [])
+        self._settled = _SliceChanges([], 0, {}, [])
         # What we last sent for each slice, and what the server made of it. Without this, we
         # would fight for ever with a webhook, or with a newer server that sets a default.
         self._answers: dict[str, tuple[SliceSpec, SliceSpec]] = {}
@@ -87,7 +89,7 @@ class Publisher:
         self._settled = plan
         return True
 
-    def _plan(self, devices: Sequence[Device], stored: Stored) -> _Plan:
+    def _plan(self, devices: Sequence[Device], stored: Stored) -> _SliceChanges:
         offered = [device for device in devices if device not in self._refused]
         contents = slices.contents(self._pool.driver, offered, self._abilities)
         generations = [each.spec.pool.generation for each in stored.values()]
@@ -98,10 +100,12 @@ class Publisher:
         # Slices that were only deleted come back as they were, and the others are left alone.
         as_before = contents == self._settled.contents and not wrong.keys() & stored.keys()
         if surplus or (wrong and not as_before):
-            return _Plan(contents, generation + 1, self._specs(contents, generation + 1), surplus)
-        return _Plan(contents, generation, wrong, [])
+            return _SliceChanges(
+                contents, generation + 1, self._specs(contents, generation + 1), surplus
+            )
+        return _SliceChanges(contents, generation, wrong, [])
 
-    def _specs(self, contents: list[slices.Content], generation: int) -> dict[str, SliceSpec]:
+    def _specs(self, contents: list[slices.SliceContent], generation: int) -> dict[str, SliceSpec]:
         driver, node = self._pool.driver, self._pool.node
         return {
             slices.slice_name(driver, node, index): slices.spec(
@@ -116,7 +120,7 @@ class Publisher:
             or self._answers.get(stored.name) == (wanted, stored.spec)
         )
 
-    async def _apply(self, plan: _Plan, stored: Stored) -> None:
+    async def _apply(self, plan: _SliceChanges, stored: Stored) -> None:
         node = await self._pool.client.get(kinds.NODE, "", self._pool.node)
         if node is None:
             raise NotFound(404, f"node {self._pool.node} does not exist")

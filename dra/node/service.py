@@ -10,7 +10,7 @@ import grpc
 from dra.api.text import printable
 from dra.node import wire
 from dra.node.driver import ClaimError
-from dra.node.preparer import ClaimRef, Prepared, Preparer
+from dra.node.preparer import ClaimRef, Preparer, PrepareResult
 from dra.runtime.extensions import describe_exception
 from dra.telemetry.logs import about
 
@@ -90,7 +90,7 @@ class DraService:
         return dict(zip(refs, await asyncio.gather(*map(answer, refs.values())), strict=True))
 
 
-def _devices(prepared: Prepared) -> list[Entry]:
+def _devices(prepared: PrepareResult) -> list[Entry]:
     entries = []
     for request in prepared.claim.requests:
         # A container gets whole requests, so a request's first device can carry all its edits.

@@ -31,7 +31,7 @@ class CounterLayout(Enum):
 
 
 @dataclass(frozen=True)
-class Abilities:
+class SliceFeatures:
     """A server silently drops what it does not support, which would leave devices overlapping
     or unhealthy ones on offer. So without counters we publish no partitions, and without taints
     no unhealthy devices."""
@@ -41,14 +41,14 @@ class Abilities:
 
 
 @dataclass(frozen=True)
-class Content:
+class SliceContent:
     """What goes into one slice, or a part of it."""
 
     devices: tuple[api.Device, ...] = ()
     counter_sets: tuple[api.CounterSet, ...] = ()
 
-    def __add__(self, other: "Content") -> "Content":
-        return Content(self.devices + other.devices, self.counter_sets + other.counter_sets)
+    def __add__(self, other: "SliceContent") -> "SliceContent":
+        return SliceContent(self.devices + other.devices, self.counter_sets + other.counter_sets)
 
     @property
     def fits(self) -> bool:
@@ -62,7 +62,9 @@ class Content:
         )
 
 
-def contents(driver: str, devices: Sequence[Device], abilities: Abilities) -> list[Content]:
+def contents(
+    driver: str, devices: Sequence[Device], abilities: SliceFeatures
+) -> list[SliceContent]:
     """The content of each slice. The order of `devices` makes no difference."""
     pieces = [
         piece
@@ -75,7 +77,9 @@ def contents(driver: str, devices: Sequence[Device], abilities: Abilities) -> li
     ]
 
 
-def spec(driver: str, node: str, content: Content, generation: int, count: int) -> api.SliceSpec:
+def spec(
+    driver: str, node: str, content: SliceContent, generation: int, count: int
+) -> api.SliceSpec:
     return api.SliceSpec(
         driver=driver,
         node_name=node,
@@ -131,8 +135,8 @@ def _flaw(device: Device, names: Counter[str]) -> str:
     return ""
 
 
-def _pack(pieces: Sequence[Content]) -> list[Content]:
-    packed: list[Content] = []
+def _pack(pieces: Sequence[SliceContent]) -> list[SliceContent]:
+    packed: list[SliceContent] = []
     for piece in pieces:
         if packed and (both := packed[-1] + piece).fits:
             packed[-1] = both
@@ -141,13 +145,13 @@ def _pack(pieces: Sequence[Content]) -> list[Content]:
     return packed
 
 
-def _pieces(driver: str, device: Device, abilities: Abilities) -> Iterator[Content]:
+def _pieces(driver: str, device: Device, abilities: SliceFeatures) -> Iterator[SliceContent]:
     """A device as the pieces that must each stay within one slice."""
     if device.problem and not abilities.taints:
         return
     taints = (Taint(key=f"{driver}/unhealthy", effect="NoSchedule"),) if device.problem else ()
     if not device.partitions or abilities.counters is CounterLayout.UNSUPPORTED:
-        yield Content((_convert(device, taints, ()),))
+        yield SliceContent((_convert(device, taints, ()),))
         return
 
     def using(part: Device | Partition, amounts: Amounts) -> api.Device:
@@ -157,10 +161,10 @@ def _pieces(driver: str, device: Device, abilities: Abilities) -> Iterator[Conte
     parts = (using(device, device.counters), *(using(p, p.uses) for p in device.partitions))
     counter_sets = (api.CounterSet(name=device.name, counters=_counters(device.counters)),)
     if abilities.counters is CounterLayout.BESIDE_DEVICES:
-        yield Content(parts, counter_sets)
+        yield SliceContent(parts, counter_sets)
     else:
-        yield Content((), counter_sets)
-        yield from (Content((part,)) for part in parts)
+        yield SliceContent((), counter_sets)
+        yield from (SliceContent((part,)) for part in parts)
 
 
 def _convert(

@@ -21,6 +21,8 @@ _GRACE = 1.0  # A health stream never ends by itself, so stopping takes this lon
 
 
 class Sockets:
+    """The registration socket and the DRA socket of one driver."""
+
     def __init__(self, kubelet_dir: Path, driver: str) -> None:
         self._driver = driver
         self.folder = kubelet_dir / "plugins" / driver

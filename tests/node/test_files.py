@@ -21,11 +21,11 @@ from dra.node import (
     wire,
 )
 from dra.node.cdi import CdiSpecs
-from dra.node.checkpoint import Checkpoint, Record
+from dra.node.checkpoint import Checkpoint, ClaimRecord
 
 EDITS = ContainerEdits({"A": "é=1"}, [DeviceFile("/dev/a")], [Mount("/in", "/out")])
 REQUEST = Request("r", (AllocatedDevice("n1", "a"),), {"rate": 0.1})
-RECORD = Record(
+RECORD = ClaimRecord(
     claim=Claim("u1", "ns", "c", (REQUEST,), {"k": [1]}), boot_id="b", edits={"r": EDITS}
 )
 

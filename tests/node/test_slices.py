@@ -3,7 +3,7 @@ import random
 import pytest
 
 from dra.node import Device, Partition
-from dra.node.slices import Abilities, CounterLayout, contents, slice_name
+from dra.node.slices import CounterLayout, SliceFeatures, contents, slice_name
 
 
 def random_device(rng, name):
@@ -18,7 +18,7 @@ def random_device(rng, name):
 def test_every_device_lands_once_in_slices_within_the_limits(layout, taints):
     rng = random.Random(5)
     devices = [random_device(rng, f"dev-{index}") for index in range(150)]
-    slices = contents("d", devices, Abilities(taints, layout))
+    slices = contents("d", devices, SliceFeatures(taints, layout))
 
     whole_only = layout is CounterLayout.UNSUPPORTED
     offered = [device for device in devices if taints or not device.problem]
