@@ -44,54 +44,62 @@ async def check_allocator(
     They get claims for one device, on one node with these `labels`. At least one must fit, and
     leaks show only if fewer than 64 do.
     """
-    bench = _Bench(make, Node("node-1", dict(labels or {})), settings, parameters, class_parameters)
-    await bench.start()
+    subject = _AllocatorUnderTest(
+        make, Node("node-1", dict(labels or {})), settings, parameters, class_parameters
+    )
+    await subject.start()
     try:
-        await _check(bench)
+        await _check(subject)
     finally:
         with suppress(AssertionError):
-            await bench.release_all()
-        await bench.close()
+            await subject.release_all()
+        await subject.close()
 
 
-async def _check(bench: "_Bench") -> None:
-    await bench.deallocate(bench.new_claim(), "a claim that was never allocated")
-    capacity = await bench.fill()
-    _require(capacity > 0, f"not one claim fits ({bench.refusal}); pass labels or settings")
-    names_differ = bench.names_differ()
+async def _check(subject: "_AllocatorUnderTest") -> None:
+    await subject.deallocate(subject.new_claim(), "a claim that was never allocated")
+    capacity = await subject.fill()
+    _require(capacity > 0, f"not one claim fits ({subject.refusal}); pass labels or settings")
+    names_differ = subject.names_differ()
 
     async def fits_as_before(after: str) -> None:
-        fit = await bench.fill()
+        fit = await subject.fill()
         _require(fit == capacity, f"{capacity} claims fitted at first, but {fit} after {after}")
-        _require(bench.names_differ() or not names_differ, f"a device has two owners after {after}")
+        _require(
+            subject.names_differ() or not names_differ, f"a device has two owners after {after}"
+        )
 
-    await bench.deallocate(bench.new_claim(), "a claim that was never allocated")
+    await subject.deallocate(subject.new_claim(), "a claim that was never allocated")
     await fits_as_before("deallocating a claim that was never allocated")
 
-    for claim in await bench.release_all():
-        await bench.deallocate(claim, "a claim that was deallocated already")
+    for claim in await subject.release_all():
+        await subject.deallocate(claim, "a claim that was deallocated already")
     await fits_as_before("deallocating each twice")
 
-    await bench.release_all(bare=True)
+    await subject.release_all(bare=True)
     await fits_as_before("deallocating each by its UID alone")
 
-    first = next(iter(bench.held.values()))
-    _require(await bench.allocate(first), f"a repeated allocate was refused ({bench.refusal})")
-    await bench.release_all()
-    claim = bench.new_claim()
+    first = next(iter(subject.held.values()))
+    _require(await subject.allocate(first), f"a repeated allocate was refused ({subject.refusal})")
+    await subject.release_all()
+    claim = subject.new_claim()
     for _ in range(2):
-        _require(await bench.allocate(claim), f"a repeated allocate was refused ({bench.refusal})")
+        _require(
+            await subject.allocate(claim), f"a repeated allocate was refused ({subject.refusal})"
+        )
     await fits_as_before("allocating one of them twice")
 
-    await bench.release_all(keep=(capacity + 1) // 2)
-    await bench.close()
-    await bench.start()
+    await subject.release_all(keep=(capacity + 1) // 2)
+    await subject.close()
+    await subject.start()
     await fits_as_before("a restart, counting those passed to restore")
-    await bench.release_all()
+    await subject.release_all()
     await fits_as_before("deallocating the claims from before a restart")
 
 
-class _Bench:
+class _AllocatorUnderTest:
+    """Calls an allocator as the controller would, and remembers the claims that it holds."""
+
     def __init__(
         self,
         make: Callable[[], Allocator],

@@ -34,6 +34,8 @@ _MERGE_PATCH = "application/merge-patch+json"
 
 @dataclass(frozen=True)
 class _Kind:
+    """A kind that the cluster serves, and the paths of its objects."""
+
     api_version: str
     name: str
     plural: str

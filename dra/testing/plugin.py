@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 _MARKER = "kubernetes(*versions, since=None, until=None, once=False)"
 
 
-class _SharedPlane:
+class _SharedControlPlane:
+    """The one control plane that tests share, replaced when they need another version."""
+
     def __init__(self) -> None:
         self._plane: ControlPlane | None = None
         self._exits = ExitStack()
@@ -46,7 +48,7 @@ class _SharedPlane:
 
 
 _SELECTED = pytest.StashKey[list[str]]()
-_PLANE = pytest.StashKey[_SharedPlane]()
+_PLANE = pytest.StashKey[_SharedControlPlane]()
 _CLUSTER = pytest.StashKey["Cluster"]()
 
 
@@ -67,7 +69,7 @@ def pytest_configure(config: pytest.Config) -> None:
         config.stash[_SELECTED] = sorted(versions, key=minor)
     except InputError as error:
         raise pytest.UsageError(f"--kubernetes: {error}") from error
-    config.stash[_PLANE] = plane = _SharedPlane()
+    config.stash[_PLANE] = plane = _SharedControlPlane()
     config.add_cleanup(plane.stop)
 
 

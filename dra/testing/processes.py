@@ -43,8 +43,8 @@ class Processes:
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="dra-"))
         self._running: dict[str, subprocess.Popen[bytes]] = {}
-        self._guardian = subprocess.Popen(
-            [sys.executable, "-I", "-S", Path(__file__).with_name("guardian.py"), self.folder],
+        self._cleanup = subprocess.Popen(
+            [sys.executable, "-I", "-S", Path(__file__).with_name("cleanup.py"), self.folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -78,7 +78,7 @@ class Processes:
                     stderr=log,
                     cwd=self.folder,
                     env=environment | variables,
-                    process_group=self._guardian.pid,
+                    process_group=self._cleanup.pid,
                 )
             except OSError as error:
                 raise InputError(
@@ -111,9 +111,9 @@ class Processes:
         for name in reversed(list(self._running)):
             self.stop(name)
         shutil.rmtree(self.folder, ignore_errors=True)
-        if self._guardian.returncode is None:
-            os.killpg(self._guardian.pid, signal.SIGKILL)
-            self._guardian.communicate()
+        if self._cleanup.returncode is None:
+            os.killpg(self._cleanup.pid, signal.SIGKILL)
+            self._cleanup.communicate()
 
     def _log_path(self, name: str) -> Path:
         return self.folder / f"{name}.log"
