@@ -17,10 +17,11 @@ async def main():
     parser.add_argument("--kubernetes", default=NEWEST)
     parser.add_argument("--faults", type=int, default=200, help="at least so many")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--own", action="store_true", help="beside kube-scheduler, with the fence")
     options = parser.parse_args()
     folder, began = Path(tempfile.mkdtemp(prefix="dra-faults-")), time.monotonic()
     print(f"Kubernetes {options.kubernetes}, seed {options.seed}, logs in {folder}", flush=True)
-    async with storm(options.kubernetes, folder, options.seed) as run:
+    async with storm(options.kubernetes, folder, options.seed, own=options.own) as run:
         print(f"Leases last {run.lease_seconds} s", flush=True)
         violations = []
         while run.struck.total() < options.faults and not violations:

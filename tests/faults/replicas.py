@@ -28,7 +28,7 @@ class Member:
 
 
 class Replicas:
-    def __init__(self, cluster, folder, lease_seconds, *arguments):
+    def __init__(self, cluster, folder, lease_seconds, *arguments, kubeconfig=None):
         self.name = arguments[0]
         self.members = []
         # Faults that end a leader take turns.
@@ -36,6 +36,7 @@ class Replicas:
         self._wanted = 2
         self._cluster = cluster
         self._folder = folder
+        self._kubeconfig = kubeconfig or cluster.kubeconfig
         self._arguments = [*arguments, f"--lease-duration={lease_seconds}"]
 
     async def run(self):
@@ -44,7 +45,7 @@ class Replicas:
         async with AsyncExitStack() as exits:
             while True:
                 if sum(member.alive for member in self.members) < self._wanted:
-                    proxy = await exits.enter_async_context(FaultProxy(self._cluster.kubeconfig))
+                    proxy = await exits.enter_async_context(FaultProxy(self._kubeconfig))
                     name = f"{self.name}-{len(self.members)}"
                     log = self._folder / f"{name}.log"
                     process = Replica(plane, self._arguments, proxy.kubeconfig, log)

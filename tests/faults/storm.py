@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 
 from dra.runtime.lifecycle import background
 from dra.testing import Cluster, ControlPlane
-from tests.faults import checker
+from tests.faults import checker, fence
 from tests.faults.faults import Faults
 from tests.faults.history import API_SERVER_FLAGS, CLAIMS, PODS, History, State
 from tests.faults.ledger import DRIVER, Ledger
@@ -27,7 +27,8 @@ _SECONDS_TO_REST = 45
 
 
 class Storm:
-    def __init__(self, cluster, folder, seed, lease_seconds):
+    def __init__(self, cluster, folder, seed, lease_seconds, accounts):
+        """`accounts` has each program's kubeconfig if there is a fence, and is empty otherwise."""
         self.lease_seconds = lease_seconds
         etcd = f"http://127.0.0.1:{cluster.control_plane._etcd_port}"
         self.cluster = cluster
@@ -36,15 +37,21 @@ class Storm:
         self.struck = Counter()
         self._rng = random.Random(seed)
         self._unrest = []
-        self.workload = Workload(cluster, self.history.now, random.Random(f"pods {seed}"))
+        schedulers = ["dra-scheduler", *["default-scheduler"] * bool(accounts)]
+        self.workload = Workload(
+            cluster, self.history.now, random.Random(f"pods {seed}"), schedulers
+        )
 
         config = folder / "controller.yaml"
         settings = {"ledger": str(folder / "ledger.jsonl"), "etcd": etcd}
         config.write_text(json.dumps({"allocators": {DRIVER: {"settings": settings}}}))
         allocator = ("--allocator=tests.faults.ledger:Ports", f"--config={config}")
+        scheduler = (
+            [f"--own={each}" for each in fence.DRIVERS] if accounts else ["--sole-scheduler"]
+        )
         self.programs = [
-            Replicas(cluster, folder, lease_seconds, "scheduler", "--sole-scheduler"),
-            Replicas(cluster, folder, lease_seconds, "controller", *allocator),
+            Replicas(cluster, folder, lease_seconds, name, *options, kubeconfig=accounts.get(name))
+            for name, options in (("scheduler", scheduler), ("controller", allocator))
         ]
         self.faults = Faults(cluster, self.programs)
 
@@ -93,7 +100,8 @@ class Storm:
         for write in self.history.writes:
             old, new = state.apply(write), write.obj
             if write.kind == PODS and old and new:
-                done["pods bound"] += checker.node_of(old) != checker.node_of(new)
+                bound = checker.node_of(old) != checker.node_of(new)
+                done[f"pods bound by {new['spec']['schedulerName']}"] += bound
             elif write.kind == CLAIMS and new and not checker.allocation_of(old):
                 for driver in {driver for driver, _ in checker.devices_of(new)}:
                     done[f"{'negotiated' if driver == DRIVER else 'published'} allocations"] += 1
@@ -117,14 +125,21 @@ class Storm:
 
 
 @asynccontextmanager
-async def storm(version, folder, seed):
-    """Leaves the processes' logs, the ledger and the history in `folder`."""
+async def storm(version, folder, seed, *, own=False):
+    """Leaves the processes' logs, the ledger and the history in `folder`.
+
+    With `own`, half of the pods are kube-scheduler's, and dra allocates for them behind the fence.
+    """
     began = time.monotonic()
     with ControlPlane(version, api_server_flags=API_SERVER_FLAGS) as plane:
         # On a busy machine, no leader could keep a lease as short as an idle one allows.
         lease_seconds = min(max(round((time.monotonic() - began) / 2), 2), 10)
         async with Cluster(plane) as cluster, background() as tasks:
-            made = Storm(cluster, folder, seed, lease_seconds)
+            accounts = await fence.install(cluster) if own else {}
+            if own:
+                await asyncio.to_thread(plane.start_kube_scheduler)
+                tasks.start(fence.keep_kube_scheduler_running(plane))
+            made = Storm(cluster, folder, seed, lease_seconds, accounts)
             try:
                 tasks.start(made.history.record())
                 await cluster.wait_for(lambda: made.history.writes)

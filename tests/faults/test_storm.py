@@ -19,7 +19,7 @@ async def test_one_fault_of_each_kind_breaks_nothing_and_planted_harm_is_caught(
         await run.end()
         assert await run.violations() == []
         assert run.struck.keys() == {*run.faults.on_processes, *run.faults.on_requests}
-        assert run.work_done()["pods bound"] > 5
+        assert run.work_done()["pods bound by dra-scheduler"] > 5
 
         claims = (write.obj for write in run.history.writes if write.kind == CLAIMS)
         model = next(claim for claim in claims if checker.allocation_of(claim))

@@ -10,7 +10,7 @@ from tests.faults.checker import CPUS_PER_NODE, NODES, claim_names, has_finished
 from tests.faults.history import CLAIMS, PODS
 from tests.faults.ledger import DEVICES_PER_NODE, DRIVER
 
-_GPU = "gpu.example.com"
+GPU = "gpu.example.com"
 _MOST_PODS = 16
 _TICK = 0.05
 
@@ -18,12 +18,13 @@ _TICK = 0.05
 class Workload:
     """While `arriving`, pods come and nodes are cordoned. While `leaving`, bound pods end."""
 
-    def __init__(self, cluster, now, rng):
+    def __init__(self, cluster, now, rng, schedulers):
         self.arriving = self.leaving = False
         self.cordoned = set()
         self._cluster = cluster
         self._now = now
         self._rng = rng
+        self._schedulers = schedulers
         self._kinds = ("gpu", "port") if cluster.minor > 30 else ("port",)
         self._numbers = count()
         self._ends = {}
@@ -32,12 +33,12 @@ class Workload:
         cluster = self._cluster
         await cluster.add_class("port", DRIVER)
         if "gpu" in self._kinds:
-            await cluster.add_device_class("gpu", driver=_GPU)
+            await cluster.add_device_class("gpu", driver=GPU)
         for node in NODES:
             await cluster.add_node(node, cpu=CPUS_PER_NODE)
             if "gpu" in self._kinds:
                 names = [f"{node}-gpu-{number}" for number in range(DEVICES_PER_NODE)]
-                await cluster.add_slice(node, _GPU, names)
+                await cluster.add_slice(node, GPU, names)
         for kind in self._kinds:
             await cluster.add_template(f"{kind}-1", kind, 1)
             await cluster.add_template(f"{kind}-2", kind, 2)
@@ -75,7 +76,8 @@ class Workload:
                 own.append(f"{kind}-{rng.choice((1, 1, 1, 2))}")
         priority = 10 if rng.random() < 0.05 else None
         name, cpu = f"p{next(self._numbers)}", rng.choice((1, 1, 1, 2, 3))
-        await self._cluster.add_pod(name, shared, own, cpu=cpu, priority=priority)
+        spec = {"cpu": cpu, "priority": priority, "scheduler": rng.choice(self._schedulers)}
+        await self._cluster.add_pod(name, shared, own, **spec)
 
     async def _end_pods(self):
         rng, now = self._rng, time.monotonic()
