@@ -2,9 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, Literal
+
+from typing_extensions import TypeVar
 
 from dra.api import pods
+
+ParametersT = TypeVar("ParametersT", covariant=True, default=Any)
+ClassParametersT = TypeVar("ClassParametersT", covariant=True, default=Any)
+_ABSENT: Any = None
+
+DeallocationReason = Literal[
+    "released", "rolled-back", "device-failed", "refused", "failed", "interrupted"
+]
 
 
 @dataclass(frozen=True)
@@ -42,20 +52,28 @@ class Pod:
 
 # Parameters stay out of `repr`, so that logging a claim does not leak them.
 @dataclass(frozen=True)
-class Request:
+class Request(Generic[ParametersT, ClassParametersT]):
     name: str
     count: int = 1
-    parameters: Any = field(default=None, hash=False, repr=False)
-    class_parameters: Any = field(default=None, hash=False, repr=False)
+    parameters: ParametersT = field(default=_ABSENT, hash=False, repr=False)
+    class_parameters: ClassParametersT = field(default=_ABSENT, hash=False, repr=False)
+    class_name: str = ""
 
 
 @dataclass(frozen=True)
-class Claim:
+class Claim(Generic[ParametersT, ClassParametersT]):
     uid: str
     namespace: str
     name: str
-    requests: tuple[Request, ...]
-    parameters: Any = field(default=None, hash=False, repr=False)
-    class_parameters: Any = field(default=None, hash=False, repr=False)
+    requests: tuple[Request[ParametersT, ClassParametersT], ...]
+    parameters: ParametersT = field(default=_ABSENT, hash=False, repr=False)
+    class_parameters: ClassParametersT = field(default=_ABSENT, hash=False, repr=False)
     pod: Pod | None = None
     allocation: Allocation | None = field(default=None, hash=False)
+    # That of the first request, like `class_parameters`.
+    class_name: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+    # `kubectl apply` copies the parameters into one of them.
+    annotations: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
+    # Set only in `deallocate`.
+    deallocation_reason: DeallocationReason | None = None

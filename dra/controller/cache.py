@@ -1,6 +1,6 @@
 """The controller's copy of the cluster, which all its drivers share."""
 
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from dra.api import kinds
 from dra.api.claims import ResourceClaim
@@ -10,6 +10,13 @@ from dra.api.routing import Negotiated, Unroutable, route
 from dra.kube import Client, Informer
 from dra.kube.claims import ClaimWriter
 from dra.kube.events import Recorder
+
+
+class WorkKey(NamedTuple):
+    """A pod by its namespace and name, or a claim by its UID."""
+
+    kind: Literal["pod", "claim"]
+    id: str
 
 
 def is_live(pod: Pod) -> bool:

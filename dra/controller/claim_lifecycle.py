@@ -1,27 +1,36 @@
 """Allocating and releasing claims, so that whatever `allocate` did is undone in the end.
 
 - The driver's finalizer goes on before `allocate`, and comes off after `deallocate`.
-- So a claim with the finalizer and no allocation is unsettled: the allocator may hold something
-  for it. Every failure ends there, and `settle` is the one way out.
-- A status write whose answer never came can still land. So an unsettled claim gets a new
+- So a claim with the finalizer and no allocation needs an undo: the allocator may hold something
+  for it. An `allocate` that is refused or fails is undone in its own slot. Whatever else goes
+  wrong, a crash included, `release_if_due` is the one way out.
+- A status write whose answer never came can still land. So a claim that needs an undo gets a new
   resourceVersion before `deallocate`.
 - Nobody can reserve a claim from the moment that its release begins.
+- A claim's lock is held throughout, so calls for one claim never overlap.
 """
 
+import asyncio
 import logging
-import math
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 from dra.api import kinds
+from dra.api.allocator_reports import DeviceFailure
 from dra.api.claims import AllocationResult, Consumer, ResourceClaim, driver_finalizer
+from dra.api.extension_views import DeallocationReason
 from dra.api.pods import Pod
 from dra.controller.allocator import Node, Unsuitable
-from dra.controller.cache import ClusterCache
+from dra.controller.cache import ClusterCache, WorkKey
+from dra.controller.call_queue import CallQueue
 from dra.controller.hooks import HookCaller
+from dra.controller.reports import ClaimReports
 from dra.controller.resolution import ResolvedClaim
 from dra.controller.results import with_config
-from dra.controller.retries import ClaimLocks, RetryAfter
+from dra.controller.retries import CallFailed, RetryAfter
+from dra.controller.slots import Tier
 from dra.kube import ApiError, Conflict, NotFound
 from dra.kube.conflicts import retry_on_conflict
 from dra.telemetry.logs import about
@@ -30,24 +39,63 @@ log = logging.getLogger(__name__)
 
 
 Write = Callable[[ResourceClaim], Awaitable[ResourceClaim]]
+# False if the claims, or the wish for them, have changed meanwhile.
+Outcome = bool | Unsuitable | CallFailed
+
+
+@dataclass(eq=False)
+class AllocationAttempt:
+    """One try at allocating a pod's claims on a node, or an immediate claim."""
+
+    key: WorkKey
+    resolved: Sequence[ResolvedClaim]
+    pod: Pod | None
+    node: Node | None
+    # When the pod began to wait. It keeps that place in the queue on every try.
+    since: float
+    # Those whose `allocate` ran at the same time, and may have seen what this one took.
+    overlapped: set[WorkKey] = field(default_factory=set)
+
+    @property
+    def uids(self) -> list[str]:
+        return [each.claim.uid for each in self.resolved]
 
 
 class ClaimLifecycle:
-    """`on_freed(claim)` runs after each deallocation but that of a claim just refused."""
+    """`on_undone(keys, failed)` follows the undo of an attempt, with those that it overlapped.
+
+    `on_freed(claim)` follows every other deallocation.
+    """
 
     def __init__(
-        self, cache: ClusterCache, hooks: HookCaller, on_freed: Callable[[ResourceClaim], None]
+        self,
+        cache: ClusterCache,
+        hooks: HookCaller,
+        calls: CallQueue,
+        reports: ClaimReports,
+        on_freed: Callable[[ResourceClaim], None],
+        on_undone: Callable[[Collection[WorkKey], bool], None],
     ) -> None:
         self._cache = cache
         self._writer = cache.writer
         self._hooks = hooks
+        self._calls = calls
+        self._reports = reports
         self._on_freed = on_freed
+        self._on_undone = on_undone
         self._finalizer = driver_finalizer(hooks.driver)
-        self._locks = ClaimLocks()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        # From the start of `allocate` until it is recorded or undone.
+        self._attempts: set[AllocationAttempt] = set()
+        # Of deallocations that are due, where the claim will no longer show it.
+        self._reasons: dict[str, DeallocationReason] = {}
         # The claims that are owed a `deallocate`, each as it last was with its allocation. This
         # outlasts a finalizer that someone else removes.
         self.held: dict[str, ResourceClaim] = {}
         cache.claims.subscribe(self._note)
+
+    def is_allocating(self, uid: str) -> bool:
+        return any(uid in attempt.uids for attempt in self._attempts)
 
     def is_ours(self, claim: ResourceClaim) -> bool:
         """Whether this driver has allocated it."""
@@ -70,64 +118,155 @@ class ClaimLifecycle:
         ours = [self._cache.claims.observe(claim) for claim in claims if self.is_ours(claim)]
         return [claim for claim in ours if not self._is_being_released(claim)]
 
-    async def allocate(
-        self, resolved: Sequence[ResolvedClaim], pod: Pod | None, node: Node | None
-    ) -> bool | Unsuitable:
-        """False if the claims, or the wish for them, have changed meanwhile."""
-        uids = [each.claim.uid for each in resolved]
-        async with self._locks.hold(uids):
+    async def allocate(self, attempt: AllocationAttempt) -> Outcome:
+        uids = attempt.uids
+        async with self._locked(uids):
             self._hooks.check("allocate", uids)
             claims = self._unallocated(uids)
             if not claims or any(map(self.needs_undo, claims)):
                 return False
             with self._step("allocate", claims):
-                if not await self._confirm(pod, node):
+                if not await self._confirm(attempt.pod, attempt.node):
                     return False
                 for claim in claims:
-                    self.held[claim.uid] = await self._writer.add_finalizer(claim, self._finalizer)
-                async with self._hooks.turn(uids, pod.spec.priority if pod else 0):
-                    claims = self._unallocated(uids)
-                    if not (claims and self._is_wanted(pod, node)):
-                        return False
-                    outcome = await self._hooks.allocate(resolved, node)
-                    # In the same turn, so that what it took before it refused stops nobody else.
-                    undone = await self._undo(claims) if isinstance(outcome, Unsuitable) else []
-                for claim in undone:
-                    await self._remove_finalizer(claim)
-                if not isinstance(outcome, Unsuitable):
-                    for claim, each, result in zip(claims, resolved, outcome, strict=True):
-                        await self._record(claim, self._configured(each, result), pod, node)
-            self._hooks.backoff.clear("allocate", uids)
-            return outcome if isinstance(outcome, Unsuitable) else True
+                    self.held[claim.uid] = await self._protect(claim)
+                try:
+                    outcome = await self._call_and_record(attempt)
+                finally:
+                    self._attempts.discard(attempt)
+                for uid in uids:
+                    if uid not in self.held and (left := self._cache.claims_by_uid.get(uid)):
+                        await self._remove_finalizer(left)
+            if outcome is True or isinstance(outcome, Unsuitable):
+                self._hooks.backoff.clear("allocate", uids)
+            return outcome
 
     async def release_if_due(self, uid: str) -> None:
-        """Release the claim if it is unsettled, gone or no longer needed."""
-        async with self._locks.hold([uid]):
+        """Release the claim if it needs an undo, is gone or is no longer needed."""
+        async with self._locked([uid]):
             claim = self._cache.claims_by_uid.get(uid)
             subject = claim or self.held.get(uid)
-            if subject is None or (claim and not self._is_due(claim)):
+            if subject is None or (claim and not self._is_due(claim)) or self._calls.slots.closed:
                 return
             self._hooks.check("deallocate", [uid])
             with self._step("deallocate", [subject]):
+                reason = self._reasons.get(uid) or self._reason_to_release(claim, subject)
                 if claim and not self.is_ours(claim):
                     claim = await self._writer.touch(claim)
                 elif claim and not claim.status.deallocation_requested:
                     claim = await self._writer.release(claim)
-                async with self._hooks.turn([uid], math.inf):
+                self._reasons[uid] = reason
+                async with self._calls.slot("deallocate", [subject], self._tier(uid)) as granted:
+                    if not granted:
+                        return
                     await self._deallocate(self.held.get(uid, subject))
                 log.info("%s deallocated %s", self._hooks.driver, subject.key)
                 self._on_freed(subject)
-                if claim := claim and await self._write_while(
-                    claim, self._writer.clear, self._is_being_released
-                ):
+                clear, applies = self._writer.clear, self._is_being_released
+                if claim := claim and await self._write_while(claim, clear, applies):
                     await self._remove_finalizer(claim)
             self._hooks.backoff.clear("deallocate", [uid])
+
+    async def reconcile(self) -> None:
+        """Give the allocator every claim that may hold something. Raises RetryAfter."""
+        async with self._calls.slot("reconcile", (), Tier.FIRST) as granted:
+            if not granted:
+                return
+            allocated, changing = [], []
+            for uid, held in self.held.items():
+                claim = self._cache.claims_by_uid.get(uid)
+                if claim and self.is_ours(claim) and not self._is_being_released(claim):
+                    allocated.append(claim)
+                else:
+                    changing.append(claim or held)
+            try:
+                await self._hooks.reconcile(allocated, changing)
+            except CallFailed:
+                # One that ignores its time-out would take a new claim's devices for a leak.
+                await self._hooks.calls_ended("reconcile")
+                raise
+
+    async def _protect(self, claim: ResourceClaim) -> ResourceClaim:
+        if DeviceFailure.annotation in claim.metadata.annotations:  # Of an earlier allocation.
+            claim = await self._writer.annotate(claim, {DeviceFailure.annotation: None})
+        return await self._writer.add_finalizer(claim, self._finalizer)
+
+    async def _call_and_record(self, attempt: AllocationAttempt) -> Outcome:
+        """Claims for which the allocator is known to hold nothing leave `held`."""
+        uids, pod, node = attempt.uids, attempt.pod, attempt.node
+        async with self._calls.slot(
+            "allocate",
+            [self.held[uid] for uid in uids],
+            Tier.LAST if self._hooks.backoff.keeps_failing("allocate", uids) else Tier.NORMAL,
+            priority=pod.spec.priority if pod else 0,
+            since=attempt.since,
+            node=node.name if node else "",
+            wanted=lambda: bool(self._unallocated(uids)) and self._is_wanted(pod, node),
+        ) as granted:
+            if not granted:
+                for uid in uids:
+                    del self.held[uid]
+                return False
+            claims = self._unallocated(uids)
+            for other in self._attempts:
+                other.overlapped.add(attempt.key)
+                attempt.overlapped.add(other.key)
+            self._attempts.add(attempt)
+            try:
+                results = await self._hooks.allocate(attempt.resolved, node)
+            except CallFailed as failure:
+                await self._undo(attempt, claims, "failed")
+                return failure
+            if isinstance(results, Unsuitable):
+                await self._undo(attempt, claims, "refused")
+                return results
+        for claim, each, result in zip(claims, attempt.resolved, results, strict=True):
+            await self._record(claim, self._configured(each, result), pod, node)
+        return True
+
+    async def _undo(
+        self,
+        attempt: AllocationAttempt,
+        claims: Sequence[ResourceClaim],
+        reason: DeallocationReason,
+    ) -> None:
+        """In the attempt's own slot, so that what it took stops nobody for longer than it must."""
+        self._reasons |= dict.fromkeys(attempt.uids, reason)
+        with suppress(RetryAfter):  # The rest are left to `release_if_due`.
+            for claim in claims:
+                await self._deallocate(claim)
+                self._hooks.backoff.clear("deallocate", [claim.uid])
+        self._attempts.discard(attempt)
+        self._on_undone(attempt.overlapped, reason == "failed")
+
+    async def _deallocate(self, claim: ResourceClaim) -> None:
+        await self._hooks.deallocate(claim, self._reasons[claim.uid])
+        self.held.pop(claim.uid, None)
+        del self._reasons[claim.uid]
+
+    def _reason_to_release(
+        self, claim: ResourceClaim | None, subject: ResourceClaim
+    ) -> DeallocationReason:
+        last = self.held.get(subject.uid, subject)
+        if not self.is_ours(last):
+            return "interrupted"
+        if DeviceFailure.of(last):
+            return "device-failed"
+        wanted = claim and not claim.deleting and (claim.immediate or self._cache.users(claim))
+        return "rolled-back" if wanted else "released"
+
+    def _tier(self, uid: str) -> Tier:
+        if self._hooks.backoff.keeps_failing("deallocate", [uid]):
+            return Tier.LAST
+        return Tier.NORMAL if self._reasons[uid] == "released" else Tier.FIRST
 
     def _is_due(self, claim: ResourceClaim) -> bool:
         if not self.is_ours(claim):
             return self.needs_undo(claim)
         if claim.status.reserved_for:
             return False
+        if (failure := DeviceFailure.of(claim)) and failure.replace_pod:
+            return True
         needed = claim.immediate or self._cache.users(claim)
         return claim.deleting or claim.status.deallocation_requested or not needed
 
@@ -168,7 +307,7 @@ class ClaimLifecycle:
     async def _record(
         self, claim: ResourceClaim, result: AllocationResult, pod: Pod | None, node: Node | None
     ) -> None:
-        """If this writes nothing, the claim is left unsettled."""
+        """If this writes nothing, the claim is left in need of an undo."""
         first = claim
 
         async def write(current: ResourceClaim) -> ResourceClaim:
@@ -185,19 +324,6 @@ class ClaimLifecycle:
             message += f" for pod {pod.name} on node {node.name}" if pod and node else ""
             log.info("%s (%s)", message, claim.key)
             self._cache.recorder.record(written, "Normal", "Allocated", message)
-
-    async def _undo(self, claims: Sequence[ResourceClaim]) -> list[ResourceClaim]:
-        """Returns those that it deallocated. The rest stay unsettled."""
-        undone = []
-        with suppress(RetryAfter):
-            for claim in claims:
-                await self._deallocate(claim)
-                undone.append(claim)
-        return undone
-
-    async def _deallocate(self, claim: ResourceClaim) -> None:
-        await self._hooks.deallocate(claim)
-        self.held.pop(claim.uid, None)
 
     async def _remove_finalizer(self, claim: ResourceClaim) -> None:
         await self._write_while(
@@ -216,16 +342,30 @@ class ClaimLifecycle:
 
         return await retry_on_conflict(attempt, claim, lambda: self._cache.claims.reread(claim))
 
+    @asynccontextmanager
+    async def _locked(self, uids: Sequence[str]) -> AsyncIterator[None]:
+        async with AsyncExitStack() as held:
+            for uid in sorted(uids):  # One order for all, or pods that share claims deadlock.
+                await held.enter_async_context(self._locks.setdefault(uid, asyncio.Lock()))
+            yield
+
     @contextmanager
     def _step(self, step: str, claims: Sequence[ResourceClaim]) -> Iterator[None]:
+        uids = [claim.uid for claim in claims]
         try:
             with about(claims):
                 yield
+        except RetryAfter:
+            raise
         except (Conflict, NotFound):
             raise  # Our copy is behind, and the watch is about to say so.
         except ApiError as error:
-            self._hooks.warn(claims, "WriteFailed", f"cannot {step} the claim: {error}")
-            raise self._hooks.backoff.note(step, [claim.uid for claim in claims]) from error
+            self._hooks.warn(claims, "WriteFailed", text := f"cannot {step} the claim: {error}")
+            self._reports.note_problem(claims, "WriteFailed", text, step)
+            raise self._hooks.backoff.note(step, uids) from error
+        except Exception as error:  # The work queue would retry at once, for our own writes.
+            log.exception("%s failed to %s %s", self._hooks.driver, step, claims[0].key)
+            raise self._hooks.backoff.note(step, uids) from error
 
     def _note(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         if new is None:

@@ -15,11 +15,12 @@ from dra.runtime.extensions import apply_settings
 Seconds = Annotated[float, Field(gt=0, le=24 * 3600)]
 
 # `start` and `close` may be plain functions too.
-_ASYNC_HOOKS = ("restore", "unsuitable_nodes", "allocate", "deallocate", "make_room")
+_ASYNC_HOOKS = ("restore", "unsuitable_nodes", "allocate", "deallocate", "make_room", "reconcile")
 
 
 class AllocatorConfig(Section):
     timeout_seconds: Seconds | None = None
+    concurrency: Annotated[int, Field(ge=1, strict=True)] | None = None
     settings: dict[str, Any] | None = None
 
 
@@ -52,6 +53,8 @@ def configure(
         apply_settings(allocator, section.settings, f"{source}: allocators.{driver}.settings")
         if section.timeout_seconds:
             allocator.timeout = section.timeout_seconds
+        if section.concurrency:
+            allocator.concurrency = section.concurrency
 
 
 def _check(allocator: Allocator) -> None:
@@ -73,3 +76,5 @@ def _check(allocator: Allocator) -> None:
             raise InputError(f"{name}.{attribute} must be a subclass of pydantic.BaseModel.")
     if not (isinstance(allocator.timeout, int | float) and allocator.timeout > 0):
         raise InputError(f"{name}.timeout must be a positive number of seconds.")
+    if not (type(allocator.concurrency) is int and allocator.concurrency >= 1):
+        raise InputError(f"{name}.concurrency must be a whole number of at least 1.")

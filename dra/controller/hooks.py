@@ -1,8 +1,7 @@
 """Every call into an allocator: timed, isolated, checked, and reported if it fails.
 
-`allocate` and `deallocate` are called inside `turn`. A call that is cancelled keeps the turn
-while it cleans up. One that outlives that too is a straggler: others go on, but its claims wait
-for its end, because it may yet take something.
+A call that times out is cancelled, and keeps its slot while it cleans up. One that outlives that
+too is overdue: others go on, but its claims wait for its end, because it may yet take something.
 """
 
 import asyncio
@@ -10,21 +9,25 @@ import inspect
 import logging
 import traceback
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Final, TypeVar
 
 from dra.api.claims import AllocationResult, DeviceConfig, ResourceClaim
 from dra.api.errors import exception_text
 from dra.api.extension import HookTimeout
+from dra.api.extension_views import DeallocationReason
 from dra.api.text import printable
 from dra.controller import results
 from dra.controller.allocator import Allocator, Claim, Node, Unsuitable
+from dra.controller.reports import ClaimReports
 from dra.controller.resolution import ResolvedClaim
-from dra.controller.retries import ClaimBackoff, RetryAfter, Turns, now
+from dra.controller.retries import CallFailed, ClaimBackoff, RetryAfter, now
+from dra.controller.slots import CallSlots, Tier
 from dra.controller.telemetry import ControllerTelemetry
-from dra.controller.views import held_view
+from dra.controller.views import bare_view, held_view
 from dra.kube.events import Recorder
 from dra.runtime.extensions import describe_exception
 from dra.runtime.time_limits import TimeLimit
@@ -42,14 +45,14 @@ _OVERDUE_POLL_SECONDS = 0.5
 _QUESTIONS_AT_ONCE = 32
 # Stands in for a claim's UID in the hooks that are about none.
 _NO_CLAIM = ""
-_FAILED = "AllocatorFailed"
+_FAILED: Final = "AllocatorFailed"
 _CHANGES_BOOKS = ("allocate", "deallocate")
 
 # The tasks and threads that a hook starts inherit it.
 _current_call: ContextVar[asyncio.Task[object] | None] = ContextVar("call", default=None)
 
 
-class _CallFailed(Exception):
+class _HookError(Exception):
     """How a call went wrong, worded to follow the hook's name."""
 
     def __init__(self, how: str, frames: str = "") -> None:
@@ -58,7 +61,7 @@ class _CallFailed(Exception):
 
 
 class HookCaller:
-    """A failed call is reported, and raises RetryAfter."""
+    """A failed call is reported, and raises CallFailed. One that must wait raises RetryAfter."""
 
     def __init__(
         self,
@@ -66,6 +69,7 @@ class HookCaller:
         recorder: Recorder,
         telemetry: ControllerTelemetry | None = None,
         guard: Callable[[], None] = lambda: None,
+        reports: ClaimReports | None = None,
     ) -> None:
         self.draining = False
         self._guard = guard
@@ -74,10 +78,11 @@ class HookCaller:
         self._time_limit = TimeLimit("allocator", allocator, _BLOCKING_SECONDS)
         self.backoff = ClaimBackoff()
         self.advises_on_room = type(allocator).make_room is not Allocator.make_room
+        self.reconciles = type(allocator).reconcile is not Allocator.reconcile
         self._recorder = recorder
+        self._reports = reports
         self._telemetry = telemetry or ControllerTelemetry([self.driver], Tracing({}))
-        self._books = Turns(1)
-        self._questions = Turns(_QUESTIONS_AT_ONCE)
+        self._questions = CallSlots(_QUESTIONS_AT_ONCE)
         # Each with its hook's name.
         self._calls: dict[asyncio.Task[object], str] = {}
         self._overdue: dict[asyncio.Task[object], tuple[str, set[str]]] = {}
@@ -90,9 +95,20 @@ class HookCaller:
         with concealing([self._held_parameters(claim) for claim in claims]):
             await self._call("restore", (), lambda: self.allocator.restore(allocated))
 
-    async def calls_ended(self) -> None:
-        while self._calls:
-            await asyncio.wait(self._calls)
+    async def reconcile(
+        self, allocated: Sequence[ResourceClaim], changing: Sequence[ResourceClaim]
+    ) -> None:
+        claims = [*(held_view(self.allocator, c) for c in allocated), *map(bare_view, changing)]
+        with concealing([self._held_parameters(claim) for claim in allocated]):
+            await self._call("reconcile", (), lambda: self.allocator.reconcile(claims))
+
+    async def calls_ended(self, hook: str | None = None) -> None:
+        """Those of this hook, or all. Overdue ones count."""
+        while calls := [call for call, its in self._calls.items() if hook in (None, its)]:
+            await asyncio.wait(calls)
+
+    def running(self, hook: str) -> int:
+        return sum(its == hook for its in self._calls.values())
 
     async def close(self) -> None:
         if self._calls:
@@ -136,14 +152,10 @@ class HookCaller:
         with concealing([_parameters(each.config) for each in resolved]):
             return await self._call("allocate", claims, take, [node] if node else [])
 
-    async def deallocate(self, claim: ResourceClaim) -> None:
-        view = held_view(self.allocator, claim)
+    async def deallocate(self, claim: ResourceClaim, reason: DeallocationReason) -> None:
+        view = replace(held_view(self.allocator, claim), deallocation_reason=reason)
         with concealing(self._held_parameters(claim)):
             await self._call("deallocate", [claim], lambda: self.allocator.deallocate(view))
-
-    def turn(self, uids: Sequence[str], priority: float) -> AbstractAsyncContextManager[None]:
-        """The sole right to call `allocate` and `deallocate`. Claims that have failed go last."""
-        return self._books.take(any(uid in self.backoff for uid in uids), -priority)
 
     def check(self, hook: str, uids: Sequence[str]) -> None:
         """Raise RetryAfter unless the hook may be called for these claims now."""
@@ -179,10 +191,16 @@ class HookCaller:
         other_parameters: object = None,
     ) -> T:
         claims = [each.claim for each in resolved]
-        self.check(hook, [claim.uid for claim in claims])
-        async with self._questions.take(any(claim.uid in self.backoff for claim in claims)):
+        uids = [claim.uid for claim in claims]
+        self.check(hook, uids)
+        tier = Tier.LAST if self.backoff.keeps_failing(hook, uids) else Tier.NORMAL
+        request = self._questions.request("allocate", tier)
+        try:
+            await request.granted
             with concealing([other_parameters, *(_parameters(each.config) for each in resolved)]):
                 return await self._call(hook, claims, work, nodes)
+        finally:
+            self._questions.finish(request)
 
     def _held_parameters(self, claim: ResourceClaim) -> list[object]:
         allocation = claim.status.allocation
@@ -197,14 +215,19 @@ class HookCaller:
     ) -> T:
         uids = [claim.uid for claim in claims] or [_NO_CLAIM]
         self.check(hook, uids)
-        started = now()
+        started, node = now(), nodes[0].name if nodes and hook == "allocate" else ""
         with self._telemetry.call(self.driver, hook, claims, nodes) as call:
             try:
                 call.result = result = await self._run(hook, uids, work)
-            except _CallFailed as failure:
+            except _HookError as failure:
                 call.failure = f"{hook} {failure}"
                 self.warn(claims, _FAILED, call.failure, failure.frames)
-                raise self.backoff.note(hook, uids, now() - started) from None
+                if self._reports:
+                    self._reports.note_problem(claims, _FAILED, call.failure, hook, node)
+                pause = self.backoff.note(hook, uids, took := now() - started).seconds
+                raise CallFailed(pause, hook, call.failure, took) from None
+        if self._reports:
+            self._reports.end_problem(claims, _FAILED, hook, node)
         if hook not in _CHANGES_BOOKS:  # Those have succeeded only once the claim is written.
             self.backoff.clear(hook, uids)
         return result
@@ -216,21 +239,23 @@ class HookCaller:
         task.add_done_callback(self._ended)
         try:
             await asyncio.wait([task], timeout=self.allocator.timeout)
+            if not task.done():
+                self._telemetry.tracer.cut_off(f"timed out after {self.allocator.timeout:g} s")
         finally:
             overdue = task.cancel()
         if overdue:
             await asyncio.wait([task], timeout=min(self.allocator.timeout, _CLEAN_UP_SECONDS))
             how = f"did not return within {self.allocator.timeout:g} s"
             if task.done():
-                raise _CallFailed(f"{how}, and was cancelled")
+                raise _HookError(f"{how}, and was cancelled")
             self._overdue[task] = (hook, set(uids))
-            raise _CallFailed(f"{how}, and ignores cancellation; it is not repeated until it ends")
+            raise _HookError(f"{how}, and ignores cancellation; it is not repeated until it ends")
         if task.cancelled():
-            raise _CallFailed("raised CancelledError")
+            raise _HookError("raised CancelledError")
         if error := task.exception():  # From handling what it raised. That must back off too.
-            raise _CallFailed(f"raised an exception that causes {describe_exception(error)}")
+            raise _HookError(f"raised an exception that causes {describe_exception(error)}")
         outcome = task.result()
-        if isinstance(outcome, _CallFailed):
+        if isinstance(outcome, _HookError):
             raise outcome
         return outcome
 
@@ -244,23 +269,21 @@ async def plain_or_async(hook: Callable[[], object]) -> None:
         await result
 
 
-async def _contained(
-    work: Callable[[], Awaitable[T]], guard: Callable[[], None]
-) -> T | _CallFailed:
+async def _contained(work: Callable[[], Awaitable[T]], guard: Callable[[], None]) -> T | _HookError:
     guard()
     _current_call.set(asyncio.current_task())
     try:
         return await work()
     except results.InvalidResult as invalid:
-        return _CallFailed(f"returned {invalid}")
+        return _HookError(f"returned {invalid}")
     except HookTimeout as timeout:
-        return _CallFailed(f"blocked the event loop: {timeout}")
+        return _HookError(f"blocked the event loop: {timeout}")
     except (asyncio.CancelledError, GeneratorExit):
         raise
     except BaseException as error:  # A SystemExit would end the event loop, and every driver.
         # Only the frames: a full traceback prints a ValidationError with its values.
         frames = "".join(traceback.format_tb(error.__traceback__)[1:]).rstrip()
-        return _CallFailed(f"raised {concealed(describe_exception(error))}", f"\n{frames}")
+        return _HookError(f"raised {concealed(describe_exception(error))}", f"\n{frames}")
 
 
 def _parameters(config: Iterable[DeviceConfig]) -> list[object]:

@@ -1,24 +1,27 @@
 """One driver's side of the negotiation: answering a pod's context, and allocating for it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field
 
 from dra.api import extension_views, kinds
+from dra.api.allocator_reports import ProblemReason
 from dra.api.claims import ResourceClaim
+from dra.api.contexts import MOST_NODES
 from dra.api.pods import Pod
 from dra.api.routing import Negotiated, Unroutable
 from dra.controller.allocator import Node, Unsuitable
 from dra.controller.answers import ContextAnswer, publish
-from dra.controller.cache import ClusterCache, is_live
+from dra.controller.cache import ClusterCache, WorkKey, is_live
 from dra.controller.candidates import PreemptionCandidates
-from dra.controller.claim_lifecycle import ClaimLifecycle
+from dra.controller.claim_lifecycle import AllocationAttempt, ClaimLifecycle
+from dra.controller.failing_nodes import FailingNodes
 from dra.controller.hooks import HookCaller
 from dra.controller.names import is_subdomain
 from dra.controller.refusals import RefusedNodes
+from dra.controller.reports import ClaimReports
 from dra.controller.resolution import ResolvedClaim, resolve
 from dra.controller.results import to_reason
-from dra.controller.retries import RetryAfter, now
+from dra.controller.retries import CallFailed, RetryAfter, now
 from dra.controller.views import node_view
 from dra.kube.parameters import ParameterReader, ParametersError
 
@@ -28,19 +31,14 @@ _UNWATCHED_SECONDS = 5.0
 Pending = tuple[ResourceClaim, Negotiated | Unroutable]
 
 
-class WorkKey(NamedTuple):
-    """A pod by its namespace and name, or a claim by its UID."""
-
-    kind: Literal["pod", "claim"]
-    id: str
-
-
 @dataclass
 class Waiter:
     """A pod that is being placed, or an immediate claim."""
 
     refusals: RefusedNodes
     priority: int
+    since: float = field(default_factory=now)
+    failing: FailingNodes = field(default_factory=FailingNodes)
     # The last warning, which is not repeated on every recheck.
     warned: object = None
 
@@ -53,6 +51,7 @@ class Negotiator:
         cache: ClusterCache,
         hooks: HookCaller,
         lifecycle: ClaimLifecycle,
+        reports: ClaimReports,
         wake: Callable[[WorkKey, float], None],
         recheck_seconds: float,
     ) -> None:
@@ -61,6 +60,7 @@ class Negotiator:
         self._cache = cache
         self._hooks = hooks
         self._lifecycle = lifecycle
+        self._reports = reports
         self._wake = wake
         self._recheck_seconds = recheck_seconds
         self._candidates = PreemptionCandidates(cache, lifecycle, hooks.allocator)
@@ -127,7 +127,10 @@ class Negotiator:
             for name, node in nodes.items():
                 if reason := found.get(name) or waiter.refusals.reason(node):
                     unsuitable[name] = reason
-        if selected in nodes and selected not in unsuitable:
+        suitable, more = nodes.keys() - unsuitable.keys(), len(names) >= MOST_NODES
+        avoided = waiter.failing.avoided(suitable, selected, now(), more_nodes=more)
+        self._wake(key, min(waiter.failing.due - now(), self._recheck_seconds))
+        if selected in suitable and selected not in avoided:
             outcome = await self._allocate(key, resolved, pod, nodes[selected])
             if not isinstance(outcome, str):
                 return outcome
@@ -136,6 +139,7 @@ class Negotiator:
             text = f"cannot allocate on node {selected}: {unsuitable[selected]}"
             self._warn(waiter, [each.claim for each in resolved], "Unsuitable", text)
         full = [node for name, node in nodes.items() if name in unsuitable]
+        unsuitable |= avoided  # Not among the full ones: no eviction would help there.
         failed = False
         if full and self._hooks.advises_on_room and (candidates := self._candidates.for_pod(pod)):
             try:
@@ -160,18 +164,26 @@ class Negotiator:
         self, key: WorkKey, resolved: Sequence[ResolvedClaim], pod: Pod | None, node: Node | None
     ) -> str | bool:
         """The reason for a refusal; otherwise, whether the question still stood."""
-        refusals = self.waiting[key].refusals
-        epoch = refusals.epoch
+        waiter = self.waiting[key]
+        attempt = AllocationAttempt(key, resolved, pod, node, waiter.since)
+        if node and waiter.failing.starts_afresh(node.name):
+            self._hooks.backoff.clear("allocate", attempt.uids)
+        epoch = waiter.refusals.epoch
         try:
-            outcome = await self._lifecycle.allocate(resolved, pod, node)
+            outcome = await self._lifecycle.allocate(attempt)
         except RetryAfter as retry:
             self._wake(key, retry.seconds)
             return True
+        if isinstance(outcome, CallFailed):
+            if node:
+                waiter.failing.note(node.name, to_reason(outcome.message), outcome.took)
+            self._wake(key, 0)  # To answer anew. The back-off holds the next call.
+            return False
         if not isinstance(outcome, Unsuitable):
             return outcome
         reason = to_reason(outcome)
-        if refusals.epoch == epoch:  # Otherwise capacity has grown since, and the key is woken.
-            refusals.add(node, reason, now())
+        if waiter.refusals.epoch == epoch:  # Otherwise capacity has grown, and the key is woken.
+            waiter.refusals.add(node, reason, now())
         return reason
 
     async def _eligible(
@@ -215,8 +227,9 @@ class Negotiator:
                 if not error.watched:
                     self._wake(key, _UNWATCHED_SECONDS)
                 return to_reason(reason)
+            self._reports.end_problem([claim], "InvalidParameters")
         if waiter.refusals.refresh((view and view.uid, [d.terms for d in resolved]), now()):
-            waiter.warned = None
+            waiter.warned, waiter.failing = None, FailingNodes()
             for step in ("unsuitable_nodes", "make_room", "allocate"):
                 self._hooks.backoff.clear(step, [claim.uid for claim, _ in pending])
         self._wake(key, min(waiter.refusals.due - now(), self._recheck_seconds))
@@ -246,7 +259,11 @@ class Negotiator:
         self.waiting.pop(key, None)
         self.parameters.forget(key)
 
-    def _warn(self, waiter: Waiter, claims: list[ResourceClaim], reason: str, text: str) -> None:
+    def _warn(
+        self, waiter: Waiter, claims: list[ResourceClaim], reason: ProblemReason, text: str
+    ) -> None:
+        hook = "allocate" if reason == "Unsuitable" else ""
+        self._reports.note_problem(claims, reason, text, hook)
         warning = ([claim.uid for claim in claims], text)
         if waiter.warned != warning:
             waiter.warned = warning

@@ -52,12 +52,12 @@ class RefusedNodes:
         self._rollbacks = 0
         self._drop()
 
-    def other_rolled_back(self, now: float) -> None:
+    def other_rolled_back(self, now: float, shortest_pause: float = 0.0) -> None:
         """Slower each time, or two pods could wake each other with their rollbacks for ever."""
         pause = backoff(self._rollbacks, _FIRST_PAUSE, self._lifetime) if self._rollbacks else 0.0
         if self._retry_at == math.inf:
             self._rollbacks += 1
-            self._retry_at = now + pause * random.uniform(0.5, 1.0)
+            self._retry_at = now + max(pause, shortest_pause) * random.uniform(0.5, 1.0)
 
     def _drop(self) -> None:
         self._nodes.clear()

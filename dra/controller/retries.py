@@ -1,11 +1,7 @@
-"""Who goes next, and how long a claim that has failed must wait."""
+"""How long a claim that has failed must wait, and other pauses that grow."""
 
 import asyncio
-import heapq
-import itertools
-from collections.abc import AsyncIterator, Callable, Container, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
-from weakref import WeakValueDictionary
+from collections.abc import Callable, Container, Iterable
 
 from dra.runtime.workqueue import backoff
 
@@ -13,6 +9,8 @@ _FIRST_PAUSE = 0.25
 _LONGEST_PAUSE = 60.0
 # A failure that took long waits this many times as long, in the end.
 _LONGEST_PAUSE_FACTOR = 30
+# So many failures pass for chance: they cost a pod neither its place nor a long pause.
+_CHANCE_FAILURES = {"allocate": 2}
 
 
 def now() -> float:
@@ -26,39 +24,14 @@ class RetryAfter(Exception):
         self.seconds = seconds
 
 
-class Turns:
-    """A semaphore that serves the lowest rank first, and equal ranks in order of arrival."""
+class CallFailed(RetryAfter):
+    """A hook was called and failed, after `took` seconds."""
 
-    def __init__(self, at_once: int) -> None:
-        self._free = at_once
-        self._waiting: list[tuple[tuple[float, ...], int, asyncio.Future[None]]] = []
-        self._arrivals = itertools.count()
-
-    @asynccontextmanager
-    async def take(self, *rank: float) -> AsyncIterator[None]:
-        if self._free:
-            self._free -= 1
-        else:
-            granted = asyncio.get_running_loop().create_future()
-            heapq.heappush(self._waiting, (rank, next(self._arrivals), granted))
-            try:
-                await granted
-            except asyncio.CancelledError:
-                if not granted.cancelled():
-                    self._pass_on()
-                raise
-        try:
-            yield
-        finally:
-            self._pass_on()
-
-    def _pass_on(self) -> None:
-        while self._waiting:
-            granted = heapq.heappop(self._waiting)[-1]
-            if not granted.cancelled():
-                granted.set_result(None)
-                return
-        self._free += 1
+    def __init__(self, seconds: float, hook: str, message: str, took: float) -> None:
+        super().__init__(seconds)
+        self.hook = hook
+        self.message = message
+        self.took = took
 
 
 class Debouncer:
@@ -78,18 +51,6 @@ class Debouncer:
             asyncio.get_running_loop().call_at(self._due, self._action)
 
 
-class ClaimLocks:
-    def __init__(self) -> None:
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-
-    @asynccontextmanager
-    async def hold(self, uids: Iterable[str]) -> AsyncIterator[None]:
-        async with AsyncExitStack() as held:
-            for uid in sorted(uids):  # One order for all, or pods that share claims deadlock.
-                await held.enter_async_context(self._locks.setdefault(uid, asyncio.Lock()))
-            yield
-
-
 class ClaimBackoff:
     """Back-off by claim and step.
 
@@ -99,8 +60,8 @@ class ClaimBackoff:
     def __init__(self) -> None:
         self._claims: dict[str, dict[str, tuple[int, float]]] = {}
 
-    def __contains__(self, uid: str) -> bool:
-        return uid in self._claims
+    def keeps_failing(self, step: str, uids: Iterable[str]) -> bool:
+        return any(self._of(uid, step)[0] > _CHANCE_FAILURES.get(step, 0) for uid in uids)
 
     def check(self, step: str, uids: Iterable[str]) -> None:
         """Raise RetryAfter while one of the claims has to wait."""
@@ -113,7 +74,9 @@ class ClaimBackoff:
         uids = list(uids)
         failures = 1 + max((self._of(uid, step)[0] for uid in uids), default=0)
         longest = max(_LONGEST_PAUSE, _LONGEST_PAUSE_FACTOR * took)
-        pause = backoff(failures, max(_FIRST_PAUSE, took), longest)
+        pause = backoff(failures, _FIRST_PAUSE, longest)
+        if (beyond_chance := failures - _CHANCE_FAILURES.get(step, 0)) > 0:
+            pause = max(pause, backoff(beyond_chance, took, longest))
         for uid in uids:
             self._claims.setdefault(uid, {})[step] = (failures, now() + pause)
         return RetryAfter(pause)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 
 from dra.api.base import Object
 from dra.api.claims import ResourceClaim
@@ -10,11 +10,14 @@ from dra.api.cluster import Node
 from dra.api.contexts import PodSchedulingContext
 from dra.api.pods import Pod
 from dra.controller.allocator import Allocator
-from dra.controller.cache import ClusterCache
+from dra.controller.cache import ClusterCache, WorkKey
+from dra.controller.call_queue import CallQueue
 from dra.controller.claim_lifecycle import ClaimLifecycle
+from dra.controller.device_failures import DeviceFailures
 from dra.controller.hooks import HookCaller
-from dra.controller.negotiation import Negotiator, WorkKey
-from dra.controller.retries import Debouncer, RetryAfter, now
+from dra.controller.negotiation import Negotiator
+from dra.controller.reports import ANNOTATIONS, ClaimReports
+from dra.controller.retries import CallFailed, Debouncer, RetryAfter, now
 from dra.controller.telemetry import ControllerTelemetry
 from dra.kube import ApiError, Conflict, NotFound
 from dra.runtime.lifecycle import background
@@ -25,6 +28,8 @@ log = logging.getLogger(__name__)
 _API_RETRY_SECONDS = 2.0
 # Answering all waiting pods again takes time, so a burst of reasons to do so is taken as one.
 _REST_PER_WAITER = 0.002
+# Time for a refused pod to try other nodes, before it is offered the same one again.
+_REFUSED_TOGETHER_SECONDS = 2.0
 
 
 class AllocatorRunner:
@@ -40,13 +45,24 @@ class AllocatorRunner:
         # Set once it serves, or has failed to start for the first time.
         self.tried = asyncio.Event()
         self._cache = cache
-        self._hooks = HookCaller(allocator, cache.recorder, telemetry, cache.client.guard)
-        self._queue = WorkQueue(self._reconcile)
-        self._lifecycle = ClaimLifecycle(cache, self._hooks, self._on_freed)
-        telemetry.watch(allocator.driver, self._lifecycle.held, cache.claims_by_uid)
-        self._negotiator = Negotiator(
-            cache, self._hooks, self._lifecycle, self._queue.add_after, recheck_seconds
+        self._recheck_seconds = recheck_seconds
+        self._reports = reports = ClaimReports(cache, allocator.driver)
+        self._hooks = hooks = HookCaller(
+            allocator, cache.recorder, telemetry, cache.client.guard, reports
         )
+        self._calls = CallQueue(allocator.driver, allocator.concurrency, reports, telemetry)
+        self._queue = WorkQueue(self._serve)
+        self._lifecycle = lifecycle = ClaimLifecycle(
+            cache, hooks, self._calls, reports, self._on_freed, self._on_undone
+        )
+        self._negotiator = Negotiator(
+            cache, hooks, lifecycle, reports, self._queue.add_after, recheck_seconds
+        )
+        self._device_failures = DeviceFailures(cache, hooks, lifecycle)
+        telemetry.watch(allocator.driver, lifecycle.held, cache.claims_by_uid)
+        telemetry.watch_calls(allocator.driver, self._calls.slots.waiting, hooks.running)
+        # Why the allocator does not serve yet.
+        self._start_failure: CallFailed | None = None
         self._answers_stale = asyncio.Event()
         self._changed_in_hook = Debouncer(self._on_capacity, recheck_seconds)
         self._loop = asyncio.get_running_loop()
@@ -59,24 +75,45 @@ class AllocatorRunner:
 
     async def run(self) -> None:
         allocator = self._hooks.allocator
-        await self._until_done(self._hooks.start)
+        allocator._on_failure = lambda *report: self._loop.call_soon_threadsafe(
+            self._on_device_failure, *report
+        )
+        try:
+            async with background() as tasks:
+                tasks.start(self._reports.run())
+                await self._until_done(self._hooks.start)
+                await self._serve_until_cancelled()
+        finally:
+            allocator._on_failure = None
+
+    async def drain(self) -> None:
+        """Calls that run may finish. Those that are queued are left to the next process."""
+        self._hooks.draining = True
+        self._calls.slots.close()
+        await self._queue.drain()
+        await self._hooks.calls_ended()
+        await self._reports.drain()
+
+    async def _serve_until_cancelled(self) -> None:
+        allocator = self._hooks.allocator
         try:
             allocator._on_changed = self._on_changed
             await self._until_done(self._restore)
+            self._start_failure = None
+            for hook in ("start", "restore"):
+                claims = list(self._cache.claims.objects.values())
+                self._reports.end_problem(claims, "AllocatorFailed", hook)
             log.info("Allocating for %s", allocator.driver)
             self.tried.set()
             async with background() as tasks:
                 tasks.start(self._answer_again())
+                if self._hooks.reconciles:
+                    tasks.start(self._reconcile_periodically())
                 await self._queue.run()
         finally:
             allocator._on_changed = None
             await self._negotiator.parameters.close()
             await self._hooks.close()
-
-    async def drain(self) -> None:
-        self._hooks.draining = True
-        await self._queue.drain()
-        await self._hooks.calls_ended()
 
     async def _restore(self) -> None:
         await self._hooks.restore(await self._lifecycle.recover())
@@ -85,6 +122,10 @@ class AllocatorRunner:
         while True:
             try:
                 return await step()
+            except CallFailed as failure:
+                self._start_failure, pause = failure, failure.seconds
+                for claim in self._cache.claims.objects.values():
+                    self._report_start_failure(claim)
             except RetryAfter as retry:
                 pause = retry.seconds
             except ApiError as error:
@@ -93,12 +134,26 @@ class AllocatorRunner:
             self.tried.set()
             await asyncio.sleep(pause)
 
-    async def _reconcile(self, key: WorkKey) -> None:
+    def _report_start_failure(self, claim: ResourceClaim) -> None:
+        if (failure := self._start_failure) and self._cache.route_for(self._hooks.driver, claim):
+            self._reports.note_problem([claim], "AllocatorFailed", failure.message, failure.hook)
+
+    async def _reconcile_periodically(self) -> None:
+        while True:
+            pause = self._recheck_seconds
+            try:
+                await self._lifecycle.reconcile()
+            except RetryAfter as retry:
+                pause = max(pause, retry.seconds)
+            await asyncio.sleep(pause)
+
+    async def _serve(self, key: WorkKey) -> None:
         try:
             if key.kind == "pod":
                 await self._negotiator.serve_pod(key)
             else:
                 await self._lifecycle.release_if_due(key.id)
+                await self._device_failures.handle(key.id)
                 await self._negotiator.serve_claim(key)
                 if key.id not in self._cache.claims_by_uid:
                     self._hooks.backoff.keep_only(self._cache.claims_by_uid, self._lifecycle.held)
@@ -131,6 +186,19 @@ class AllocatorRunner:
             waiter.refusals.capacity_grew()
         self._answers_stale.set()
 
+    def _on_device_failure(self, uid: str, reason: str, replace_pod: bool) -> None:
+        self._device_failures.report(uid, reason, replace_pod)
+        self._queue.add(WorkKey("claim", uid))
+
+    def _on_undone(self, overlapped: Collection[WorkKey], failed: bool) -> None:
+        """Calls that ran meanwhile may have been refused for what the undone one had taken."""
+        for waiter in filter(None, map(self._negotiator.waiting.get, overlapped)):
+            if failed:  # Its back-off keeps these apart.
+                waiter.refusals.capacity_grew()
+            else:
+                waiter.refusals.other_rolled_back(now(), _REFUSED_TOGETHER_SECONDS)
+        self._answers_stale.set()
+
     def _on_freed(self, freed: ResourceClaim) -> None:
         claim = self._cache.claims_by_uid.get(freed.uid)
         still_waiting = set()
@@ -146,6 +214,10 @@ class AllocatorRunner:
         self._answers_stale.set()
 
     def _on_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        if old and new and _without_reports(old) == _without_reports(new):
+            return
+        if new:
+            self._reports.drop_outdated(new)
         if claim := new or old:
             self._add_claim(claim)
         if not (old and new):
@@ -167,7 +239,7 @@ class AllocatorRunner:
             return
         if old and new and _relevant_fields(old) == _relevant_fields(new):
             return
-        self._queue.add(WorkKey("pod", pod.key))
+        self._add_pod(pod)
         for key in pod.claim_keys():
             if (claim := self._cache.claims.objects.get(key)) and claim.uid in self._lifecycle.held:
                 self._queue.add(WorkKey("claim", claim.uid))
@@ -178,8 +250,8 @@ class AllocatorRunner:
         # Drivers' answers are no news, unless one has erased another's.
         if old and new and _question(old) == _question(new) and _keeps_answers(old, new):
             return
-        if context := new or old:
-            self._queue.add(WorkKey("pod", context.key))
+        if (context := new or old) and (pod := self._cache.pods.objects.get(context.key)):
+            self._add_pod(pod)
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         if not (old and new and old.labels == new.labels):
@@ -191,10 +263,25 @@ class AllocatorRunner:
             if changed and not claim.status.allocation and changed.name in claim.spec.class_names():
                 self._add_claim(claim)
 
+    def _add_pod(self, pod: Pod) -> None:
+        self._queue.add(WorkKey("pod", pod.key))
+        for claim in filter(None, map(self._cache.claims.objects.get, pod.claim_keys())):
+            self._calls.withdraw_if_unwanted(claim.uid)
+
     def _add_claim(self, claim: ResourceClaim) -> None:
+        self._report_start_failure(claim)
+        self._calls.withdraw_if_unwanted(claim.uid)
         self._queue.add(WorkKey("claim", claim.uid))
         for pod in self._cache.users(claim):
             self._queue.add(WorkKey("pod", pod.key))
+
+
+def _without_reports(claim: ResourceClaim) -> object:
+    """All of a claim that can change, but for what we write in the background."""
+    meta = claim.metadata
+    annotations = {k: v for k, v in meta.annotations.items() if k not in ANNOTATIONS}
+    identity = (claim.uid, claim.deleting, meta.finalizers, meta.owner_references)
+    return *identity, claim.status, claim.labels, annotations
 
 
 def _relevant_fields(pod: Pod) -> object:

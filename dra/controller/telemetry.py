@@ -9,13 +9,17 @@ from dataclasses import dataclass
 from dra.api.claims import ResourceClaim
 from dra.controller.allocator import Node, Unsuitable
 from dra.controller.results import to_reason
-from dra.telemetry.metrics import Labels, Metrics
+from dra.controller.slots import CALL_KINDS, CallKind
+from dra.telemetry.metrics import Labels, Metrics, doubling
 from dra.telemetry.spans import CONTROLLER, Attributes, Span, devices_of
 from dra.telemetry.tracing import Tracing
 
 _QUESTIONS = ("unsuitable_nodes", "make_room")
-_HOOKS = ("start", "restore", *_QUESTIONS, "allocate", "deallocate", "close")
+_HOOKS = ("start", "restore", *_QUESTIONS, "allocate", "deallocate", "reconcile", "close")
 _MOST_REASONS = 6
+_NOTICEABLE_WAIT_SECONDS = 0.05
+# From 1 ms to 9 minutes: attaching a device takes longer than anything in a scheduler.
+_CALL_SECONDS = doubling(0.001, 20)
 
 
 @dataclass
@@ -33,10 +37,16 @@ class ControllerTelemetry:
         self._up: dict[Labels, int] = {(driver,): 0 for driver in drivers}
         self._held: dict[str, Mapping[str, ResourceClaim]] = {}
         self._current: Callable[[str], ResourceClaim | None] = lambda uid: None
+        self._waiting: dict[str, Callable[[CallKind], int]] = {}
+        self._running: dict[str, Callable[[str], int]] = {}
         # By (driver, UID): when a scrape first found the claim's release due.
         self._due_since: dict[tuple[str, str], float] = {}
         self._seconds = metrics.histogram(
-            "dra_allocator_call_duration_seconds", "Calls into an allocator.", "driver", "hook"
+            "dra_allocator_call_duration_seconds",
+            "Calls into an allocator.",
+            "driver",
+            "hook",
+            buckets=_CALL_SECONDS,
         )
         self._errors = metrics.counter(
             "dra_allocator_errors_total",
@@ -52,6 +62,22 @@ class ControllerTelemetry:
             "1 once the allocator has started and restored its claims.",
             "driver",
             read=lambda: self._up,
+        )
+        metrics.gauge(
+            "dra_allocator_queue_depth",
+            "Calls that wait for one of the allocator's slots.",
+            "driver",
+            "hook",
+            read=lambda: {
+                (d, h): count(h) for d, count in self._waiting.items() for h in CALL_KINDS
+            },
+        )
+        metrics.gauge(
+            "dra_allocator_calls_in_flight",
+            "Calls into an allocator that have not ended.",
+            "driver",
+            "hook",
+            read=lambda: {(d, h): count(h) for d, count in self._running.items() for h in _HOOKS},
         )
         metrics.gauge(
             "dra_negotiated_devices",
@@ -72,6 +98,33 @@ class ControllerTelemetry:
         """By UID: the claims that the driver has yet to deallocate, and all that exist."""
         self._held[driver], self._current = held, claims.get
 
+    def watch_calls(
+        self, driver: str, waiting: Callable[[CallKind], int], running: Callable[[str], int]
+    ) -> None:
+        """Each gives the number of calls of a hook."""
+        self._waiting[driver], self._running[driver] = waiting, running
+
+    def queued(
+        self,
+        driver: str,
+        hook: str,
+        claims: Sequence[ResourceClaim],
+        node: str,
+        began: float,
+        ahead: int,
+        granted: bool,
+    ) -> None:
+        """A wait for a slot has ended. It began with `ahead` calls of the same hook before it."""
+        if (now := time.time()) - began >= _NOTICEABLE_WAIT_SECONDS:
+            told: Attributes = {
+                "dra.driver": driver,
+                "dra.hook": hook,
+                "dra.node": node,
+                "dra.queue.ahead": ahead,
+            }
+            outcome = "started" if granted else "withdrawn"
+            self.tracer.record(Span("queue", began, now, outcome, told), claims)
+
     @contextmanager
     def call(
         self, driver: str, hook: str, claims: Sequence[ResourceClaim], nodes: Sequence[Node]
@@ -79,6 +132,8 @@ class ControllerTelemetry:
         call, began = CallOutcome(), time.monotonic()
         with self.tracer.step("negotiate" if hook in _QUESTIONS else hook, claims) as span:
             span.outcome, span.attributes = "cancelled", {"dra.driver": driver}
+            if hook == "allocate" and nodes:
+                span.attributes = {**span.attributes, "dra.node": nodes[0].name}
             try:
                 yield call
             finally:
@@ -141,11 +196,10 @@ def _span_fields(
         reasons = Counter(result.values()).most_common(_MOST_REASONS)
         reason = "; ".join(f"{count} refused: {text}" for text, count in reasons)
         return "answered", {**asked, "dra.nodes.unsuitable": len(result), "dra.reason": reason}
-    node = {"dra.node": nodes[0].name if nodes else ""}
     if isinstance(result, Unsuitable):
-        return "refused", {**node, "dra.reason": to_reason(result)}
+        return "refused", {"dra.reason": to_reason(result)}
     assert isinstance(result, list)
     devices = [devices_of(each) for each in result]
     if len(claims) > 1:
         devices = [f"{claim.name}: {its}" for claim, its in zip(claims, devices, strict=True)]
-    return "allocated", {**node, "dra.devices": "; ".join(devices)}
+    return "allocated", {"dra.devices": "; ".join(devices)}

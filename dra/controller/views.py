@@ -60,11 +60,11 @@ def held_view(allocator: Allocator, claim: ResourceClaim) -> Claim:
     """From the claim alone, since its class and its parameters may have changed or gone."""
     result = claim.status.allocation
     if result is None or result.negotiated_by != allocator.driver:
-        return _bare(claim, _counts(claim))
+        return bare_view(claim)
     allocation = to_allocation(result)
     counts = _counts(claim) | {name: len(names) for name, names in allocation.devices.items()}
     config = list(result.driver_config(allocator.driver))
-    view = _bare(claim, counts)
+    view = bare_view(claim, counts)
     configured = claim.spec.parameters_ref or for_driver(
         allocator.driver, claim.spec.devices.config
     )
@@ -80,9 +80,24 @@ def _counts(claim: ResourceClaim) -> dict[str, int]:
     return {r.name: r.exactly.count if r.exactly else 1 for r in claim.spec.devices.requests}
 
 
-def _bare(claim: ResourceClaim, counts: Mapping[str, int]) -> Claim:
-    requests = tuple(Request(name, count) for name, count in counts.items())
-    return Claim(claim.uid, claim.namespace, claim.name, requests)
+def bare_view(claim: ResourceClaim, counts: Mapping[str, int] | None = None) -> Claim:
+    """With no parameters and no allocation."""
+    classes = {
+        r.name: r.exactly.device_class_name for r in claim.spec.devices.requests if r.exactly
+    }
+    requests = tuple(
+        Request(name, count, class_name=classes.get(name, ""))
+        for name, count in (counts or _counts(claim)).items()
+    )
+    return Claim(
+        claim.uid,
+        claim.namespace,
+        claim.name,
+        requests,
+        class_name=requests[0].class_name if requests else "",
+        labels=dict(claim.labels),
+        annotations=dict(claim.metadata.annotations),
+    )
 
 
 def _view(
@@ -101,10 +116,14 @@ def _view(
         values = _merged(config, FROM_CLASS, names)
         return _parse(allocator.ClassParameters, values, TYPE_FIELDS, "its class's parameters")
 
-    requests = tuple(Request(n, count, of_claim([n]), of_class([n])) for n, count in counts.items())
+    bare = bare_view(claim, counts)
+    requests = tuple(
+        replace(each, parameters=of_claim([each.name]), class_parameters=of_class([each.name]))
+        for each in bare.requests
+    )
     class_parameters = requests[0].class_parameters if requests else of_class(())
-    return Claim(
-        claim.uid, claim.namespace, claim.name, requests, of_claim(counts), class_parameters
+    return replace(
+        bare, requests=requests, parameters=of_claim(counts), class_parameters=class_parameters
     )
 
 

@@ -35,6 +35,12 @@ class ClaimWriter:
         rest = [other for other in claim.metadata.finalizers if other != finalizer]
         return await self._metadata(claim, {"finalizers": rest})
 
+    async def annotate(
+        self, claim: ResourceClaim, annotations: Mapping[str, str | None]
+    ) -> ResourceClaim:
+        """A value of None removes the annotation."""
+        return await self._metadata(claim, {"annotations": dict(annotations)})
+
     async def touch(self, claim: ResourceClaim) -> ResourceClaim:
         """Change its version, so that no write based on an earlier one can still land."""
         return await self._metadata(claim, {"annotations": {FENCE_ANNOTATION: uuid.uuid4().hex}})

@@ -70,16 +70,31 @@ class Nest:
         self._send = send
         self._room = MOST_NESTED
         self._held: list[ReadableSpan] = []
+        # The ids of the spans that are open, and of those that were when the step was cut off.
+        self._open: set[int] = set()
+        self._cut_off: dict[int, str] = {}
         self._kept: bool | None = None
         self._lock = threading.Lock()  # Extensions may use threads.
 
-    def adopt(self) -> bool:
+    def adopt(self, span_id: int) -> bool:
         """By order of starting, so that a span that is taken has a parent that was."""
         self._room -= 1
+        if self._room >= 0:
+            with self._lock:
+                self._open.add(span_id)
         return self._room >= 0
 
-    def ended(self, span: ReadableSpan) -> None:
+    def cut_off(self, cause: str) -> None:
         with self._lock:
+            self._cut_off = dict.fromkeys(self._open, cause)
+
+    def ended(self, span_id: int, span: ReadableSpan) -> None:
+        with self._lock:
+            self._open.discard(span_id)
+            # The SDK takes a cancellation for no error.
+            if cause := self._cut_off.get(span_id):
+                status = trace.Status(trace.StatusCode.ERROR, cause)
+                span = rebuilt(span, span.resource, span.events, status)
             if self._kept is None:
                 self._held.append(span)
             elif self._kept:
@@ -93,6 +108,11 @@ class Nest:
 
 
 _current: ContextVar[Nest | None] = ContextVar("nest", default=None)
+
+
+def cut_off(cause: str) -> None:
+    if nest := _current.get():
+        nest.cut_off(cause)
 
 
 def _nest_of(span: Span) -> Nest | None:
@@ -113,15 +133,15 @@ class _Router(SpanProcessor):
         self._lock = threading.Lock()
 
     def on_start(self, span: Span, parent_context: context.Context | None = None) -> None:
-        if (nest := _nest_of(span)) and nest.adopt():
+        if (nest := _nest_of(span)) and nest.adopt(span.get_span_context().span_id):
             with self._lock:
                 self._nests[span.get_span_context().span_id] = nest
 
     def on_end(self, span: ReadableSpan) -> None:
         with self._lock:
             nest = self._nests.pop(span.context.span_id, None) if span.context else None
-        if nest:
-            nest.ended(_without_values(span))
+        if nest and span.context:
+            nest.ended(span.context.span_id, _without_values(span))
 
 
 @cache

@@ -48,6 +48,8 @@ class Trace:
     rooted: bool = False
     # By (service, span name, outcome): how many there have been, and how many when one was kept.
     counts: dict[tuple[str, str, str], tuple[int, int]] = field(default_factory=dict)
+    # By (service, outcome): a hash of what the last round of negotiation said.
+    last_rounds: dict[tuple[str, str], int] = field(default_factory=dict)
 
     def identity(self) -> dict[str, str]:
         """The attributes that all its spans have."""

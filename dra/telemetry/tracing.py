@@ -3,7 +3,8 @@
 - With tracing off, nothing of OpenTelemetry is imported, and a `Tracer` is false.
 - A claim's root goes out before its first span, and is the same from every process.
 - A trace is bounded: of the spans with one service, name and outcome, the first `FREE_SPANS` are
-  kept, and then one each time that their number has doubled.
+  kept, and then one each time that their number has doubled. For rounds of negotiation that repeat
+  the one before, the doubling applies from the start.
 """
 
 import asyncio
@@ -125,6 +126,13 @@ class Tracer:
             if nest:
                 nest.settle(kept[0])
 
+    def cut_off(self, cause: str) -> None:
+        """The present step is being cancelled. Its nested spans that are open will be errors."""
+        if self._outbox:
+            from dra.telemetry.nesting import cut_off
+
+            cut_off(cause)
+
     def _open(self, claim: Subject) -> Trace | None:
         if self._outbox is None:
             return None
@@ -141,7 +149,7 @@ class Tracer:
         key, counts = (self._service, placed.span.name, placed.span.outcome), placed.trace.counts
         before, last_kept = counts.get(key, (0, 0))
         count = before + 1
-        if count > FREE_SPANS and count < 2 * last_kept:
+        if (count > FREE_SPANS or self._repeats_round(placed)) and count < 2 * last_kept:
             counts[key] = (count, last_kept)
             return False
         counts[key] = (count, count)
@@ -150,6 +158,18 @@ class Tracer:
             self._outbox.put(self._service, Placed(lead, placed.trace, _new_id()))
         self._outbox.put(self._service, placed)
         return True
+
+    def _repeats_round(self, placed: Placed) -> bool:
+        """Whether it is a round of negotiation that says the same as the last of its kind."""
+        span, rounds = placed.span, placed.trace.last_rounds
+        if span.name != "negotiate":
+            return False
+        key = (self._service, span.outcome)
+        said = hash(
+            (span.error, *(pair for pair in span.attributes.items() if pair[0] != "dra.round"))
+        )
+        last, rounds[key] = rounds.get(key), said
+        return said == last
 
 
 def _new_outbox(settings: Settings) -> "Outbox | None":

@@ -59,7 +59,7 @@ async def test_each_kind_of_failure_is_reported_undone_and_retried(cluster, stag
     seats.before = {key: act for key, (act, _) in faults.items()}
     await cluster.run_controller(seats)
     for (_, name), (_, message) in faults.items():
-        await stage.pod(name, select="n1")
+        await stage.pod(name, select="n1", nodes=["n1"])
         assert (await stage.warning(name, message))["reason"] == "AllocatorFailed"
     await stage.caught_up()
     await cluster.wait_for(lambda: len(seats.ledger) == 1)

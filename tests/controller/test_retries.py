@@ -1,64 +1,32 @@
-"""The order of turns, back-off, and how long refusals last."""
+"""Back-off, and how long refusals last."""
 
 import asyncio
-import math
 
 import pytest
 
 from dra import Node
-from dra.controller.hooks import HookCaller
 from dra.controller.refusals import RefusedNodes
-from dra.controller.retries import ClaimBackoff, Debouncer, RetryAfter, Turns
-from tests.controller.support import Seats
+from dra.controller.retries import ClaimBackoff, Debouncer, RetryAfter
 
 NODE = Node("n1", {"rack": "a"})
 
 
-async def test_turns_go_to_deallocations_then_by_priority_and_last_to_claims_that_failed():
-    hooks = HookCaller(Seats(), recorder=None)
-    hooks.backoff.note("allocate", ["failed"])
-    order = []
-
-    async def take(uid, priority):
-        async with hooks.turn([uid], priority):
-            order.append(uid)
-            await asyncio.sleep(0)
-            assert order[-1] == uid
-
-    arrivals = {"first": 0, "failed": 9, "early": 0, "late": 0, "urgent": 5, "free": math.inf}
-    await asyncio.gather(*(take(*each) for each in arrivals.items()))
-    assert order == ["first", "free", "urgent", "early", "late", "failed"]
-
-
-@pytest.mark.parametrize("already_granted", [False, True])
-async def test_a_cancelled_waiter_does_not_lose_the_turn(already_granted):
-    turns = Turns(1)
-
-    async def take():
-        async with turns.take():
-            return True
-
-    async with turns.take():
-        cancelled, following = asyncio.create_task(take()), asyncio.create_task(take())
-        await asyncio.sleep(0)
-        if not already_granted:
-            cancelled.cancel()
-    cancelled.cancel()
-    assert await asyncio.wait_for(following, 30)
-
-
 @pytest.mark.parametrize(
     ("took", "pauses"),
-    [(0, [0.25, 0.5, 1, 2, 4, 8, 16, 32, 60, 60]), (10, [10, 20, 40, 80, 160, 300, 300])],
+    [
+        (0, [0.25, 0.5, 1, 2, 4, 8, 16, 32, 60, 60]),
+        (10, [0.25, 0.5, 10, 20, 40, 80, 160, 300, 300]),
+    ],
 )
-async def test_a_slow_failure_waits_longer(took, pauses):
+async def test_a_slow_failure_that_repeats_waits_longer(took, pauses):
     backoff = ClaimBackoff()
     assert [backoff.note("allocate", ["a"], took).seconds for _ in pauses] == pauses
     with pytest.raises(RetryAfter):
         backoff.check("allocate", ["b", "a"])
     backoff.check("deallocate", ["a"])
+    assert backoff.keeps_failing("allocate", ["a"])
     backoff.keep_only({"b"})
-    assert "a" not in backoff
+    assert not backoff.keeps_failing("allocate", ["a"])
 
 
 def refused(now=0):
@@ -102,7 +70,7 @@ def test_rollbacks_of_other_pods_count_at_once_and_then_ever_more_slowly():
     assert refusals.due == now
 
 
-async def test_a_damper_merges_requests_slows_down_and_recovers(monkeypatch):
+async def test_a_debouncer_merges_requests_slows_down_and_recovers(monkeypatch):
     clock, due = [0.0], []
     damper = Debouncer(lambda: None, longest=1.0)
     with monkeypatch.context() as patch:

@@ -123,7 +123,7 @@ async def test_an_allocators_exception_loses_its_values(receiver, everything, fa
     for call in (
         hooks.unsuitable_nodes(demands, []),
         hooks.allocate(demands, None),
-        hooks.deallocate(held),
+        hooks.deallocate(held, "released"),
         hooks.restore([held]),
     ):
         with pytest.raises(RetryAfter):
