@@ -2,10 +2,13 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from dra.api import kinds
+from dra.api.allocator_reports import AllocatorActivity
 from dra.api.contexts import PodSchedulingContext
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
@@ -34,7 +37,10 @@ class DriverQuestions:
     async def negotiate(
         self, needs: ClaimNeeds, pod: Pod, question: Question, hold: float
     ) -> Status | None:
-        """None once the claims are allocated. The pod keeps its place on the node for `hold` s."""
+        """None once the claims are allocated.
+
+        The pod keeps its room on the node until its drivers have been silent for `hold` seconds.
+        """
         pending = needs.negotiated
         waiting = f"waiting for driver {', '.join(sorted(needs.drivers))} to " + (
             f"allocate on node {question.selected_node}" if question.selected_node else "answer"
@@ -54,12 +60,24 @@ class DriverQuestions:
                 return answers.refuses(question.selected_node)
             return answers.complete
 
+        def activities() -> list[AllocatorActivity]:
+            claims = (self._snapshot.claims.by_uid.get(each.claim.uid) for each in pending)
+            return [found for claim in claims if claim and (found := AllocatorActivity.of(claim))]
+
+        def has_news(seen: list[AllocatorActivity]) -> bool:
+            return answered() or activities() != seen
+
         began = time.monotonic()
         if objection := await self._ask(pod, question):
             return objection
         watched = [(kinds.CONTEXT, pod.key), *((kinds.CLAIM, each.claim.key) for each in pending)]
-        if not await self.wait(pod, waiting, answered, watched, hold):
-            return Status.pending(waiting, remedy=SILENT_DRIVER_REMEDY)
+        with self._shown_as_waiting(pod, waiting):
+            while not answered():
+                # Only a change shows that a controller lives: its clock may differ from ours.
+                seen = activities()
+                patience = hold and max([hold, *(each.valid_seconds for each in seen)])
+                if not await self._live.until(partial(has_news, seen), watched, patience):
+                    return Status.pending(waiting, remedy=SILENT_DRIVER_REMEDY)
         # After a long wait, the node may no longer be fit for the pod.
         if allocated() and time.monotonic() - began < _NOTICEABLE_SECONDS:
             return None
@@ -74,9 +92,14 @@ class DriverQuestions:
         timeout: float,
     ) -> bool:
         """Until it holds, with the message in the pod's condition if that takes a while."""
+        with self._shown_as_waiting(pod, message):
+            return await self._live.until(holds, watched, timeout)
+
+    @contextmanager
+    def _shown_as_waiting(self, pod: Pod, message: str) -> Iterator[None]:
         self._live.pod_status.not_scheduled(pod, message, delay=_NOTICEABLE_SECONDS)
         try:
-            return await self._live.until(holds, watched, timeout)
+            yield
         finally:
             self._live.pod_status.withdraw(pod)
 

@@ -1,7 +1,9 @@
 """Binding conditions: devices that have to be made ready after they are allocated."""
 
+from dra.api.allocator_reports import DeviceFailure
 from dra.api.base import parse_time
 from dra.api.claims import ResourceClaim
+from dra.api.text import printable
 
 NOT_READY_REMEDY = "Read the log of the driver that makes the device ready."
 
@@ -24,6 +26,8 @@ def seconds_left(claim: ResourceClaim, now: float, timeout: float) -> float:
 
 def binding_failure(claim: ResourceClaim, now: float, timeout: float) -> str:
     """Why this allocation will never be ready; empty if it still may be."""
+    if (failure := DeviceFailure.of(claim)) and failure.replace_pod:
+        return f"a device of claim {claim.name} has failed: {printable(failure.message, 200)}"
     for device, true, _, fatal in _devices(claim):
         for condition in fatal:
             if condition in true:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from dra.api import kinds
+from dra.api.allocator_reports import AllocatorActivity
 from dra.api.base import Object
 from dra.api.claims import ResourceClaim
 from dra.api.cluster import Node
@@ -69,6 +70,9 @@ class Hints:
                 new.deleting,
                 new.immediate,
             )
+            # A controller has taken it up, or goes on with it, so its pod may hold room again.
+            activity = new.metadata.annotations.get(AllocatorActivity.annotation)
+            same &= activity in (None, old.metadata.annotations.get(AllocatorActivity.annotation))
             if same and len(old.finalizing_drivers) <= len(new.finalizing_drivers):
                 return _NOBODY
         claim = new or old
