@@ -19,6 +19,7 @@ from dra.api.claims import AllocationResult, DeviceConfig, ResourceClaim
 from dra.api.errors import exception_text
 from dra.api.extension import HookTimeout
 from dra.api.extension_views import DeallocationReason
+from dra.api.redaction import OthersParameters
 from dra.api.text import printable
 from dra.controller import results
 from dra.controller.allocator import Allocator, Claim, Node, Unsuitable
@@ -92,7 +93,7 @@ class HookCaller:
 
     async def restore(self, claims: Sequence[ResourceClaim]) -> None:
         allocated = [held_view(self.allocator, claim) for claim in claims]
-        with concealing([self._held_parameters(claim) for claim in claims]):
+        with concealing(OthersParameters([self._held_parameters(claim) for claim in claims])):
             await self._call("restore", (), lambda: self.allocator.restore(allocated))
 
     async def reconcile(
@@ -136,7 +137,7 @@ class HookCaller:
             return results.to_room(nodes, candidates, room)
 
         others = [(r.parameters, r.class_parameters) for c in candidates for r in c.requests]
-        return await self._ask("make_room", resolved, ask, nodes, others)
+        return await self._ask("make_room", resolved, ask, nodes, OthersParameters(others))
 
     async def allocate(
         self, resolved: Sequence[ResolvedClaim], node: Node | None

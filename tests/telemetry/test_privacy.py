@@ -8,7 +8,7 @@ from pydantic import BaseModel, field_validator
 
 from dra import Allocation, Allocator
 from dra.api.claims import AllocationResult, negotiation_envelope
-from dra.api.redaction import redacted
+from dra.api.redaction import OthersParameters, redacted
 from dra.controller import views
 from dra.controller.hooks import HookCaller
 from dra.controller.resolution import ResolvedClaim
@@ -77,10 +77,15 @@ def everything(receiver, caplog):
 @pytest.mark.parametrize(
     ("parameters", "text", "expected"),
     [
-        ({"a": [{"b": "abcd"}], "n": 12345}, "abcd, 12345", "***, ***"),
-        ({"a": "line\nbreak é"}, r"'line\nbreak é' or line\nbreak \u00e9", "'***' or ***"),
-        ({"a": '["abcd"]'}, "no abcd", "no ***"),
-        ({"a": "abcd", "b": "abcdef"}, "abcdef", "***"),
+        ({"apiKey": [{"b": "abcd"}], "password": 12345}, "abcd, 12345", "***, ***"),
+        ({"token": "line\nbreak é"}, r"'line\nbreak é' or line\nbreak \u00e9", "'***' or ***"),
+        ({"secrets": '["abcd"]'}, "no abcd", "no ***"),
+        ({"key": "abcd", "token": "abcdef"}, "abcdef", "***"),
+        ({"url": "https://me:hunter2@switch"}, "https://me:hunter2@switch is down", "*** is down"),
+        ({"tier": "gold"}, "invalid literal for int(): 'gold'", "invalid literal for int(): '***'"),
+        ({"memory": 4096}, "4096 of 14096 MiB", "4096 of 14096 MiB"),
+        ({"memory": "4096", "rack": "rack-a"}, "rack-a lacks 4096 MiB", "rack-a lacks 4096 MiB"),
+        ([{"a": "mine"}, OthersParameters({"a": "theirs"})], "mine, theirs", "mine, ***"),
         ([Numeric(token=9876)], "9876", "***"),
         ({"n": 2, "on": True, "kind": "Config"}, "Config 2 True", "Config 2 True"),
     ],

@@ -17,7 +17,7 @@ from dra.api.claims import Opaque
 from dra.api.errors import exception_text
 from dra.api.extension import HookTimeout, Unsuitable
 from dra.api.extension_views import Node
-from dra.api.redaction import redacted
+from dra.api.redaction import OthersParameters, redacted
 from dra.devices.explain.diagnosis import NodeMiss, blocked_devices
 from dra.devices.explain.reasons import Check, Reason
 from dra.devices.inventory.inventory import Inventory
@@ -355,8 +355,8 @@ def _blame(policy: DevicePolicy, hook: str, request: PolicyRequest) -> Iterator[
             raise
         # The pod's owner reads this, and the policy has seen the config of other claims too.
         seen = [use.config for use in (*request.earlier, *request.allocations)]
-        text = exception_text(error)
-        text = redacted(text, [request.claim.parameters, request.claim.class_parameters, seen])
+        own = [request.claim.parameters, request.claim.class_parameters]
+        text = redacted(exception_text(error), [own, OthersParameters(seen)])
         raise PolicyError(
             policy, hook, request.node.name, f"{type(error).__name__}: {text}"
         ) from error
