@@ -14,7 +14,10 @@ from dra.scheduler.config import SchedulerConfig
 from tests.deploy.chart import CHART, ROOT
 
 PUBLIC = {
-    "dra": "Allocation Allocator Claim Device DevicePolicy Node PolicyRequest Request Unsuitable",
+    "dra": (
+        "Allocation Allocator Claim DeallocationReason Device DevicePolicy Node PolicyRequest "
+        "Request Unsuitable"
+    ),
     "dra.node": (
         "AllocatedDevice Claim ClaimError ContainerEdits Device DeviceFile Driver InputError Mount "
         "NodeServer Partition Request Version configure_logging"
@@ -60,7 +63,9 @@ FIELDS = {
         "queue.sweepSeconds ownership.drivers ownership.holdSeconds ownership.retrySeconds "
         "ownership.soleScheduler"
     ),
-    "controller": "allocators.timeoutSeconds allocators.settings recheckSeconds",
+    "controller": (
+        "allocators.timeoutSeconds allocators.concurrency allocators.settings recheckSeconds"
+    ),
     "chart": (
         "image imagePullSecrets ownedDrivers soleScheduler env scheduler.image scheduler.replicas "
         "scheduler.config scheduler.args scheduler.env scheduler.resources scheduler.volumes "

@@ -52,4 +52,5 @@ def controller(
     names = [f"dra-controller-{allocator.driver}" for allocator in allocators]
     election = candidacy(leader_elect, lease, lease_duration, names)
     build = partial(Controller, allocators=allocators, config=config)
-    serve(build, kubeconfig, context, listen, election)
+    longest_call = max(allocator.timeout for allocator in allocators)
+    serve(build, kubeconfig, context, listen, election, longest_call)

@@ -33,8 +33,12 @@ def serve(
     context: str | None,
     listen: str | None,
     candidacy: "ElectionOptions | None" = None,
+    call_seconds: float = 0.0,
 ) -> None:
-    """Run the program until a signal ends it. Raises InputError."""
+    """Run the program until a signal ends it. `call_seconds` is as in `run_alone`.
+
+    Raises InputError.
+    """
     from dra.kube import connect
     from dra.kube.lease import LEASE_NAMESPACE
     from dra.runtime.health import listening
@@ -53,10 +57,12 @@ def serve(
         async with listening(listen) as health, connect(kubeconfig, context) as client:
             program = build(client, tracing=tracing)
             if candidacy is None:
-                await run_alone(program, health)
+                await run_alone(program, health, call_seconds)
                 return
             leases = [(candidacy.namespace or LEASE_NAMESPACE, name) for name in candidacy.names]
             own = None if candidacy.namespace else client.default_namespace()
-            await run_elected(program, health, client, leases, candidacy.duration, own)
+            await run_elected(
+                program, health, client, leases, candidacy.duration, own, call_seconds
+            )
 
     run_until_signalled(main())

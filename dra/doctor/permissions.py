@@ -44,6 +44,7 @@ _OWN = {
         (_NEGOTIATION, "podschedulingcontexts", "get list watch patch"),
         (_NEGOTIATION, "podschedulingcontexts/status", "patch"),
         ("", "pods nodes configmaps", "get list watch"),
+        ("", "pods/eviction", "create"),
     ),
 }
 

@@ -13,7 +13,7 @@ from typing import Protocol
 from aiohttp import web
 
 from dra.api.errors import InputError
-from dra.telemetry.metrics import CONTENT_TYPE, Metrics
+from dra.telemetry.metrics import CONTENT_TYPE, Metrics, render_extensions
 
 _ADDRESS = re.compile(
     r"(?:\[(?P<v6>[0-9A-Fa-f:.]+)\]|(?P<host>[A-Za-z0-9.-]*)):(?P<port>[0-9]{1,5})"
@@ -45,7 +45,8 @@ class Health:
         return self.standing_by or (self.program is not None and self.program.ready.is_set())
 
     def render_metrics(self) -> bytes:
-        return self.metrics.render() + (self.program.metrics.render() if self.program else b"")
+        of_program = self.program.metrics.render() if self.program else b""
+        return self.metrics.render() + of_program + render_extensions()
 
 
 def parse_address(address: str) -> tuple[str | None, int]:

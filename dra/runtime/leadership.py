@@ -34,14 +34,17 @@ class Runnable(Observable, Protocol):
         """Begin nothing more, and return once what is under way is finished or undone."""
 
 
-async def run_alone(program: Runnable, health: Health) -> bool:
-    """Until cancelled, which drains it. Returns whether it left nothing under way."""
+async def run_alone(program: Runnable, health: Health, call_seconds: float = 0.0) -> bool:
+    """Until cancelled, which drains it. Returns whether it left nothing under way.
+
+    `call_seconds` is how long a call into an extension may take. Draining waits that much longer.
+    """
     health.program = program
     running = asyncio.create_task(program.run())
     drained = False
     try:
         if await _told_to_stop(running):
-            drained = await _drain(program)
+            drained = await _drain(program, DRAIN_SECONDS + call_seconds)
     finally:
         running.cancel()
         await asyncio.wait([running], timeout=_END_SECONDS)
@@ -58,6 +61,7 @@ async def run_elected(
     leases: Sequence[tuple[str, str]],
     duration: int,
     own_namespace: str | None = None,
+    call_seconds: float = 0.0,
 ) -> None:
     """`run_alone`, once this process holds the leases and for as long as it does."""
     election = Election(client, leases, duration, _exit_at_once, own_namespace=own_namespace)
@@ -85,7 +89,7 @@ async def run_elected(
     settled = False
     try:
         with _alarm(election):
-            settled = await run_alone(program, health)
+            settled = await run_alone(program, health, call_seconds)
     except InputError:  # It could not start.
         settled = True
         raise
@@ -111,13 +115,13 @@ async def _told_to_stop(task: asyncio.Task[None]) -> bool:
     return False
 
 
-async def _drain(program: Runnable) -> bool:
+async def _drain(program: Runnable, seconds: float) -> bool:
     log.info("Stopping, once the work under way is done")
     with suppress(TimeoutError):
-        async with asyncio.timeout(DRAIN_SECONDS):
+        async with asyncio.timeout(seconds):
             await program.drain()
             return True
-    log.warning("Work was still under way after %g s. The next process ends it", DRAIN_SECONDS)
+    log.warning("Work was still under way after %g s. The next process ends it", seconds)
     return False
 
 

@@ -1,10 +1,12 @@
 """One program's Prometheus metrics. No metric can have more than `MOST_SERIES` sets of labels."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Generic, TypeVar
 
 from prometheus_client import (
+    REGISTRY,
     CollectorRegistry,
     Counter,
     Histogram,
@@ -15,10 +17,16 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+log = logging.getLogger(__name__)
+
 MOST_SERIES = 200
 # Every label has this value in the series that takes whatever the limit leaves over.
 OTHER = "other"
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_LIBRARY_PREFIXES = (
+    *("process_virtual_memory_", "process_resident_memory_", "process_start_time_"),
+    *("process_cpu_seconds", "process_open_fds", "process_max_fds", "python_"),
+)
 
 Labels = tuple[str, ...]
 M = TypeVar("M", Counter, Histogram)
@@ -101,3 +109,18 @@ class Metrics:
 
     def render(self) -> bytes:
         return generate_latest(self._registry)
+
+
+def render_extensions() -> bytes:
+    """What extensions have put into prometheus_client's default registry."""
+    try:
+        return generate_latest(_Registered())
+    except Exception:  # An extension's collector must not cost us our own metrics.
+        log.exception("Failed to collect the metrics of extensions")
+        return b""
+
+
+class _Registered(Collector):
+    def collect(self) -> Iterator[Metric]:
+        # The library puts these there itself. We have our own `process_*`.
+        return (m for m in REGISTRY.collect() if not m.name.startswith(_LIBRARY_PREFIXES))

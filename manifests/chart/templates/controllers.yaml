@@ -9,6 +9,10 @@
 - apiGroups: [""]
   resources: [pods, nodes, configmaps]
   verbs: [get, list, watch]
+# For an allocator's `report_failure` with `replace_pod`.
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
 {{- range .parameterResources }}
 {{- $parts := splitn "." 2 . }}
 - apiGroups: [{{ $parts._1 | quote }}]
