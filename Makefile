@@ -38,8 +38,10 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(BENCH)
 
 protos: $(INSTALLED)
-	$(BIN)/python -m grpc_tools.protoc --include_imports --proto_path=dra/node/protos \
-		--descriptor_set_out=dra/node/protos/compiled.binpb dra/node/protos/*.proto
+	set -e; for folder in dra/node/protos dra/devices/cel/protos; do \
+		$(BIN)/python -m grpc_tools.protoc --include_imports --proto_path=$$folder \
+			--descriptor_set_out=$$folder/compiled.binpb $$folder/*.proto; \
+	done
 
 manifests: $(INSTALLED)
 	$(BIN)/python -m tests.deploy.chart

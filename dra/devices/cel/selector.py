@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any
 
+from cachetools import FIFOCache
 from cel_expr_python import cel
 from google.protobuf.message import Error as ProtobufError
 
@@ -57,7 +58,7 @@ class _Failure:
     key: str | None = None
 
 
-_answers: dict[Hashable, bool | _Failure] = {}
+_answers: FIFOCache[Hashable, bool | _Failure] = FIFOCache(_MOST_ANSWERS)
 
 
 class Selector:
@@ -88,14 +89,12 @@ class Selector:
             tuple([(name, _typed(value)) for name, value in attributes.items()]),
             tuple([(name, str(value)) for name, value in capacity.items()]),
         )
-        answer = _answers.get(key)
-        if answer is None:
-            answer = self._evaluate(
+        try:
+            answer = _answers[key]
+        except KeyError:
+            answer = _answers[key] = self._evaluate(
                 DeviceFacts(facts.driver, attributes, capacity, facts.allow_multiple_allocations)
             )
-            if len(_answers) >= _MOST_ANSWERS:
-                _answers.clear()
-            _answers[key] = answer
         if isinstance(answer, _Failure):
             raise SelectorError(answer.message, answer.key)
         return answer

@@ -6,7 +6,10 @@ out policies, a shared device's capacity, and all but one constraint of a reques
 
 from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
+
+from cachetools import FIFOCache
 
 from dra.devices.inventory.node_devices import DeviceStructure
 from dra.devices.inventory.node_index import positions
@@ -48,20 +51,21 @@ class ShortfallCache:
     """The shortfalls of each node state that was asked about."""
 
     def __init__(self) -> None:
-        self._known: dict[
-            tuple[DeviceRequirements, tuple[MatchedDevices, ...]], tuple[Shortfall, ...]
-        ] = {}
-        self._devices = 0
+        # Each value is the node's number of devices, as its size, and the shortfalls.
+        self._known: FIFOCache[Hashable, tuple[int, tuple[Shortfall, ...]]] = FIFOCache(
+            _MOST_DEVICES, getsizeof=itemgetter(0)
+        )
 
     def of(
         self, requirements: DeviceRequirements, parts: tuple[MatchedDevices, ...]
     ) -> tuple[Shortfall, ...]:
-        if (found := self._known.get((requirements, parts))) is None:
-            if self._devices > _MOST_DEVICES:
-                self._known, self._devices = {}, 0
-            found = self._known[requirements, parts] = _shortfalls(requirements, parts)
-            self._devices += 1 + sum(len(part.match.structure.traits) for part in parts)
-        return found
+        try:
+            return self._known[requirements, parts][1]
+        except KeyError:
+            found = _shortfalls(requirements, parts)
+            size = 1 + sum(len(part.match.structure.traits) for part in parts)
+            self._known[requirements, parts] = min(size, _MOST_DEVICES), found
+            return found
 
 
 def _shortfalls(

@@ -4,8 +4,9 @@ A driver has one index for its node-local pools and one for the others. A node h
 in each, so a change to a network-attached pool does not touch thousands of node-local sets.
 """
 
-from collections import OrderedDict
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from weakref import WeakSet
 
 from dra.devices.inventory.ledger import Ledger
 from dra.devices.inventory.node_devices import (
@@ -18,6 +19,7 @@ from dra.devices.inventory.node_index import NodeIndex
 from dra.devices.inventory.pools import DevicePool
 from dra.devices.inventory.slices import PoolKey, PublishedDevice, Reach
 
+# Each costs memory for every node. One that was dropped costs a pass over the nodes to rebuild.
 _MOST_PROJECTIONS = 32
 
 Groups = Mapping[DeviceLayout, Mapping[HoldState, int]]
@@ -66,19 +68,16 @@ class DriverIndex:
         self._nodes = nodes
         self._ledger = ledger
         self._by_node: dict[str, NodeDevices] = {}
-        self._groupings: OrderedDict[AttributeProjection, _Grouping] = OrderedDict()
+        self._grouping = lru_cache(_MOST_PROJECTIONS)(self._new_grouping)
+        # Those that the cache still holds.
+        self._groupings: WeakSet[_Grouping] = WeakSet()
 
     def on_node(self, node: str) -> NodeDevices | None:
         return self._by_node.get(node)
 
     def groups(self, projection: AttributeProjection, node: str | None = None) -> Groups:
         """Of all nodes, or at least of this one."""
-        grouping = self._groupings.get(projection)
-        if grouping is None:
-            grouping = self._groupings[projection] = _Grouping(projection, self._by_node.values())
-            if len(self._groupings) > _MOST_PROJECTIONS:
-                self._groupings.popitem(last=False)
-        self._groupings.move_to_end(projection)
+        grouping = self._grouping(projection)
         if grouping.changed:
             grouping.catch_up()
         if node is None:
@@ -88,9 +87,14 @@ class DriverIndex:
         layout, state, nodes = grouping.entries[device_set]
         return {layout: {state: nodes}}
 
+    def _new_grouping(self, projection: AttributeProjection) -> _Grouping:
+        grouping = _Grouping(projection, self._by_node.values())
+        self._groupings.add(grouping)
+        return grouping
+
     def _touch(self, device_set: NodeDevices) -> None:
         device_set.forget_state()
-        for grouping in self._groupings.values():
+        for grouping in self._groupings:
             if device_set.nodes or device_set in grouping.entries:
                 grouping.changed.add(device_set)
             else:

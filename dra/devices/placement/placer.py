@@ -137,7 +137,6 @@ class Placer:
 
     def rules_out(self, demand: Demand) -> bool:
         """Whether it is certain to fit on no node, whatever a policy would say."""
-        self._solver_cache.trim()
         search_budget = SearchBudget(0)
         return all(
             isinstance(
@@ -204,7 +203,6 @@ class Placer:
     def _outcomes(
         self, demand: Demand, groups: Sequence[tuple[Parts, int]], search_budget: SearchBudget
     ) -> Iterator[tuple[int, _Outcome]]:
-        self._solver_cache.trim()
         asked = self._policies if demand.matcher in self._configure_failed else self._ranking
         for parts, mask in groups:
             outcome = self._solver_cache.of(demand.matcher.requirements, parts, search_budget)

@@ -5,6 +5,8 @@ theirs is kept for its own node alone.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 
 from dra.devices.explain.diagnosis import NodeMiss
 from dra.devices.inventory.node_devices import NodeDevices
@@ -23,12 +25,19 @@ def reads_only_devices(policy: DevicePolicy) -> bool:
     return bool(vars(type(policy)).get("_reads_only_devices"))
 
 
+@dataclass(slots=True)
+class _CachedOutcome:
+    outcome: NodeFit | NodeMiss | None = None
+    # It holds while these stay the same. A changed slice replaces a device set.
+    default: NodeFit | None = None
+    device_sets: Sequence[NodeDevices | None] = ()
+
+
 class PolicyCache:
+    """The outcome on each node with the policies' say. `default` is the one without."""
+
     def __init__(self) -> None:
-        # With the fit without policies, and the device sets, which a changed slice replaces.
-        self._known: dict[
-            _Question, tuple[NodeFit, Sequence[NodeDevices | None], NodeFit | NodeMiss]
-        ] = {}
+        self._entry = lru_cache(_MOST_ANSWERS)(lambda *_: _CachedOutcome())
 
     def answer(
         self,
@@ -37,15 +46,13 @@ class PolicyCache:
         device_sets: Sequence[NodeDevices | None],
         ask: Callable[[str], NodeFit | NodeMiss | Undecided],
     ) -> NodeFit | NodeMiss | Undecided:
-        known = self._known.get(question)
-        if known and known[0] is default and known[1] == device_sets:
-            return known[2]
+        known = self._entry(*question)
+        if known.outcome and known.default is default and known.device_sets == device_sets:
+            return known.outcome
         _, parts, node, _ = question
         outcome = ask(node)
         # If nothing is held here, whether a refusal is resolvable depends on other nodes.
         settled = isinstance(outcome, NodeFit) or any(part.state.in_use for part in parts)
         if settled and not isinstance(outcome, Undecided):
-            if len(self._known) >= _MOST_ANSWERS:
-                self._known.clear()
-            self._known[question] = default, device_sets, outcome
+            known.outcome, known.default, known.device_sets = outcome, default, device_sets
         return outcome

@@ -1,6 +1,8 @@
 """Solving each distinct node state once, within a budget."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from dra.devices.explain.diagnosis import NodeMiss, diagnose
@@ -10,11 +12,13 @@ from dra.devices.solver.packing import MatchedDevices, PackingStrategy
 from dra.devices.solver.problem import OutOfBudgetError, StepBudget
 from dra.devices.solver.quality import Grade, align, grade
 
+# One node gets 10,000 steps at effort 0, 50,000 at 1 and 250,000 at 2.
 MOST_EFFORT = 2
 _NODE_STEPS = 10_000
 _GROWTH = 5
-# A node that is decided within this many steps does not count against its survey.
+# A node that takes more steps than this is hard. Only hard nodes count against their survey.
 _EASY_STEPS = 1_500
+# Far more than one survey reads, as the allocation that follows may rely on what that has found.
 _MOST_RESULTS = 30_000
 
 Parts = tuple[MatchedDevices, ...]
@@ -74,36 +78,36 @@ class SearchBudget:
             self._on_hard_nodes += budget.spent
 
 
+@dataclass(slots=True)
+class _CachedResult:
+    """Updated in place when a larger budget gives a better answer."""
+
+    result: SolverResult
+
+
 class SolverCache:
     """The solver's result for each node state that was asked about."""
 
     def __init__(self, spread: bool) -> None:
         self.strategy = PackingStrategy(spread, {})
-        self._known: dict[tuple[DeviceRequirements, Parts], SolverResult] = {}
+        # Read once for each state in a survey, where cachetools would cost a sixth of the time.
+        self._entry = lru_cache(_MOST_RESULTS)(lambda *_: _CachedResult(Undecided(0)))
 
     def follow(self, scarcity: Mapping[Hashable, int]) -> None:
         if scarcity is not self.strategy.scarcity:
             self.strategy = self.strategy._replace(scarcity=scarcity)
-            self._known.clear()
-
-    def trim(self) -> None:
-        """Not done between a survey and its allocation, which may rely on what it found."""
-        if len(self._known) > _MOST_RESULTS:
-            self._known.clear()
+            self._entry.cache_clear()
 
     def of(
         self, requirements: DeviceRequirements, parts: Parts, search_budget: SearchBudget
     ) -> SolverResult:
-        result = self._known.get((requirements, parts))
-        if result is None or isinstance(result, Undecided):
+        entry = self._entry(requirements, parts)
+        if isinstance(entry.result, Undecided):
             budget = search_budget.budget()
-            if budget.steps <= (result.steps_tried if result else 0):
-                return result or Undecided(0)
-            result = self._known[requirements, parts] = _decide(
-                NodeProblem(requirements, parts, self.strategy), budget
-            )
-            search_budget.settle(budget)
-        return result
+            if budget.steps > entry.result.steps_tried:
+                entry.result = _decide(NodeProblem(requirements, parts, self.strategy), budget)
+                search_budget.settle(budget)
+        return entry.result
 
 
 def _decide(problem: NodeProblem, budget: StepBudget) -> SolverResult:

@@ -5,7 +5,7 @@ from tests.support.device_bench import Bench, claim, device, holding, node_slice
 
 
 def test_the_larger_a_pool_the_fewer_of_its_states_are_remembered(monkeypatch):
-    monkeypatch.setattr(shortfalls, "_MOST_DEVICES", 500, raising=False)
+    monkeypatch.setattr(shortfalls, "_MOST_DEVICES", 500)
     names = [f"d{number}" for number in range(100)]
     bench = Bench.of(node_slice("n", [device(name) for name in names]))
 
