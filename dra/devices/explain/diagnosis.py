@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dra.devices.explain.reasons import Check, Reason
+from dra.devices.inventory.capacity import PublishedCapacity
 from dra.devices.inventory.node_devices import idle_state
 from dra.devices.inventory.node_index import positions
 from dra.devices.solver.demand import RequestOption
@@ -15,6 +16,7 @@ from dra.devices.solver.problem import (
     OutOfBudgetError,
     StepBudget,
     lowest,
+    merge_overlapping,
     union,
 )
 from dra.devices.solver.solve import solve
@@ -30,9 +32,21 @@ class NodeMiss(NamedTuple):
     reason: Reason
     claim: int | None
     # Roughly, how many devices the node is short of.
-    distance: int = 1
+    distance: float = 1
     # The problem's devices that would help if they were free.
     blocked: int = 0
+
+
+class FullDevice(NamedTuple):
+    """A shared device that has too little of one capacity left for a request. In billionths."""
+
+    capacity: PublishedCapacity
+    needed: int
+    left: int
+
+    @property
+    def fraction(self) -> float:
+        return self.left / self.needed
 
 
 def diagnose(problem: NodeProblem) -> NodeMiss:
@@ -41,6 +55,11 @@ def diagnose(problem: NodeProblem) -> NodeMiss:
     misses.sort(key=lambda miss: miss.reason.test not in _LASTING)
     miss = misses[0] if misses else _conflict(problem, budget)
     distance = sum(own.distance for own in misses) or miss.distance
+    if miss.reason.test not in (*_LASTING, Check.LIMIT, Check.VANISHED):
+        # The first requests that cannot be met may show only a part of what the node lacks.
+        shortages = list(_shortages(problem))
+        miss = max([miss, *shortages], key=lambda each: each.distance)
+        distance = max(distance, sum(each.distance for each in shortages))
     reason = replace(miss.reason, resolvable=_resolvable(problem))
     return miss._replace(reason=reason, distance=distance)
 
@@ -48,6 +67,46 @@ def diagnose(problem: NodeProblem) -> NodeMiss:
 def blocked_devices(problem: NodeProblem, options: Sequence[RequestOption]) -> int:
     each = [problem.stages[option.number] for option in options]
     return union(stages.tolerated & ~stages.free for stages in each)
+
+
+def nearest_full_device(problem: NodeProblem, option: RequestOption) -> FullDevice | None:
+    """Of the devices that the option could have but for their capacity, the one with most left."""
+    found = []
+    for device in positions(blocked_devices(problem, [option]) & problem.supply.shared):
+        ranked = problem.ranked[device]
+        match, state = problem.parts[ranked.part]
+        if ranked.free:
+            left = (state.left[n] for n in match.structure.capacities[ranked.position])
+            each = map(FullDevice, ranked.traits.capacity, problem.ref(option, device).share, left)
+            lacking = (full for full in each if full.left < full.needed)
+            found.append(min(lacking, key=lambda full: full.fraction))
+    return max(found, key=lambda full: full.fraction, default=None)
+
+
+def _shortages(problem: NodeProblem) -> Iterator[NodeMiss]:
+    """For each kind of device, the requests that together want the most beyond what is free.
+
+    A request with alternatives counts as the fewest devices of any of them.
+    """
+    wishes = []
+    for request in problem.requirements.requests:
+        devices = union(problem.stages[option.number].tolerated for option in request)
+        if not (devices & problem.supply.shared or any(option.admin for option in request)):
+            wishes.append((request, devices))
+    for kind in merge_overlapping(devices for _, devices in wishes):
+        subsets = dict.fromkeys([*(devices for _, devices in wishes if devices & kind), kind])
+        groups = ([r for r, own in wishes if own and not own & ~subset] for subset in subsets)
+        misses = [_too_few_free(problem, group) for group in groups if len(group) > 1]
+        if short := [miss for miss in misses if miss.reason.free < miss.reason.needed]:
+            yield max(short, key=lambda miss: miss.distance)
+
+
+def _too_few_free(problem: NodeProblem, requests: Sequence[Sequence[RequestOption]]) -> NodeMiss:
+    options = [option for request in requests for option in request]
+    needed = sum(min(problem.needs[o.number].wanted for o in request) for request in requests)
+    free = union(problem.stages[option.number].free for option in options).bit_count()
+    named = [request[0]._replace(name=request[0].name.partition("/")[0]) for request in requests]
+    return _miss(Check.FREE, named, needed, free, blocked=blocked_devices(problem, options))
 
 
 def _resolvable(problem: NodeProblem) -> bool:
@@ -140,6 +199,9 @@ def _unmet_option(
         if miss.reason.free < need.wanted and need.wanted + stages.free.bit_count() > 1:
             return miss
     if stages.free.bit_count() < need.wanted:
+        if full := nearest_full_device(problem, option):
+            miss = short(Check.CAPACITY, stages.free, full.capacity.name, blocked)
+            return miss._replace(distance=miss.distance - full.fraction)
         return short(Check.FREE, stages.free, blocked=blocked)
     counters = _unmet(problem, [need._replace(rules=())], budget)
     return short(Check.COUNTERS if counters else Check.TOGETHER, stages.free, blocked=blocked)
@@ -181,11 +243,13 @@ def _unmet_rule(
 
 
 def _conflict(problem: NodeProblem, budget: StepBudget) -> NodeMiss:
-    """Each request can be met alone. Describes the first alternatives that can."""
-    choices = [
-        next((n for n, o in enumerate(request) if not _unmet_option(problem, o, budget)), 0)
-        for request in problem.requirements.requests
-    ]
+    """Each request can be met alone. Describes the smallest alternatives that can."""
+
+    def smallest(request: Sequence[RequestOption]) -> int:
+        order = sorted(range(len(request)), key=lambda n: problem.needs[request[n].number].wanted)
+        return next((n for n in order if not _unmet_option(problem, request[n], budget)), 0)
+
+    choices = [smallest(request) for request in problem.requirements.requests]
     for miss in _too_large(problem, [[n] for n in choices]):
         return miss
     options = [

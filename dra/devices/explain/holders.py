@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dra.devices.explain.reasons import Check, Reason
+from dra.api.quantity import Quantity
+from dra.devices.explain.diagnosis import nearest_full_device
+from dra.devices.explain.reasons import CapacityShortage, Check, Reason
+from dra.devices.inventory.capacity import qualified
 from dra.devices.inventory.ledger import Holding, Ledger, vanished
 from dra.devices.inventory.node_devices import NodeDevices
 from dra.devices.inventory.node_index import positions
 from dra.devices.inventory.views import holders_of
+from dra.devices.solver.demand import Demand
 from dra.devices.solver.node_problem import NodeProblem
 from dra.devices.solver.problem import union
 
@@ -18,6 +22,7 @@ _COMPETING = (Check.COUNTERS, Check.TOGETHER, Check.POLICY)
 def locate(
     reason: Reason,
     blocked: int,
+    demand: Demand,
     problem: NodeProblem,
     device_sets: Sequence[NodeDevices],
     ledger: Ledger,
@@ -32,6 +37,8 @@ def locate(
             held = ledger.holdings(key)
             holdings += (h for name in vanished(pool, held) if pool.counters for h in held[name])
         return replace(reason, holders=holders_of(holdings, ledger))
+    if reason.test is Check.CAPACITY:
+        reason = replace(reason, capacity=_capacity_shortage(reason, demand, problem))
     involved = blocked
     if reason.test in _COMPETING:
         options = (
@@ -40,16 +47,37 @@ def locate(
         involved |= union(problem.stages[option.number].free for option in options)
     names = set()
     counters = set()
+    unheld = 0
     for number in positions(involved):
         ranked_device = problem.ranked[number]
         device = device_sets[ranked_device.part].devices[ranked_device.position]
         names.add((device.pool, device.name))
         if device.name not in ledger.holdings(device.pool):
+            unheld |= 1 << number
             counters |= {(device.pool, counter) for counter, _ in device.counters}
     for key, pool in pools.items():
         for name, own in ledger.holdings(key).items():
             drawn = pool.devices[name].counters if name in pool.devices else ()
             if (key, name) in names or any((key, counter) in counters for counter, _ in drawn):
                 holdings += own
-    count = blocked.bit_count() if holdings else 0
-    return replace(reason, held=count, holders=holders_of(holdings, ledger))
+    if not holdings:
+        return reason
+    return replace(
+        reason,
+        held=(blocked & ~unheld).bit_count(),
+        overlapped=(blocked & unheld).bit_count(),
+        holders=holders_of(holdings, ledger),
+    )
+
+
+def _capacity_shortage(reason: Reason, demand: Demand, problem: NodeProblem) -> CapacityShortage:
+    for option in problem.requirements.options():
+        named = (demand.claims[option.claim].name, option.name) == (reason.claim, reason.request)
+        if named and (full := nearest_full_device(problem, option)):
+            key, requests = full.capacity.key, demand.sources[option.number][0].capacity.requests
+            domain = key.partition("/")[0]
+            asked = next(
+                (n for name, n in requests.items() if qualified(name, domain) == key), None
+            )
+            return CapacityShortage(asked, Quantity(full.needed), Quantity(full.left))
+    return reason.capacity

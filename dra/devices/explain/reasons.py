@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from dra.api.quantity import Quantity
 from dra.api.text import printable
 from dra.devices.inventory.ledger import Holder
 
 _MOST_NAMED = 3
+_NOTHING = Quantity(0)
 _LONGEST_SUMMARY = 200
 _LONGEST_DESCRIPTION = 700
 
@@ -22,6 +24,7 @@ class Check(StrEnum):
     TAINT = "taint"
     ATTRIBUTE = "attribute"
     FREE = "free"
+    CAPACITY = "capacity"
     VANISHED = "vanished"
     COUNTERS = "counters"
     MATCH = "match"
@@ -77,6 +80,12 @@ _WORDING = {
         "has {free} free",
         "Free some devices, add a node, or ask for less.",
     ),
+    Check.CAPACITY: (
+        "too little is left of capacity {detail} on shared devices for {subject}",
+        "{subject} {needs} {devices} with {share}",
+        "has {free} with that much left, and at most {left} on any other",
+        "Free some {detail} on a shared device, add a node, or ask for less of it.",
+    ),
     Check.VANISHED: (
         "counters are unknown while a device that vanished is held",
         "{subject} {needs} {devices}",
@@ -127,7 +136,14 @@ _WORDING = {
     ),
 }
 # Their remedies begin with freeing devices.
-_SHORTAGES = (Check.FREE, Check.COUNTERS, Check.MATCH, Check.DISTINCT, Check.TOGETHER)
+_SHORTAGES = (
+    Check.FREE,
+    Check.CAPACITY,
+    Check.COUNTERS,
+    Check.MATCH,
+    Check.DISTINCT,
+    Check.TOGETHER,
+)
 _GUARD_SELECTOR = "Correct the selector or guard its lookup, and check it against `dra status`."
 _ASK_FOR_LESS = "Ask for less, loosen the constraints, or add a node with more such devices."
 # A survey leaves out which pool, as that would differ from node to node.
@@ -135,14 +151,26 @@ _UNSETTLED_POOL = "a pool is incomplete or invalid"
 
 
 @dataclass(frozen=True)
+class CapacityShortage:
+    """Of one capacity, on the shared device that comes nearest to having enough."""
+
+    asked: Quantity | None = None
+    # What the device's request policy makes of that.
+    needed: Quantity = _NOTHING
+    left: Quantity = _NOTHING
+
+
+@dataclass(frozen=True)
 class Reason:
+    """Why published claims do not fit on a node. It is the `cause` of a status that says so."""
+
     test: Check
     # The claim's name; empty if the reason is about no single claim.
     claim: str = ""
     requests: tuple[str, ...] = ()
     needed: int = 0
     free: int = 0
-    # The attribute, taint, field, pool or policy that the test is about.
+    # The attribute, taint, field, capacity, pool or policy that the test is about.
     detail: str = ""
     # What a policy gave as its reason.
     objection: str = ""
@@ -150,7 +178,10 @@ class Reason:
     resolvable: bool = False
     # The rest is known only of a single node: `explain` and `allocate` give it, a survey does not.
     node: str = ""
+    # Of the devices that would help: those in use, and the partitions whose counters others use.
     held: int = 0
+    overlapped: int = 0
+    capacity: CapacityShortage = CapacityShortage()
     holders: tuple[Holder, ...] = ()
     # How a policy or a selector failed.
     error: str = ""
@@ -184,10 +215,7 @@ class Reason:
             node = f"the best node, {self.node}," if self.node else "the node"
             parts.append(f"{node} {self._fill(supply)}")
         if self.holders:
-            amount = f"{self.held} more {'is' if self.held == 1 else 'are'}"
-            parts.append(
-                f"{amount if self.held else 'the rest is'} held by {self._holders(namespace)}"
-            )
+            parts.append(f"{self._unavailable()} by {self._holders(namespace)}")
             if self._never_enough:
                 parts.append("freeing them would not be enough")
         return printable("; ".join(filter(None, [*parts, self.error])), _LONGEST_DESCRIPTION)
@@ -204,9 +232,26 @@ class Reason:
             devices=f"{self.needed} device{'s' * (self.needed != 1)}",
             needed=self.needed,
             free=self.free,
+            share=self._share() if self.test is Check.CAPACITY else "",
+            left=self.capacity.left,
             objection=self.objection and f": {self.objection}",
             detail=self.detail or _UNSETTLED_POOL,
         )
+
+    def _share(self) -> str:
+        asked, needed = self.capacity.asked, self.capacity.needed
+        rounded = f" (rounded up from {asked})" if asked and asked != needed else ""
+        return f"{needed} of {self.detail}{rounded}"
+
+    def _unavailable(self) -> str:
+        held, overlapped = (
+            f"{n} more {'is' if n == 1 else 'are'}" for n in (self.held, self.overlapped)
+        )
+        if self.held and self.overlapped:
+            return f"{held} held, and {overlapped} overlapped,"
+        if self.overlapped:
+            return f"{overlapped} overlapped by partitions held"
+        return f"{held} held" if self.held else "the rest is held"
 
     def _holders(self, namespace: str | None) -> str:
         shown = [holder for holder in self.holders if namespace in (None, holder.namespace)]

@@ -327,7 +327,7 @@ class Placer:
         error = next((own.message for own in failed if own.bears_on(outcome)), outcome.reason.error)
         reason = replace(_named(demand, outcome.reason, outcome.claim), node=node, error=error)
         device_sets = self._device_sets(demand.matcher, node)
-        return locate(reason, outcome.blocked, problem, device_sets, self._inventory.ledger)
+        return locate(reason, outcome.blocked, demand, problem, device_sets, self._inventory.ledger)
 
 
 def _involves(parts: Sequence[MatchedDevices], drivers: Collection[str]) -> bool:
@@ -354,7 +354,7 @@ def _named(demand: Demand, reason: Reason, claim: int | None) -> Reason:
     return reason if claim is None else replace(reason, claim=demand.claims[claim].name)
 
 
-def _nearness(outcome: NodeMiss | Undecided) -> tuple[int, ...]:
+def _nearness(outcome: NodeMiss | Undecided) -> tuple[float, ...]:
     """Lower is nearer: where only a policy fails or objects, then where the pod may yet fit."""
     if isinstance(outcome, Undecided):
         return (1,)

@@ -5,11 +5,13 @@ from dra.devices.inventory.ledger import Holder
 from tests.support.device_bench import (
     Bench,
     claim,
+    counter_set,
     device,
     exact,
     gpus,
     holding,
     node_slice,
+    partition,
     shared,
 )
 from tests.support.hard_claims import partitioned_gpus
@@ -135,6 +137,61 @@ def test_those_who_hold_a_cards_counters_or_a_devices_capacity_are_named():
     share = holding("share", "n", "d", shareID="s", consumedCapacity={"memory": "1"})
     bench = Bench.of(node_slice("n", [shared("d", memory="8")]), held=[share])
     assert bench.explain(claim(r=1)).describe(None).endswith("held by claim default/share")
+
+
+def share(name, node, device_name, **capacity):
+    return holding(name, node, device_name, shareID=name, consumedCapacity=capacity)
+
+
+def wanting(**capacity):
+    return claim(r=exact(1, capacity={"requests": capacity}))
+
+
+def test_a_full_shared_device_is_told_by_capacity_on_the_node_with_most_left():
+    slices = [node_slice(node, [shared("d", memory="16Gi", cores="8")]) for node in ("a", "b")]
+    held = [share("x", "a", "d", memory="15Gi"), share("y", "b", "d", memory="10Gi", cores="1")]
+    reason = Bench.of(*slices, held=held).explain(wanting(memory="8Gi", cores="2"))
+    assert reason.describe(None) == (
+        "request r needs 1 device with 8Gi of memory; the best node, b, has 0 with that much "
+        "left, and at most 6Gi on any other; 1 more is held by claim default/y"
+    )
+    assert reason.summary == "too little is left of capacity memory on shared devices for request r"
+    assert reason.remedy.startswith("Free some memory")
+
+
+def test_an_amount_that_the_device_rounds_up_is_told_both_ways():
+    stepped = shared("d", lanes="8")
+    steps = {"default": "2", "validRange": {"min": "2", "step": "2"}}
+    stepped["capacity"]["lanes"]["requestPolicy"] = steps
+    bench = Bench.of(node_slice("n", [stepped]), held=[share("x", "n", "d", lanes="6")])
+    text = bench.explain(wanting(lanes="3")).describe(None)
+    assert "with 4 of lanes (rounded up from 3)" in text
+    assert "at most 2 on any other" in text
+
+
+@pytest.mark.parametrize(
+    ("where", "text"),
+    [
+        ("units == 2", "1 more is overlapped by partitions held by claim default/x"),
+        ("units > 0", "2 more are held, and 1 more is overlapped, by claim default/x"),
+        ("units == 1", "2 more are held by claim default/x"),
+    ],
+)
+def test_a_partition_that_nobody_holds_is_called_overlapped(where, text):
+    parts = [partition(name, "card", units=n) for name, n in {"whole": 2, "l": 1, "r": 1}.items()]
+    card = node_slice("n", parts, sharedCounters=[counter_set("card", units=2)])
+    bench = Bench.of(card, held=[holding("x", "n", "l", "r")])
+    assert bench.explain(claim(r=exact(1, where))).describe(None).endswith(f"has 0 free; {text}")
+
+
+@pytest.mark.parametrize("last", [2, [3, 2]])
+@pytest.mark.parametrize(("worse", "better"), [(2, 6), (0, 1), (1, 2), (3, 4), (5, 7)])
+def test_the_nearest_miss_counts_all_requests_for_the_same_devices(worse, better, last):
+    free = {"a": worse, "b": better}
+    held = [holding(n, n, *(f"gpu-{i}" for i in range(8 - count))) for n, count in free.items()]
+    bench = Bench.of(*(node_slice(node, gpus(8)) for node in free), held=held)
+    reason = bench.explain(claim(p=2, q=2, r=2, s=last))
+    assert (reason.node, reason.needed, reason.free, reason.held) == ("b", 8, better, 8 - better)
 
 
 @pytest.mark.parametrize("test", Check)

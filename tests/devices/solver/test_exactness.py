@@ -123,7 +123,7 @@ def test_larger_nodes_agree_with_brute_force(features):
 
 def test_all_beside_a_used_up_shared_device_agrees_with_brute_force():
     seen = sum((compare(seed, {"shares", "all"}, crowd=True) for seed in range(15)), Counter())
-    assert min(seen["fit"], seen["free"]) >= 10
+    assert min(seen["fit"], seen["capacity"]) >= 10
 
 
 def test_selectors_that_fail_on_some_devices_agree_with_brute_force():

@@ -144,7 +144,7 @@ def test_all_waits_for_a_shared_device_that_is_used_up():
     bench = Bench.of(node_slice("n", devices), held=[held])
     wanted = claim(r=exact("all", capacity={"requests": {"memory": "4"}}))
     reason = bench.allocate("n", wanted)
-    assert (reason.test, reason.needed, reason.free, reason.resolvable) == ("free", 2, 1, True)
+    assert (reason.test, reason.needed, reason.free, reason.resolvable) == ("capacity", 2, 1, True)
     assert [holder.name for holder in reason.holders] == ["old"]
     bench.inventory.release(model(held).uid)
     # A request for capacity is also a filter, which the tiny device never passes.
