@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from dra.scheduler.framework import Action, ClusterEvent, Plugin, Status, kinds
+from dra.scheduler.live.executor import LiveExecutor
 from tests.scheduler.support import Attempts, caught_up
 from tests.support.proxy import FaultProxy
 
@@ -186,3 +187,38 @@ async def test_a_gated_pod_is_not_tried(cluster):
     assert (await cluster.get(pod))["status"]["conditions"][0]["reason"] == "SchedulingGated"
     await cluster.patch(pod, {"spec": {"schedulingGates": None}})
     assert await cluster.bound(pod) == "n1"
+
+
+@pytest.mark.parametrize("step", ["_permit", "_prepare", "_bind"])
+async def test_an_exception_of_our_own_after_reserve_still_unreserves(cluster, monkeypatch, step):
+    real, notes = getattr(LiveExecutor, step), {}
+
+    def fail_once(*arguments):
+        monkeypatch.setattr(LiveExecutor, step, real)
+        raise RuntimeError("planted")
+
+    monkeypatch.setattr(LiveExecutor, step, fail_once)
+    await cluster.run_scheduler(plugins=[Journal("a", notes)])
+    await cluster.add_node("n1", cpu=1)
+    await cluster.bound(await cluster.add_pod("p", cpu=1))
+    pairs = [note for note in notes["p"] if note.endswith("reserve")]
+    assert pairs == ["a.reserve", "a.unreserve", "a.reserve"]
+
+
+async def test_a_gated_pod_that_gets_a_nomination_gives_the_room_back(cluster):
+    class Gate(Plugin):
+        def pre_enqueue(self, pod):
+            return Status.unresolvable("not yet") if pod.name == "gated" else None
+
+    scheduler = await cluster.run_scheduler(plugins=[Gate()])
+    await cluster.add_node("n1", cpu=1)
+    await caught_up(cluster, scheduler, gated := await cluster.add_pod("gated", cpu=1))
+    nomination = {"status": {"nominatedNodeName": "n1"}}
+    gated = await cluster.patch(gated, nomination, subresource="status")
+    await caught_up(cluster, scheduler, gated)
+    await cluster.bound(await cluster.add_pod("other", cpu=1))
+
+    async def withdrawn():
+        return "nominatedNodeName" not in (await cluster.get("Pod", "gated"))["status"]
+
+    await cluster.wait_for(withdrawn)
