@@ -23,7 +23,7 @@ PUBLIC = {
         "NodeServer Partition Request Version configure_logging"
     ),
     "dra.scheduler.framework": (
-        "Action ClusterEvent Code CycleState Handle NodeInfo Plugin Pod PostFilterResult Status "
+        "NOMINATION Action ClusterEvent Code CycleState Handle NodeInfo Plugin Pod PostFilterResult Status "
         "kinds"
     ),
     "dra.testing": "Cluster ControlPlane Jaeger Kubelet check_allocator",

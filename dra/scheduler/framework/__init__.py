@@ -7,10 +7,11 @@ from dra.scheduler.framework.handle import Handle
 from dra.scheduler.framework.plugin import Plugin, PostFilterResult
 from dra.scheduler.framework.state import CycleState
 from dra.scheduler.framework.status import Code, Status
-from dra.scheduler.snapshot.changes import Action
+from dra.scheduler.snapshot.changes import NOMINATION, Action
 from dra.scheduler.snapshot.nodes import NodeInfo
 
 __all__ = [
+    "NOMINATION",
     "Action",
     "ClusterEvent",
     "Code",

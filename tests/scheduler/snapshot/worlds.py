@@ -73,4 +73,7 @@ def observed(snapshot, profile):
         snapshot.claims.unheld,
         snapshot.devices.ledger.claims,
         snapshot.objects(kinds.VOLUME),
+        # What is left of these would show only later.
+        snapshot._volumes._assumed,
+        snapshot.claims._assumed,
     )
