@@ -23,8 +23,8 @@ PUBLIC = {
         "NodeServer Partition Request Version configure_logging"
     ),
     "dra.scheduler.framework": (
-        "NOMINATION Action ClusterEvent Code CycleState Handle NodeInfo Plugin Pod PostFilterResult Status "
-        "kinds"
+        "Action ClusterEvent Code CycleState Handle NOMINATION NodeInfo Plugin Pod "
+        "PostFilterResult Status kinds"
     ),
     "dra.testing": "Cluster ControlPlane Jaeger Kubelet check_allocator",
 }
