@@ -30,6 +30,10 @@ class _ClaimGenerator:
         self.by_key = {obj.key: obj for obj in objects if isinstance(obj, ResourceClaim)}
         self._templates = {o.key: o for o in objects if isinstance(o, ResourceClaimTemplate)}
         self._volume_claims = {o.key for o in objects if isinstance(o, PersistentVolumeClaim)}
+        self._devices_wanted = any(
+            isinstance(o, Pod) and o.spec.resource_claims and not (o.spec.node_name or o.finished)
+            for o in objects
+        )
         self._generated = {
             (owner.uid, claim.metadata.annotations.get(_ENTRY_ANNOTATION)): claim.name
             for claim in self.by_key.values()
@@ -112,7 +116,8 @@ class _ClaimGenerator:
                     status = claim.status.replace(reserved_for=consumers)
                     self.by_key[claim.key] = claim.replace(status=status)
             elif name != "":
-                self._report.note(
+                tell = self._report.leave_unplanned if self._devices_wanted else self._report.note
+                tell(
                     "the allocated claims of these running pods are not in the input, so their "
                     "devices count as free (docs/plan-input.md shows how to export a cluster)",
                     pod.key,

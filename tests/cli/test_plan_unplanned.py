@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.commands import CLUSTER, dra, write
+from tests.support.commands import CLUSTER, URGENT, dra, write
 from tests.support.documents import document, owned_by, pod
 
 TEMPLATE = {"template": {"spec": {"containers": [{"name": "c"}]}}}
@@ -134,3 +134,13 @@ def test_a_number_in_quotes_is_named_as_that(tmp_path):
     job = other("batch/v1", "Job", parallelism="2", **TEMPLATE)
     result = dra("plan", "-f", write(tmp_path, job))
     assert "spec.parallelism: must be a whole number, without quotes" in result.err
+
+
+def test_devices_are_not_planned_as_free_for_want_of_a_running_pods_claim(tmp_path):
+    uses = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "absent"}]}
+    path = write(tmp_path, pod("old", status={"phase": "Running"}, nodeName="n2", **uses))
+    result = dra("plan", "-o", "json", "-f", CLUSTER, path, URGENT)
+    assert all(each["node"] for each in result.json["pods"])
+    assert result.code == 1
+    assert "default/old" in result.json["unplanned"][0]
+    assert dra("plan", "-f", CLUSTER, path).code == 0
