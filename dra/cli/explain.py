@@ -51,6 +51,10 @@ def explain(
     pod = _find(pods, namespace or reading.namespace, name)
     source = str(config_file or "--config")
     planner = Planner(snapshot_of(reading.objects), config, policies=policies or (), source=source)
+    if reading.fences:
+        from dra.scheduler.offline.cluster_ownership import adopt_ownership
+
+        adopt_ownership(planner.snapshot, config, pod, reading.programs, reading.fences)
     terminal.print_notes([*reading.notes, *planner.notes])
     # One that was never in a cluster has no trace.
     claims = [c for c in claims_of(planner.snapshot, pod) if c.metadata.creation_timestamp]

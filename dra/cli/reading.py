@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from dra.api import kinds
 from dra.api.base import Object
@@ -13,6 +13,10 @@ from dra.api.errors import InputError
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
 from dra.runtime.files import load_files
+
+if TYPE_CHECKING:
+    from dra.kube.fence import Fences
+    from dra.kube.installation import Program
 
 T = TypeVar("T")
 
@@ -31,6 +35,9 @@ class CommandInput:
     unplanned: list[str] = field(default_factory=list)
     # The reason and message of each event that still warns of the pod that was asked for.
     warnings: list[tuple[str, str]] = field(default_factory=list)
+    # What decides whose devices the scheduler may give that pod. Read only if it has claims.
+    programs: "list[Program]" = field(default_factory=list)
+    fences: "Fences | None" = None
 
 
 def read_files(
@@ -52,6 +59,8 @@ def read_cluster(
     """The pod of that name, if there is one, is read even if it has finished or is not listed."""
     from dra.kube import ApiError, connect
     from dra.kube.credentials import Credentials
+    from dra.kube.fence import read_fences
+    from dra.kube.installation import programs
     from dra.kube.listing import list_cluster, unusable
     from dra.kube.scheduling_events import standing_warnings
 
@@ -74,9 +83,14 @@ def read_cluster(
             except ApiError as error:
                 raise unusable(f"read pod {home}/{pod_name}", error) from error
             listing = await list_cluster(client, wanted, home)
-            events = None
+            events = installed = fences = None
             if pod and not pod.spec.node_name:
                 events = await if_allowed("list the pod's events", standing_warnings(client, pod))
+                if pod.spec.resource_claims:
+                    installed = await if_allowed("list dra's Deployments", programs(client))
+                    fences = await if_allowed("list the fences", read_fences(client))
+                    if fences and fences.unreadable:
+                        notes.append("you may not list the fences")
         unseen = [kind.plural for kind, scope in listing.hidden.items() if not scope]
         if not pod_name and unseen and len(unseen) == sum(kind in client.served for kind in wanted):
             raise InputError(f"You may not list {', '.join(unseen)}. Ask for that right.")
@@ -87,7 +101,15 @@ def read_cluster(
         if kinds.CLAIM not in client.served:
             notes.append(f"Kubernetes {client.served.release} does not serve ResourceClaims here")
         warnings = [(event.reason, event.message) for event in events or ()]
-        return CommandInput(objects, notes, listing.hidden, home, warnings=warnings)
+        return CommandInput(
+            objects,
+            notes,
+            listing.hidden,
+            home,
+            warnings=warnings,
+            programs=installed or [],
+            fences=fences,
+        )
 
     return asyncio.run(read())
 
