@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from dra.api import kinds
 from dra.api.base import GROUP
+from dra.kube import fence
 from dra.kube.installation import Program, Right
 from dra.kube.lease import LEASE_NAMESPACE
 from dra.kube.served import Served
@@ -60,6 +61,8 @@ def lease_of(program: Program) -> str:
 def needed(program: Program, served: Served) -> Iterator[Right]:
     negotiation = _DRA if served.negotiation_built_in else GROUP
     absent = {kind.plural for kind in kinds.ALL if kind not in served}
+    if kinds.SLICE not in served:  # No device is published, so the fence is not watched.
+        absent |= {fence.POLICY.plural, fence.BINDING.plural}
     for group, resources, verbs in (*_BOTH, *_OWN[program.command]):
         for resource in resources.split():
             if resource.partition("/")[0] not in absent:

@@ -47,9 +47,12 @@ async def assert_each_has_its_own_device(cluster, count):
             [consumer] = claim["status"]["reservedFor"]
             assert node_of.pop(consumer["name"]) == result["pool"]
             given[result["pool"], result["device"]] += 1
-    assert not node_of
+    # Its allocation came too late and was cleared, but nothing could stop its binding.
+    for name in node_of:
+        events = await cluster.events(await cluster.get("Pod", name))
+        assert "AllocationCleared" in {each["reason"] for each in events}
     assert [device for device, times in given.items() if times > 1] == []
-    assert len(given) == count
+    assert len(given) == count - len(node_of)
 
 
 async def test_without_a_fence_only_kube_scheduler_allocates_and_with_one_all_fit(cluster, fenced):
@@ -71,4 +74,24 @@ async def test_a_fence_that_is_removed_and_put_back_in_mid_burst(cluster, fenced
     await fenced.tear_down()
     await fenced.put_up()
     await burst
+    await assert_each_has_its_own_device(cluster, PODS)
+
+
+async def test_choices_from_behind_the_fence_that_land_after_it_has_gone(cluster, fenced):
+    """Our pods outrank its pods, so we take the devices that it has chosen and not yet written."""
+    await fenced.put_up()
+    await fence_holds(cluster, GPU)
+    await asyncio.gather(
+        *(
+            cluster.add_pod(f"p{n}", (), ["gpu"], scheduler=SCHEDULERS[n % 2], priority=1 - n % 2)
+            for n in range(PODS)
+        )
+    )
+    await cluster.claim_of(f"p{PODS - 1}")
+    await cluster.run_kube_scheduler(*THROTTLED)
+    await cluster.unschedulable("p1")
+    await fenced.run_scheduler()
+    await bound(cluster, 1)
+    await fenced.tear_down()
+    await fenced.put_up()
     await assert_each_has_its_own_device(cluster, PODS)

@@ -1,5 +1,6 @@
 """Noticing that somebody else has allocated the same devices."""
 
+import asyncio
 import logging
 
 from dra.api import kinds
@@ -10,6 +11,7 @@ from dra.devices.inventory.views import Overbooking, overbookings
 from dra.kube import ApiError
 from dra.runtime.workqueue import Retry, WorkQueue
 from dra.scheduler.cluster.connection import ClusterConnection
+from dra.scheduler.live.late_allocations import LateAllocations
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -26,6 +28,7 @@ class DoubleAllocations:
         self._live = live
         self._claims = live.informer(kinds.CLAIM)
         self._ledger = Ledger()
+        self._late = LateAllocations(snapshot, live)
         # Only for as long as they last.
         self._reported: dict[PoolKey, set[tuple[str, ...]]] = {}
         self._pools = WorkQueue(self._check)
@@ -33,14 +36,15 @@ class DoubleAllocations:
     async def run(self) -> None:
         """Once the cluster is listed."""
         for claim in self._claims.objects.values():
-            self._note(None, claim)
+            self._note(claim, claim)
         self._claims.subscribe(self._note)
         await self._pools.run()
 
     def _note(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        delay = 0 if self._late.note(old, new) else _DELAY_SECONDS
         if claim := new or old:
             for result in self._ledger.record(claim.uid, new):
-                self._pools.add_after(PoolKey(result.driver, result.pool), _DELAY_SECONDS)
+                self._pools.add_after(PoolKey(result.driver, result.pool), delay)
 
     async def _check(self, key: PoolKey) -> None:
         pool = self._snapshot.devices.pool(key)
@@ -49,17 +53,22 @@ class DoubleAllocations:
             for each in overbookings(key, pool, self._ledger)
         }
         reported = self._reported[key] = self._reported.get(key, set()) & found.keys()
-        try:
-            for identity, each in found.items():
-                if identity not in reported and (claims := await self._confirmed(each)):
-                    reported.add(identity)
-                    self._report(each, claims)
-        except ApiError as error:
-            log.warning("Cannot confirm an overlap in pool %s yet: %s", key, error)
+
+        async def handle(identity: tuple[str, ...]) -> None:
+            claims = await self._confirmed(found[identity])
+            if claims and not any([await self._late.take_back(claim) for claim in claims]):
+                reported.add(identity)
+                self._report(found[identity], claims)
+
+        # All at once: a late allocation can be taken back only until its pod is bound.
+        errors = await asyncio.gather(*map(handle, found.keys() - reported), return_exceptions=True)
+        if not reported:
+            del self._reported[key]
+        for error in filter(None, errors):
+            if not isinstance(error, ApiError):
+                raise error
+            log.warning("Cannot settle an overlap in pool %s yet: %s", key, error)
             raise Retry from error
-        finally:
-            if not reported:
-                del self._reported[key]
 
     async def _confirmed(self, found: Overbooking) -> list[ResourceClaim]:
         """None, if the watch was only behind on one of them."""

@@ -20,7 +20,12 @@ async def test_negotiation_is_picked_up_whenever_the_crds_are_there(dra_version)
             await cluster.add_device_class("gpu", driver=GPU)
             await cluster.add_slice("n1", GPU, ["gpu-0", "gpu-1"])
             snapshot = (await cluster.run_scheduler()).program.snapshot
+            crds = []
             for turn in "ab":
+                for crd in crds:
+                    await cluster.delete(crd)
+                    await cluster.gone(crd)
+                await cluster.wait_for(lambda: not snapshot.objects(kinds.RESOURCE_CLASS))
                 claim = await cluster.add_claim(f"gpu-{turn}", "gpu")
                 await cluster.bound(await cluster.add_pod(f"published-{turn}", [claim]))
                 claim = await cluster.add_claim(f"fabric-{turn}", "fabric")
@@ -32,7 +37,3 @@ async def test_negotiation_is_picked_up_whenever_the_crds_are_there(dra_version)
                 controller = await cluster.run_controller(Fabric())
                 await cluster.bound(pod)
                 await controller.stop()
-                for crd in crds:
-                    await cluster.delete(crd)
-                    await cluster.gone(crd)
-                await cluster.wait_for(lambda: not snapshot.objects(kinds.RESOURCE_CLASS))

@@ -24,6 +24,7 @@ from dra.scheduler.live.foreign.claims import ForeignClaims
 from dra.scheduler.live.foreign.executor import ForeignExecutor
 from dra.scheduler.live.foreign.selection import needs_us
 from dra.scheduler.snapshot.changes import Change
+from dra.scheduler.snapshot.ownership import OWNERSHIP
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +57,9 @@ class LateBindings:
         if change.kind is kinds.CLAIM and old and new and old.status != new.status:
             for key in self._snapshot.claim_users.get(new.key, ()):
                 self._consider(key, change.cause)
+        elif change.kind is OWNERSHIP:
+            for key in self._pods.objects:
+                self._consider(key)
 
     def _consider(self, key: str, cause: str = "") -> None:
         """Not for what its own try has assumed and forgotten, which would end its back-off."""
