@@ -38,7 +38,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(BENCH)
 
 protos: $(INSTALLED)
-	set -e; for folder in dra/node/protos dra/devices/cel/protos; do \
+	set -e; for folder in dra/node/protos dra/devices/cel/protos dra/scheduler/wasm/protos; do \
 		$(BIN)/python -m grpc_tools.protoc --include_imports --proto_path=$$folder \
 			--descriptor_set_out=$$folder/compiled.binpb $$folder/*.proto; \
 	done

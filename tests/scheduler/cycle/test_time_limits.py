@@ -98,7 +98,7 @@ def test_a_hook_that_calls_its_base_class_is_interrupted():
 
 
 @pytest.mark.parametrize("repeat", range(10))
-def test_trials_are_undone(repeat):
+def test_trials_are_undone(repeat, caplog):
     running = [pod(name, 4, nodeName=name) for name in ("n1", "n2")]
 
     def post_filter(self, state, waiting, rejections):
@@ -111,6 +111,8 @@ def test_trials_are_undone(repeat):
     config = {"hookSeconds": 0.01}
     _, profile = profile_with(*running, pod("p", 1), post_filter=post_filter, config=config)
     assert "did not return" in decision_of(profile, pod("p", 1), 0).message("ns")
+    interrupted_in = re.findall(r'File "(.*)"', caplog.text)[-1]
+    assert interrupted_in == __file__
     profile.at["post_filter"] = []
     assert "2 Insufficient cpu" in decision_of(profile, pod("p", 1), 0).message("ns")
 
