@@ -78,6 +78,7 @@ def as_json(outcome: Outcome) -> dict[str, Any]:
         "evicts": [_pod_json(pod) for pod in outcome.evicts],
         "awaits": [_pod_json(pod) for pod in outcome.awaits],
         "releases": [_named(claim) for claim in outcome.releases],
+        "warnings": outcome.warnings,
         "undecided": outcome.verdict is Verdict.UNDECIDED,
     }
     return {
@@ -121,6 +122,8 @@ def print_placement(console: Console, outcome: Outcome) -> None:
             say(console, f"claim {name}, {request}: ", devices, origin, indent=2)
     for name in outcome.plugins_not_run:
         say(console, (f"depends on the WebAssembly plugin {name}", "yellow"), indent=2)
+    for warning in outcome.warnings:
+        say(console, ("warning: ", "yellow"), warning, indent=2)
     for pod in outcome.evicts:
         where = f" (priority {pod.spec.priority}, on {pod.spec.node_name})"
         say(console, ("evicts ", "red"), pod.key, where, indent=2)

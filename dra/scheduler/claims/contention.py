@@ -48,5 +48,3 @@ class Contention:
     try_harder: Callable[[], bool]
     # Asks the drivers about these nodes. Their answer wakes the pod.
     ask: Callable[[int], Awaitable[None]]
-    # Whether freeing more can make the pod fit less, as when it wants all the devices with room.
-    wants_all: bool = False

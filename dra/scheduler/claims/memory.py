@@ -37,6 +37,8 @@ class ClaimMemory:
     short_of_devices: bool = False
     # How often the solver's budget has been raised for it.
     effort: int = 0
+    # A policy has failed on the node that was chosen for it.
+    policy_failed: bool = False
     # Dropped when the pod is placed, or it would keep its pools' past alive while it runs.
     plan: NomineeClaims | None = None
     rollbacks: int = 0

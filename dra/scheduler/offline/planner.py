@@ -63,6 +63,12 @@ class Outcome:
     decision: Decision | None = None
     gate: Status | None = None
 
+    @property
+    def warnings(self) -> list[str]:
+        """How selectors and policies failed elsewhere, if it was placed all the same."""
+        placement = self.decision.placement if self.decision else None
+        return [message for _, message in placement.warnings] if placement else []
+
 
 def pending_pods(snapshot: Snapshot) -> list[Pod]:
     """In the order in which they were put into the snapshot."""

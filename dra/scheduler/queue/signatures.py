@@ -97,14 +97,13 @@ class Likeness:
             or self._foreign_filters
             or self._foreign_relief
             or not decision.state.skipped_filters >= _SPAN_NODES
-            or (fit and (fit.wants_all or self._snapshot.devices.pools_span_nodes()))
+            or (fit and self._snapshot.devices.pools_span_nodes())
         )
 
     def _ruled_out_where_it_may_go(self, decision: Decision, fit: ClaimFit) -> bool:
         """Or the free devices of one cordoned node would set apart all pods that differ in size."""
         barred = union([each for each in decision.rejections if each[1].plugin in _READ_WHERE])
-        # Below, idle claims count as released, which can make a request for all devices fit less.
-        if not (barred and fit.demand) or fit.placer.consults or fit.wants_all:
+        if not (barred and fit.demand) or fit.placer.consults:
             return False
         claims, trial = self._snapshot.claims, fit.clone()
         for claim in [claims.by_uid[uid] for uid in claims.unheld]:

@@ -23,6 +23,8 @@ class Placement:
     claims: tuple[ClaimReservation, ...] = ()
     # Its volumes and volume claims, as binding them will leave them.
     volumes: tuple[Object, ...] = ()
+    # What failed on other devices or nodes, as the reasons and messages of Warning events.
+    warnings: tuple[tuple[str, str], ...] = ()
 
 
 class Nomination(NamedTuple):

@@ -43,11 +43,6 @@ class ClaimFit:
     def clone(self) -> "ClaimFit":
         return copy.copy(self)
 
-    @property
-    def wants_all(self) -> bool:
-        options = self.demand.matcher.requirements.options() if self.demand else ()
-        return any(option.wanted is None for option in options)
-
     def hold(self, pod: Pod) -> None:
         """Inside a transaction: keep what the nominees wait for, and the pod's own claims."""
         self.holds.assume(self.snapshot)

@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import Field
 
 from dra.api.claims import ResourceClaim
+from dra.devices.explain.reasons import Check
 from dra.devices.placement.placer import DemandError, Placer
 from dra.devices.placement.policy_calls import PolicyTimeout
 from dra.runtime.config import Section
@@ -184,11 +185,7 @@ class DynamicResources(Plugin):
             fit.try_harder()
         ask = partial(self._canvass, fit, pod)
         held = Holders(fit)
-        state.put(
-            Contention(
-                self.name, short, held.on, held.shortages, fit.try_harder, ask, fit.wants_all
-            )
-        )
+        state.put(Contention(self.name, short, held.on, held.shortages, fit.try_harder, ask))
         limit = limit or (fit.unowned.hint() if fit.unowned and fit.survey else "")
         return PostFilterResult(
             Status(Code.UNSCHEDULABLE, limit, cause=nearest_miss), commit=commit
@@ -211,13 +208,19 @@ class DynamicResources(Plugin):
         except DemandError as error:
             return Status.unresolvable(str(error), error.remedy)
         if not isinstance(allocations, list):
-            return Status.error(allocations.describe(placement.pod.namespace))
+            message = allocations.describe(placement.pod.namespace)
+            if allocations.test is Check.POLICY_ERROR and not fit.memory.policy_failed:
+                # The next attempt refuses this node in advance. A further failure backs off.
+                fit.memory.policy_failed = True
+                return Status(Code.UNSCHEDULABLE, message, seconds=0)
+            return Status.error(message)
         published = (claim for claim, _ in fit.needs.published)
         claims = (
             *map(ClaimReservation, fit.needs.allocated),
             *map(ClaimReservation, published, allocations),
         )
-        return replace(placement, claims=claims)
+        warnings = tuple(fit.survey.warnings.items()) if fit.survey else ()
+        return replace(placement, claims=claims, warnings=warnings)
 
     def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         fit = state.get(ClaimFit)

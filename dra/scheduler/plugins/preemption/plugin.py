@@ -97,7 +97,7 @@ class DefaultPreemption(Plugin):
         floors = LowerBounds(self._snapshot, self._census, costs, state, pod)
         candidates = CandidateNodes(self._snapshot, pod, contention, floors, costs)
         candidates.gather(union([e for e in later if e[1].code is Code.UNSCHEDULABLE]), state.now)
-        search.run(candidates, monotone=_is_monotone(pod, contention))
+        search.run(candidates, monotone=_is_monotone(pod))
 
         if contention and (undecided or search.undecided) and contention.try_harder():
             return _no_room(_STILL_UNDECIDED, 0.0)
@@ -133,10 +133,6 @@ def _no_room(why: str, retry: float | None = None) -> PostFilterResult:
     return PostFilterResult(Status(Code.UNSCHEDULABLE, f"Preemption: {why}", retry))
 
 
-def _is_monotone(pod: Pod, contention: Contention | None) -> bool:
+def _is_monotone(pod: Pod) -> bool:
     """Whether a further eviction never keeps it off a node."""
-    return not (
-        pod.spec.affinity.pod_affinity.required
-        or pod.spec.topology_spread_constraints
-        or (contention and contention.wants_all)
-    )
+    return not (pod.spec.affinity.pod_affinity.required or pod.spec.topology_spread_constraints)
