@@ -30,6 +30,7 @@ test-alerts:
 
 test-faults: $(INSTALLED)
 	$(BIN)/python -m tests.faults
+	$(BIN)/python -m tests.faults --own
 
 test-node: $(INSTALLED)
 	$(BIN)/python -m tests.kubelet

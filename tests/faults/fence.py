@@ -26,7 +26,7 @@ async def install(cluster):
 
 
 async def keep_kube_scheduler_running(plane):
-    """As its kubelet would. It can exit while the API server restarts."""
+    """As its kubelet would. Its crash is no violation of dra's."""
     while True:
         if plane.running and not plane.kube_scheduler_running:
             ending = plane.log("kube-scheduler")[-3000:]
