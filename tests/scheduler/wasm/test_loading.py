@@ -66,7 +66,8 @@ def test_a_guest_takes_part_only_where_it_exports(tmp_path):
     (file := tmp_path / "gate.wasm").write_bytes(wasmtime.wat2wasm(wat(prebind=status())))
     profile = load({"wasm": file}, {"wasm": file, "name": "twin", "weight": 7})
     hooks = {hook for hook, plugins in profile.at.items() if "gate" in [p.name for p in plugins]}
-    assert hooks == {"pre_filter", "reserve", "pre_bind", "attempt_ended"}
+    assert hooks == {"reserve", "pre_bind", "attempt_ended"}
+    assert "gate" in [plugin.name for plugin in profile.filters.pre_filters]
     assert [plugin.weight for plugin in profile.plugins if plugin.name == "twin"] == [7]
 
 
