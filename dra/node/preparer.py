@@ -26,7 +26,7 @@ from dra.node.checkpoint import Checkpoint, ClaimRecord
 from dra.node.driver import Claim, ClaimError, Driver, Request
 from dra.node.driver_calls import call_driver
 from dra.node.edits import ContainerEdits
-from dra.node.telemetry import Observer
+from dra.node.telemetry import NodeTelemetry
 from dra.runtime.extensions import describe_exception
 from dra.telemetry.logs import concealed, concealing
 
@@ -60,7 +60,7 @@ class Preparer:
     checkpoint: Checkpoint
     specs: CdiSpecs
     boot_id: str
-    observer: Observer
+    telemetry: NodeTelemetry
 
     def __post_init__(self) -> None:
         self._running: dict[str, asyncio.Task[Any]] = {}
@@ -152,7 +152,7 @@ class Preparer:
     def _observed(
         self, operation: str, claim: Claim | ClaimRef, work: Callable[[A], Awaitable[T]], given: A
     ) -> Callable[[], Coroutine[Any, Any, T]]:
-        return partial(self.observer.run, self.driver.name, operation, claim, partial(work, given))
+        return partial(self.telemetry.run, self.driver.name, operation, claim, partial(work, given))
 
     def _ready_edits(self, record: ClaimRecord | None) -> Mapping[str, ContainerEdits] | None:
         return record.edits if record and record.boot_id == self.boot_id else None

@@ -23,7 +23,7 @@ from dra.node.preparer import ClaimRef, Preparer
 from dra.node.publisher import Publisher
 from dra.node.service import DraService
 from dra.node.sockets import Sockets
-from dra.node.telemetry import Observer
+from dra.node.telemetry import NodeTelemetry
 from dra.runtime.health import listening
 from dra.runtime.lifecycle import Background, background, forever, run_until_signalled
 from dra.runtime.overrides import check_overrides
@@ -72,7 +72,7 @@ class NodeServer:
         self._cdi_dir = Path(cdi_dir).absolute()
         self._interval = interval
         self._address = listen
-        self._observer = Observer(node, [each.name for each in drivers], tracing or Tracing())
+        self._telemetry = NodeTelemetry(node, [each.name for each in drivers], tracing or Tracing())
 
     def run(self) -> None:
         """Serve until SIGINT or SIGTERM. Raises InputError if it cannot start."""
@@ -91,7 +91,7 @@ class NodeServer:
             self._connect() as client,
             AsyncExitStack() as exits,
         ):
-            exits.push_async_callback(self._observer.tracer.flush)
+            exits.push_async_callback(self._telemetry.tracer.flush)
             client.served.require_claims()
             try:
                 await self._read_node(client)
@@ -103,13 +103,13 @@ class NodeServer:
             tasks = await exits.enter_async_context(background())
             feeds = [await self._listen(*each, client, exits, tasks) for each in self._drivers]
             # Every socket is open by now, so a slow discovery keeps no claim waiting.
-            health.program = self._observer
+            health.program = self._telemetry
             first_tries = [
                 tasks.start(self._discover(driver, feed, client, tasks))
                 for (driver, _), feed in zip(self._drivers, feeds, strict=True)
             ]
             await asyncio.wait(first_tries)
-            self._observer.ready.set()
+            self._telemetry.ready.set()
             yield
 
     async def _listen(
@@ -125,7 +125,7 @@ class NodeServer:
         specs.check_folder()
         look_up = partial(self._look_up, client, driver.name)
         checkpoint = Checkpoint(sockets.folder / "claims")
-        preparer = Preparer(driver, look_up, checkpoint, specs, _boot_id(), self._observer)
+        preparer = Preparer(driver, look_up, checkpoint, specs, _boot_id(), self._telemetry)
         exits.push_async_callback(preparer.close, _STOP_PATIENCE)
         exits.callback(tasks.start(_sweep(preparer)).cancel)
         service = DraService(preparer, partial(self._kubelet_version, client))
@@ -154,7 +154,7 @@ class NodeServer:
         try:
             claim = await client.get(kinds.CLAIM, ref.namespace, ref.name)
             if claim:
-                self._observer.tracer.sampled(claim)  # We may be the first to trace it.
+                self._telemetry.tracer.sampled(claim)  # We may be the first to trace it.
             return claims.view(claim, ref.uid, driver, await self._read_node(client))
         except ApiError as error:
             raise ClaimError(f"the API server: {error}") from error

@@ -17,7 +17,7 @@ T = TypeVar("T")
 _OUTCOMES = {"prepare": "prepared", "unprepare": "unprepared"}
 
 
-class Observer:
+class NodeTelemetry:
     def __init__(self, node: str, drivers: Sequence[str], tracing: Tracing) -> None:
         self.ready = asyncio.Event()
         self.metrics = metrics = Metrics()

@@ -10,7 +10,7 @@ import aiohttp
 import pytest
 import yaml
 
-from dra.node.telemetry import Observer
+from dra.node.telemetry import NodeTelemetry
 from dra.runtime.health import listening
 from dra.telemetry.tracing import Tracing
 from dra.testing.binaries import install, program
@@ -59,7 +59,7 @@ async def test_the_rules_see_an_allocator_that_cannot_start(cluster):
     assert found["DraAllocatorDown"]["driver"] == Fabric.driver
     assert found["DraAllocatorFailing"]["hook"] == "start"
 
-    programs = (scheduler.program, controller.program, Observer("n1", ["d"], Tracing({})))
+    programs = (scheduler.program, controller.program, NodeTelemetry("n1", ["d"], Tracing({})))
     served = "".join(each.metrics.render().decode() for each in programs)
     declared = set(re.findall(r"^# TYPE (\w+)", served, re.MULTILINE))
     declared = {name for name in declared if not name.endswith("_created")}

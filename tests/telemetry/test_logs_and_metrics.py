@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel, ValidationError
 
 from dra.api.errors import InputError
-from dra.node.telemetry import Observer
+from dra.node.telemetry import NodeTelemetry
 from dra.runtime.health import listening, parse_address
 from dra.telemetry.ids import trace_id
 from dra.telemetry.logs import JsonFormatter, TextFormatter, about, configure_logging
@@ -108,7 +108,7 @@ async def test_readiness_follows_the_program_and_a_standby_is_ready():
         health.standing_by = True
         assert await get("readyz") == (200, "standing by\n")
         assert "process_cpu_seconds_total" in samples((await get("metrics"))[1])
-        health.standing_by, health.program = False, Observer("n1", ["d"], Tracing({}))
+        health.standing_by, health.program = False, NodeTelemetry("n1", ["d"], Tracing({}))
         assert (await get("readyz"))[0] == 503
         health.program.ready.set()
         assert await get("readyz") == (200, "ok\n")

@@ -172,7 +172,7 @@ async def test_a_node_drivers_exception_loses_its_values(
         return Claim(ref.uid, ref.namespace, ref.name, (Request("r", (), GIVEN),))
 
     tracing = receiver.tracing()
-    observer = telemetry.Observer("n1", [DRIVER], tracing)
+    observer = telemetry.NodeTelemetry("n1", [DRIVER], tracing)
     folders = Checkpoint(tmp_path), CdiSpecs(tmp_path, DRIVER)
     preparer = Preparer(Clumsy(), look_up, *folders, "boot", observer)
     for operation in (preparer.prepare, preparer.unprepare)[: 2 if fault else 1]:
