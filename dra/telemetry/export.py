@@ -1,4 +1,4 @@
-"""Handing spans to OpenTelemetry's exporters. This runs on the outbox's thread."""
+"""Handing spans to OpenTelemetry's exporters. This runs on the export queue's thread."""
 
 import os
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from opentelemetry.trace import Link, Status, StatusCode
 
 from dra.telemetry.nesting import rebuilt, span_context
 from dra.telemetry.settings import OTLP, OTLP_GRPC, ZIPKIN, Settings
-from dra.telemetry.spans import SCHEDULER, Placed
+from dra.telemetry.spans import SCHEDULER, TracedSpan
 
 # Stands in for a service. Roots say nothing of the process that sends them, so that they are equal.
 ROOTS = ""
@@ -20,7 +20,7 @@ _UNSET = Status()
 _OF_THE_CLAIM = ("k8s.namespace.name", "k8s.pod.name", "k8s.resourceclaim.")
 
 
-class Sender:
+class SpanSender:
     def __init__(self, settings: Settings) -> None:
         self._exporter = _exporter(settings)
         # The OTLP/HTTP exporter's transport, with its headers, TLS and retries. It is not public:
@@ -30,7 +30,7 @@ class Sender:
         self._left_out = ("telemetry.", *(_OF_THE_CLAIM if settings.exporter == ZIPKIN else ()))
         self._resources = {ROOTS: Resource({SERVICE_NAME: SCHEDULER})}
 
-    def send(self, service: str, spans: Sequence[Placed | ReadableSpan]) -> str:
+    def send(self, service: str, spans: Sequence[TracedSpan | ReadableSpan]) -> str:
         """What went wrong, if anything."""
         try:
             accepted = self._send(self._resource(service), spans)
@@ -38,9 +38,9 @@ class Sender:
             return f"sending them raised {type(error).__name__}"
         return "" if accepted else "they were not accepted"
 
-    def _send(self, resource: Resource, spans: Sequence[Placed | ReadableSpan]) -> bool:
-        ours = [span for span in spans if isinstance(span, Placed)]
-        theirs = (span for span in spans if not isinstance(span, Placed))
+    def _send(self, resource: Resource, spans: Sequence[TracedSpan | ReadableSpan]) -> bool:
+        ours = [span for span in spans if isinstance(span, TracedSpan)]
+        theirs = (span for span in spans if not isinstance(span, TracedSpan))
         rest = [rebuilt(span, resource, span.events, span.status) for span in theirs]
         if ours and self._post:
             from dra.telemetry.otlp import encode
@@ -79,7 +79,7 @@ def _exporter(settings: Settings) -> SpanExporter:
     return ZipkinExporter(endpoint=settings.endpoint)
 
 
-def readable(placed: Placed, resource: Resource) -> ReadableSpan:
+def readable(placed: TracedSpan, resource: Resource) -> ReadableSpan:
     trace, (start, end), links = placed.trace, placed.nanoseconds(), placed.links()
     return ReadableSpan(
         placed.span.name,

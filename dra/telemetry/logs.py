@@ -59,7 +59,7 @@ def configure_logging(log_format: str = "text", level: str = "info") -> None:
     threshold = logging.getLevelNamesMapping()[level.upper()]
     for library in ("asyncio", "grpc", "kubernetes_asyncio", "urllib3"):
         logging.getLogger(library).setLevel(max(threshold, logging.INFO))
-    # The exporters log each retry. The outbox reports losses, once a minute.
+    # The exporters log each retry. The export queue reports losses, once a minute.
     exporters = logging.getLogger("opentelemetry.exporter")
     exporters.setLevel(threshold if threshold == logging.DEBUG else logging.CRITICAL)
     logging.basicConfig(level=threshold, handlers=[handler], force=True)

@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace import Event, ReadableSpan, Span, SpanProcessor, Tr
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
 
 from dra.telemetry.logs import concealed
-from dra.telemetry.spans import Placed
+from dra.telemetry.spans import TracedSpan
 
 MOST_NESTED = 128
 _MOST_OPEN = 10_000
@@ -62,10 +62,10 @@ def _without_values(span: ReadableSpan) -> ReadableSpan:
     return rebuilt(span, span.resource, events, status)
 
 
-class Nest:
+class ChildSpans:
     """The spans under one of ours. They are held until it is known whether that one is kept."""
 
-    def __init__(self, parent: Placed, send: Callable[[ReadableSpan], None]) -> None:
+    def __init__(self, parent: TracedSpan, send: Callable[[ReadableSpan], None]) -> None:
         self.trace = parent.trace
         self._send = send
         self._room = MOST_NESTED
@@ -107,7 +107,7 @@ class Nest:
             self._send(span)
 
 
-_current: ContextVar[Nest | None] = ContextVar("nest", default=None)
+_current: ContextVar[ChildSpans | None] = ContextVar("nest", default=None)
 
 
 def cut_off(cause: str) -> None:
@@ -115,21 +115,25 @@ def cut_off(cause: str) -> None:
         nest.cut_off(cause)
 
 
-def _nest_of(span: Span) -> Nest | None:
+def _nest_of(span: Span) -> ChildSpans | None:
     nest = _current.get()
     return nest if nest and span.get_span_context().trace_id == nest.trace.trace_id else None
 
 
 class _Labeller(SpanProcessor):
+    """Adds the claim's name and UID to an extension's spans."""
+
     def on_start(self, span: Span, parent_context: context.Context | None = None) -> None:
         if nest := _nest_of(span):
             span.set_attributes(nest.trace.identity())
 
 
 class _Router(SpanProcessor):
+    """Gives each span that an extension ends to the step in which it was opened."""
+
     def __init__(self) -> None:
         # By span id. It is bounded, since some spans are never ended.
-        self._nests: FIFOCache[int, Nest] = FIFOCache(_MOST_OPEN)
+        self._nests: FIFOCache[int, ChildSpans] = FIFOCache(_MOST_OPEN)
         self._lock = threading.Lock()
 
     def on_start(self, span: Span, parent_context: context.Context | None = None) -> None:
@@ -155,9 +159,9 @@ def _equip_provider() -> None:
 
 
 @contextmanager
-def nested_under(parent: Placed, send: Callable[[ReadableSpan], None]) -> Iterator[Nest]:
+def nested_under(parent: TracedSpan, send: Callable[[ReadableSpan], None]) -> Iterator[ChildSpans]:
     _equip_provider()  # Not earlier, so that an extension can set one of its own as it starts.
-    nest = Nest(parent, send)
+    nest = ChildSpans(parent, send)
     ours = trace.NonRecordingSpan(span_context(parent.trace.trace_id, parent.span_id))
     token, their_token = _current.set(nest), context.attach(trace.set_span_in_context(ours))
     try:

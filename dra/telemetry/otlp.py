@@ -10,12 +10,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1 import trace_pb2
 from opentelemetry.sdk.resources import Resource
 
-from dra.telemetry.spans import Placed
+from dra.telemetry.spans import TracedSpan
 
 _LOCAL = trace_pb2.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
 
 
-def encode(spans: Sequence[Placed], resource: Resource) -> bytes:
+def encode(spans: Sequence[TracedSpan], resource: Resource) -> bytes:
     request = ExportTraceServiceRequest()
     group = request.resource_spans.add()
     for name, given in resource.attributes.items():

@@ -22,6 +22,8 @@ _SAMPLERS = ("always_on", "always_off", "traceidratio")
 
 @dataclass(frozen=True)
 class Settings:
+    """Where spans go, which share of the claims is traced, and how spans are batched."""
+
     exporter: str
     # None for the exporter's default.
     endpoint: str | None
@@ -32,6 +34,8 @@ class Settings:
 
 
 class _ValueRule(NamedTuple):
+    """The values that a variable may have."""
+
     expected: str
     # It may raise ValueError instead of returning False.
     allows: Callable[[str], bool]

@@ -61,7 +61,7 @@ class Trace:
 
 
 @dataclass(slots=True)
-class Placed:
+class TracedSpan:
     """A span in one trace. Its methods give what is exported."""
 
     span: Span

@@ -24,11 +24,11 @@ from dra.telemetry.ids import Subject, ids_of
 from dra.telemetry.logs import about
 from dra.telemetry.metrics import Metrics
 from dra.telemetry.settings import Settings, read_settings, unusable_variables
-from dra.telemetry.spans import ROOT, Placed, Span, Trace
+from dra.telemetry.spans import ROOT, Span, Trace, TracedSpan
 
 if TYPE_CHECKING:
-    from dra.telemetry.nesting import Nest
-    from dra.telemetry.outbox import Outbox
+    from dra.telemetry.export_queue import ExportQueue
+    from dra.telemetry.nesting import ChildSpans
 
 log = logging.getLogger(__name__)
 
@@ -49,25 +49,25 @@ class Tracing:
 
     def __init__(self, environ: Mapping[str, str] | None = None) -> None:
         self._traces: LRUCache[str, Trace] = LRUCache(_MOST_TRACES)
-        self._outbox: Outbox | None = None
+        self._queue: ExportQueue | None = None
         self._sampled_below = 0
         if settings := read_settings(os.environ if environ is None else environ):
-            self._outbox = _new_outbox(settings)
+            self._queue = _new_queue(settings)
             self._sampled_below = round(settings.ratio * (_LOW_BITS + 1))
 
     def tracer(self, service: str, metrics: Metrics | None = None) -> "Tracer":
-        if metrics and (outbox := self._outbox):
+        if metrics and (queue := self._queue):
             metrics.total(
                 "dra_spans_dropped_total",
                 "Spans that the collector did not take, or that there was no room for.",
-                lambda: outbox.dropped,
+                lambda: queue.dropped,
             )
-        return Tracer(self, self._outbox, service)
+        return Tracer(self, self._queue, service)
 
     async def flush(self, timeout: float = _FLUSH_SECONDS) -> None:
         """Send what has been recorded, but wait no longer than `timeout`."""
-        if self._outbox:
-            await asyncio.to_thread(self._outbox.flush, timeout)
+        if self._queue:
+            await asyncio.to_thread(self._queue.flush, timeout)
 
     def trace_of(self, claim: Subject) -> Trace:
         uid = claim.uid
@@ -84,14 +84,14 @@ class Tracing:
 class Tracer:
     """One service's way into the traces."""
 
-    def __init__(self, tracing: Tracing, outbox: "Outbox | None", service: str) -> None:
+    def __init__(self, tracing: Tracing, queue: "ExportQueue | None", service: str) -> None:
         self.flush = tracing.flush
         self._tracing = tracing
-        self._outbox = outbox
+        self._queue = queue
         self._service = service
 
     def __bool__(self) -> bool:
-        return self._outbox is not None
+        return self._queue is not None
 
     def sampled(self, claim: Subject) -> bool:
         """Whether the claim has a trace. Given a whole claim, this starts it."""
@@ -102,7 +102,7 @@ class Tracer:
         kept = False
         for claim in claims:
             if trace := self._open(claim):
-                kept |= self._keep(Placed(span, trace, _new_id()), lead)
+                kept |= self._keep(TracedSpan(span, trace, _new_id()), lead)
         return kept
 
     @contextmanager
@@ -112,13 +112,13 @@ class Tracer:
         They can have only one parent, so they are in the trace of the first claim that has one.
         """
         span = Span(name, time.time(), 0.0)
-        placed = [Placed(span, trace, _new_id()) for c in claims if (trace := self._open(c))]
-        nest: Nest | None = None
+        placed = [TracedSpan(span, trace, _new_id()) for c in claims if (trace := self._open(c))]
+        nest: ChildSpans | None = None
         try:
             with ExitStack() as contexts:
                 contexts.enter_context(about(claims))
-                if placed and self._outbox:
-                    nest = contexts.enter_context(self._outbox.nest(self._service, placed[0]))
+                if placed and self._queue:
+                    nest = contexts.enter_context(self._queue.nest(self._service, placed[0]))
                 yield span
         finally:
             span.end = time.time()
@@ -128,24 +128,24 @@ class Tracer:
 
     def cut_off(self, cause: str) -> None:
         """The present step is being cancelled. Its nested spans that are open will be errors."""
-        if self._outbox:
+        if self._queue:
             from dra.telemetry.nesting import cut_off
 
             cut_off(cause)
 
     def _open(self, claim: Subject) -> Trace | None:
-        if self._outbox is None:
+        if self._queue is None:
             return None
         trace = self._tracing.trace_of(claim)
         if not trace.sampled:
             return None
         if not trace.rooted and isinstance(claim, ResourceClaim):
             trace.rooted = True
-            self._outbox.put_root(Placed(_root(claim), trace, trace.root_id))
+            self._queue.put_root(TracedSpan(_root(claim), trace, trace.root_id))
         return trace
 
-    def _keep(self, placed: Placed, lead: Span | None = None) -> bool:
-        assert self._outbox
+    def _keep(self, placed: TracedSpan, lead: Span | None = None) -> bool:
+        assert self._queue
         key, counts = (self._service, placed.span.name, placed.span.outcome), placed.trace.counts
         before, last_kept = counts.get(key, (0, 0))
         count = before + 1
@@ -155,11 +155,11 @@ class Tracer:
         counts[key] = (count, count)
         placed.skipped = before - last_kept
         if lead:
-            self._outbox.put(self._service, Placed(lead, placed.trace, _new_id()))
-        self._outbox.put(self._service, placed)
+            self._queue.put(self._service, TracedSpan(lead, placed.trace, _new_id()))
+        self._queue.put(self._service, placed)
         return True
 
-    def _repeats_round(self, placed: Placed) -> bool:
+    def _repeats_round(self, placed: TracedSpan) -> bool:
         """Whether it is a round of negotiation that says the same as the last of its kind."""
         span, rounds = placed.span, placed.trace.last_rounds
         if span.name != "negotiate":
@@ -172,13 +172,13 @@ class Tracer:
         return said == last
 
 
-def _new_outbox(settings: Settings) -> "Outbox | None":
+def _new_queue(settings: Settings) -> "ExportQueue | None":
     for name in unusable_variables(os.environ):
         del os.environ[name]  # The libraries read these themselves, some on import, and raise.
     try:
-        from dra.telemetry.outbox import Outbox
+        from dra.telemetry.export_queue import ExportQueue
 
-        return Outbox(settings)
+        return ExportQueue(settings)
     except Exception as error:
         log.warning("Tracing is off: %s. Check the OTEL_* variables.", error)
         return None

@@ -15,12 +15,12 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 
 from dra.telemetry import otlp
-from dra.telemetry.export import Sender, readable
+from dra.telemetry.export import SpanSender, readable
 from dra.telemetry.ids import ids_of, trace_id, trace_link
 from dra.telemetry.metrics import Metrics
 from dra.telemetry.nesting import MOST_NESTED
 from dra.telemetry.settings import OTLP_GRPC, read_settings
-from dra.telemetry.spans import Placed, Span
+from dra.telemetry.spans import Span, TracedSpan
 from dra.telemetry.tracing import FREE_SPANS, Tracing
 from dra.testing.processes import free_ports
 from tests.telemetry.support import a_claim, grpc_receiver, samples
@@ -173,11 +173,11 @@ async def test_grpc_carries_the_same_spans_as_http(receiver):
 
 
 def test_our_encoder_is_in_use_and_agrees_with_the_exporters(receiver):
-    assert Sender(read_settings(receiver.environment))._post
+    assert SpanSender(read_settings(receiver.environment))._post
     known = Tracing({}).trace_of(a_claim())
     spans = [
-        Placed(a_span("claim"), known, known.root_id),
-        Placed(a_span(outcome="o", attributes={"n": 0}, error="e", links=["2"]), known, 7, 5),
+        TracedSpan(a_span("claim"), known, known.root_id),
+        TracedSpan(a_span(outcome="o", attributes={"n": 0}, error="e", links=["2"]), known, 7, 5),
     ]
     resource = Resource({"service.name": "s"})
     theirs = encode_spans([readable(span, resource) for span in spans])

@@ -13,30 +13,30 @@ from functools import partial
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from dra.telemetry.export import ROOTS, Sender
-from dra.telemetry.nesting import Nest, nested_under
+from dra.telemetry.export import ROOTS, SpanSender
+from dra.telemetry.nesting import ChildSpans, nested_under
 from dra.telemetry.settings import Settings
-from dra.telemetry.spans import Placed
+from dra.telemetry.spans import TracedSpan
 
 log = logging.getLogger(__name__)
 
 _WARNING_INTERVAL = 60.0
 
 
-class Outbox:
+class ExportQueue:
     """Its thread runs only while there is something to send."""
 
     def __init__(self, settings: Settings) -> None:
         self.dropped = 0
         self._settings = settings
-        self._sender = Sender(settings)
-        self._waiting: deque[tuple[str, Placed | ReadableSpan]] = deque()
+        self._sender = SpanSender(settings)
+        self._waiting: deque[tuple[str, TracedSpan | ReadableSpan]] = deque()
         self._lock = threading.Lock()
         self._hurry = threading.Event()
         self._thread: threading.Thread | None = None
         self._quiet_until = 0.0
 
-    def put(self, service: str, span: Placed | ReadableSpan) -> None:
+    def put(self, service: str, span: TracedSpan | ReadableSpan) -> None:
         with self._lock:
             if len(self._waiting) >= self._settings.queue_size:
                 self._drop([span])
@@ -48,10 +48,10 @@ class Outbox:
                 self._thread = threading.Thread(target=self._work, name="dra-spans", daemon=True)
                 self._thread.start()
 
-    def put_root(self, root: Placed) -> None:
+    def put_root(self, root: TracedSpan) -> None:
         self.put(ROOTS, root)
 
-    def nest(self, service: str, parent: Placed) -> AbstractContextManager[Nest]:
+    def nest(self, service: str, parent: TracedSpan) -> AbstractContextManager[ChildSpans]:
         return nested_under(parent, partial(self.put, service))
 
     def flush(self, timeout: float) -> None:
@@ -72,7 +72,7 @@ class Outbox:
                     return
 
     def _send_batch(self) -> None:
-        by_service: dict[str, list[Placed | ReadableSpan]] = {}
+        by_service: dict[str, list[TracedSpan | ReadableSpan]] = {}
         for _ in range(min(len(self._waiting), self._settings.batch_size)):
             service, span = self._waiting.popleft()
             by_service.setdefault(service, []).append(span)
@@ -84,8 +84,8 @@ class Outbox:
                     self._quiet_until = time.monotonic() + _WARNING_INTERVAL
                     log.warning("Spans are being lost: %s. Check the collector.", problem)
 
-    def _drop(self, spans: list[Placed | ReadableSpan]) -> None:
+    def _drop(self, spans: list[TracedSpan | ReadableSpan]) -> None:
         self.dropped += len(spans)
         for span in spans:
-            if isinstance(span, Placed) and span.is_root:
+            if isinstance(span, TracedSpan) and span.is_root:
                 span.trace.rooted = False  # So that the claim's later spans are no orphans.
