@@ -56,6 +56,8 @@ class Family(Generic[M]):
 
 
 class _OnScrape(Collector):
+    """A metric whose value is read when Prometheus asks for it."""
+
     def __init__(self, read: Callable[[], Metric]) -> None:
         self._read = read
 
@@ -64,6 +66,8 @@ class _OnScrape(Collector):
 
 
 class Metrics:
+    """Declares one program's metrics, and renders them for a scrape."""
+
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
 
