@@ -11,8 +11,8 @@ from dra.cli.file_options import Format, Output
 from dra.cli.options import Context, Kubeconfig
 
 if TYPE_CHECKING:  # `dra --help` should not wait for these.
+    from dra.doctor.cluster_state import ClusterState
     from dra.doctor.report import Report
-    from dra.doctor.survey import Survey
 
 Uninstall = Annotated[
     bool, typer.Option("--uninstall", help="Instead, list what removing dra now would strand.")
@@ -31,7 +31,7 @@ def doctor(
     from dra.cli.terminal import print_json
     from dra.doctor.report import examine
 
-    report = examine(asyncio.run(survey_of(kubeconfig, context)), uninstall=uninstall)
+    report = examine(asyncio.run(state_of(kubeconfig, context)), uninstall=uninstall)
     if output is Format.JSON:
         print_json(asdict(report))
     else:
@@ -40,16 +40,16 @@ def doctor(
         raise typer.Exit(1)
 
 
-async def survey_of(kubeconfig: Path | None, context: str | None = None) -> "Survey":
+async def state_of(kubeconfig: Path | None, context: str | None = None) -> "ClusterState":
     import yaml
 
-    from dra.doctor.survey import take_survey
+    from dra.doctor.cluster_state import read_state
     from dra.kube import connect
     from dra.testing.manifests import manifests_folder
 
     files = sorted((manifests_folder() / "chart" / "crds").glob("*.yaml"))
     async with connect(kubeconfig, context, attempts=2) as client:
-        return await take_survey(client, [yaml.safe_load(file.read_text()) for file in files])
+        return await read_state(client, [yaml.safe_load(file.read_text()) for file in files])
 
 
 def _print(report: "Report") -> None:

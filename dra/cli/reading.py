@@ -16,7 +16,7 @@ from dra.runtime.files import load_files
 
 if TYPE_CHECKING:
     from dra.kube.fence import Fences
-    from dra.kube.installation import Program
+    from dra.kube.installation import ChartDeployment
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ class CommandInput:
     # The reason and message of each event that still warns of the pod that was asked for.
     warnings: list[tuple[str, str]] = field(default_factory=list)
     # What decides whose devices the scheduler may give that pod. Read only if it has claims.
-    programs: "list[Program]" = field(default_factory=list)
+    programs: "list[ChartDeployment]" = field(default_factory=list)
     fences: "Fences | None" = None
 
 

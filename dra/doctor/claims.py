@@ -3,13 +3,13 @@
 from dra.api import kinds
 from dra.api.claims import PUBLISHED_FINALIZER, ResourceClaim, driver_finalizer
 from dra.api.errors import InputError
+from dra.doctor.cluster_state import ClusterState
 from dra.doctor.findings import Finding, Results, listed
 from dra.doctor.installation import SCHEDULER_NAME
-from dra.doctor.survey import Survey
 
 
-def check_allocations(survey: Survey) -> Results:
-    for each in survey.devices.overbooked():
+def check_allocations(state: ClusterState) -> Results:
+    for each in state.devices.overbooked():
         claims = listed(f"{holder.namespace}/{holder.name}" for holder in each.holders)
         pods = listed(f"{h.namespace}/{pod}" for h in each.holders for pod in h.pods)
         yield Finding(
@@ -22,14 +22,14 @@ def check_allocations(survey: Survey) -> Results:
         )
 
 
-def check_finalizers(survey: Survey) -> Results:
-    if not survey.sees(kinds.POD):
+def check_finalizers(state: ClusterState) -> Results:
+    if not state.sees(kinds.POD):
         return
-    pods = {pod.uid for pod in survey.all(kinds.POD).values()}
+    pods = {pod.uid for pod in state.all(kinds.POD).values()}
     stuck: dict[str, list[ResourceClaim]] = {}
-    for claim in survey.all(kinds.CLAIM).values():
+    for claim in state.all(kinds.CLAIM).values():
         in_use = any(not each.is_pod or each.uid in pods for each in claim.status.reserved_for)
-        if not in_use and survey.is_overdue(claim.metadata.deletion_timestamp):
+        if not in_use and state.is_overdue(claim.metadata.deletion_timestamp):
             for finalizer in claim.metadata.finalizers:
                 stuck.setdefault(finalizer, []).append(claim)
     for finalizer, claims in sorted(stuck.items()):
@@ -41,15 +41,15 @@ def check_finalizers(survey: Survey) -> Results:
         )
 
 
-def check_uninstall(survey: Survey) -> Results:
+def check_uninstall(state: ClusterState) -> Results:
     """What would be left without anyone to look after it, if dra went now."""
-    if not survey.sees(kinds.CLAIM, kinds.POD):
+    if not state.sees(kinds.CLAIM, kinds.POD):
         raise InputError("Cannot tell without listing all pods and claims. Ask for that right.")
-    ours = {each.driver for each in survey.running("controller")}
+    ours = {each.driver for each in state.running("controller")}
     held: dict[str, list[str]] = {}
-    for claim in survey.all(kinds.CLAIM).values():
+    for claim in state.all(kinds.CLAIM).values():
         for driver in claim.finalizing_drivers:
-            if driver in ours or not survey.programs:
+            if driver in ours or not state.programs:
                 held.setdefault(driver, []).append(claim.key)
     for driver, claims in sorted(held.items()):
         yield Finding(
@@ -58,7 +58,7 @@ def check_uninstall(survey: Survey) -> Results:
             f"Only its controller can release the claims {listed(claims)}.",
             "Delete their pods, and any claim that is immediate, and wait for their release.",
         )
-    pods = [p for p in survey.all(kinds.POD).values() if p.spec.scheduler_name == SCHEDULER_NAME]
+    pods = [p for p in state.all(kinds.POD).values() if p.spec.scheduler_name == SCHEDULER_NAME]
     if pending := [pod.key for pod in pods if not (pod.spec.node_name or pod.deleting)]:
         yield Finding(
             "uninstall",

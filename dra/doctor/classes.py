@@ -9,45 +9,47 @@ from dra.api.convert import V1ALPHA3
 from dra.api.routing import Negotiated, route
 from dra.devices.cel.selector import DeviceFacts, SelectorError, compile_selector
 from dra.devices.inventory.slices import read_slice
+from dra.doctor.cluster_state import PATIENCE_SECONDS, ClusterState
 from dra.doctor.findings import Finding, Results, listed
 from dra.doctor.permissions import controller_lease
-from dra.doctor.survey import PATIENCE_SECONDS, Survey
 
 
 class _Match(NamedTuple):
+    """The drivers whose devices a DeviceClass selects."""
+
     drivers: set[str]
     # The first error of a selector.
     error: str
 
 
-def check_device_classes(survey: Survey) -> Results:
-    if not survey.sees(kinds.SLICE, kinds.CLAIM):
+def check_device_classes(state: ClusterState) -> Results:
+    if not state.sees(kinds.SLICE, kinds.CLAIM):
         return
-    slices = map(read_slice, survey.all(kinds.SLICE).values())
+    slices = map(read_slice, state.all(kinds.SLICE).values())
     devices = [device.facts for each in slices for device in each.devices]
-    negotiated = {name for names in _negotiated_classes(survey).values() for name in names}
-    for each in survey.all(kinds.DEVICE_CLASS).values():
+    negotiated = {name for names in _negotiated_classes(state).values() for name in names}
+    for each in state.all(kinds.DEVICE_CLASS).values():
         subject = f"DeviceClass {each.name}"
-        if each.name in survey.all(kinds.RESOURCE_CLASS):
+        if each.name in state.all(kinds.RESOURCE_CLASS):
             problem = "A ResourceClass has the same name, and dra takes every claim for that one."
             yield Finding("classes", subject, problem, "Rename one of them.")
-        elif each.name not in negotiated and not _may_be_negotiated(survey, each):
-            yield from _check_class(survey, each, _match(each, devices))
+        elif each.name not in negotiated and not _may_be_negotiated(state, each):
+            yield from _check_class(state, each, _match(each, devices))
 
 
-def check_negotiated_classes(survey: Survey) -> Results:
-    waiting, answered = _questions(survey)
-    for driver, classes in sorted(_negotiated_classes(survey).items()):
+def check_negotiated_classes(state: ClusterState) -> Results:
+    waiting, answered = _questions(state)
+    for driver, classes in sorted(_negotiated_classes(state).items()):
         subject, lease = f"driver {driver}", controller_lease(driver)
-        in_chart = any(each.driver == driver for each in survey.running("controller"))
+        in_chart = any(each.driver == driver for each in state.running("controller"))
         # Another controller, or ours with --no-leader-elect, works without such a Lease.
-        expected = in_chart or any(each.name == lease for each in survey.leases or ())
-        led = survey.has_leader(lease)
+        expected = in_chart or any(each.name == lease for each in state.leases or ())
+        led = state.has_leader(lease)
         start = (
             "Add its allocator to the chart's `controllers`, or run `dra controller` with it. "
             "If it is there, read its log."
         )
-        if driver in survey.fenced and survey.programs is not None and not in_chart:
+        if driver in state.fenced and state.programs is not None and not in_chart:
             yield Finding(
                 "fence",
                 subject,
@@ -63,7 +65,7 @@ def check_negotiated_classes(survey: Survey) -> Results:
                 f"{listed(waiting[driver])}, which use its class {listed(classes)}.",
                 "Read its controller's log, and the events of the claims." if led else start,
             )
-        elif led or survey.leases is None:
+        elif led or state.leases is None:
             continue
         elif driver in answered and not expected:
             yield f"Driver {driver} has answered before, but no Lease shows that it still runs."
@@ -75,7 +77,7 @@ def check_negotiated_classes(survey: Survey) -> Results:
             yield Finding("negotiation", subject, problem, start)
 
 
-def _check_class(survey: Survey, each: DeviceClass, match: _Match) -> Results:
+def _check_class(state: ClusterState, each: DeviceClass, match: _Match) -> Results:
     subject = f"DeviceClass {each.name}"
     if match.error:
         problem = (
@@ -83,7 +85,7 @@ def _check_class(survey: Survey, each: DeviceClass, match: _Match) -> Results:
         )
         yield Finding("classes", subject, problem, "Correct the selector.")
     elif not match.drivers:
-        publishers = listed(s.spec.driver for s in survey.all(kinds.SLICE).values())
+        publishers = listed(s.spec.driver for s in state.all(kinds.SLICE).values())
         yield Finding(
             "classes",
             subject,
@@ -92,7 +94,7 @@ def _check_class(survey: Survey, each: DeviceClass, match: _Match) -> Results:
             "Check that its driver runs, and compare its selectors with `kubectl get "
             "resourceslices -o yaml`. Delete the class if nothing should use it.",
         )
-    fenced = match.drivers & survey.fenced
+    fenced = match.drivers & state.fenced
     if fenced and (resource := each.spec.extended_resource_name):
         yield Finding(
             "fence",
@@ -120,46 +122,46 @@ def _match(each: DeviceClass, devices: Sequence[DeviceFacts]) -> _Match:
     return _Match(drivers, first_error)
 
 
-def _may_be_negotiated(survey: Survey, each: DeviceClass) -> bool:
+def _may_be_negotiated(state: ClusterState, each: DeviceClass) -> bool:
     """On 1.31 only a claim can say so, but a class of published devices would select some."""
-    return survey.served.versions.get(kinds.CLAIM) == V1ALPHA3 and not each.spec.selectors
+    return state.served.versions.get(kinds.CLAIM) == V1ALPHA3 and not each.spec.selectors
 
 
-def _negotiated_classes(survey: Survey) -> dict[str, set[str]]:
+def _negotiated_classes(state: ClusterState) -> dict[str, set[str]]:
     """By driver."""
     found: dict[str, set[str]] = {}
-    for each in survey.all(kinds.RESOURCE_CLASS).values():
+    for each in state.all(kinds.RESOURCE_CLASS).values():
         if not each.structured_parameters:
             found.setdefault(each.driver_name, set()).add(each.name)
-    for claim in survey.all(kinds.CLAIM).values():
+    for claim in state.all(kinds.CLAIM).values():
         if claim.spec.controller:
             found.setdefault(claim.spec.controller, set()).update(claim.spec.class_names())
     return found
 
 
-def _questions(survey: Survey) -> tuple[dict[str, list[str]], set[str]]:
+def _questions(state: ClusterState) -> tuple[dict[str, list[str]], set[str]]:
     """The pods that have waited too long for each driver, and the drivers that have answered."""
-    claims = survey.all(kinds.CLAIM).values()
+    claims = state.all(kinds.CLAIM).values()
     answered = {driver for claim in claims for driver in claim.finalizing_drivers}
     waiting: dict[str, list[str]] = {}
-    for context in survey.all(kinds.CONTEXT).values():
+    for context in state.all(kinds.CONTEXT).values():
         asked = context.spec.potential_nodes or context.spec.selected_node
-        for entry, driver in _open_entries(survey, context.key):
+        for entry, driver in _open_entries(state, context.key):
             if context.answer(entry):
                 answered.add(driver)
-            elif asked and survey.is_overdue(context.metadata.creation_timestamp):
+            elif asked and state.is_overdue(context.metadata.creation_timestamp):
                 waiting.setdefault(driver, []).append(context.key)
     return waiting, answered
 
 
-def _open_entries(survey: Survey, pod_key: str) -> Iterator[tuple[str, str]]:
+def _open_entries(state: ClusterState, pod_key: str) -> Iterator[tuple[str, str]]:
     """The entry's name and the driver, for each negotiated claim that the pod waits for."""
-    pod = survey.all(kinds.POD).get(pod_key)
+    pod = state.all(kinds.POD).get(pod_key)
     if pod is None or pod.deleting:
         return
     for entry in pod.spec.resource_claims:
-        claim = survey.all(kinds.CLAIM).get(f"{pod.namespace}/{pod.claim_name(entry) or ''}")
+        claim = state.all(kinds.CLAIM).get(f"{pod.namespace}/{pod.claim_name(entry) or ''}")
         if claim and not claim.status.allocation:
-            found = route(claim, survey.all(kinds.RESOURCE_CLASS), survey.all(kinds.DEVICE_CLASS))
+            found = route(claim, state.all(kinds.RESOURCE_CLASS), state.all(kinds.DEVICE_CLASS))
             if isinstance(found, Negotiated):
                 yield entry.name, found.driver

@@ -8,6 +8,8 @@ _MOST_NAMES = 5
 
 @dataclass(frozen=True)
 class Finding:
+    """One problem that a check found, and its remedy."""
+
     # Such as "fence".
     check: str
     # The object or driver that it is about.

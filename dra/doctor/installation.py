@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from dra.api import kinds
 from dra.api.base import GROUP
+from dra.doctor.cluster_state import ClusterState
 from dra.doctor.findings import Finding, Results, listed
 from dra.doctor.permissions import SCHEDULER_LEASE, lease_of
-from dra.doctor.survey import Survey
 from dra.kube.installation import Right
 
 SCHEDULER_NAME = "dra-scheduler"
@@ -16,16 +16,16 @@ _FENCE_IT = "Run `helm upgrade` with the driver in ownedDrivers."
 _OWN_IT = "Add it to the chart's ownedDrivers."
 
 
-def check_versions(survey: Survey) -> Results:
-    if kinds.CLAIM not in survey.served:
+def check_versions(state: ClusterState) -> Results:
+    if kinds.CLAIM not in state.served:
         yield Finding(
             "versions",
-            f"Kubernetes {survey.served.release}",
+            f"Kubernetes {state.served.release}",
             "It serves no version of resource.k8s.io that has ResourceClaims.",
             "Use 1.34 or later, or enable the feature gate DynamicResourceAllocation on every "
             "component, and that API in the API server's --runtime-config.",
         )
-    for each in survey.all(kinds.RESOURCE_CLASS).values():
+    for each in state.all(kinds.RESOURCE_CLASS).values():
         if each.structured_parameters:
             yield Finding(
                 "versions",
@@ -35,22 +35,22 @@ def check_versions(survey: Survey) -> Results:
             )
 
 
-def check_crds(survey: Survey) -> Results:
-    if kinds.CLAIM in survey.served and not survey.served.negotiation_built_in:
+def check_crds(state: ClusterState) -> Results:
+    if kinds.CLAIM in state.served and not state.served.negotiation_built_in:
         for kind in (kinds.CONTEXT, kinds.RESOURCE_CLASS):
-            if kind not in survey.served:
+            if kind not in state.served:
                 problem = "It is not served, so no controller starts and no claim is negotiated."
                 yield Finding("crds", f"CRD {kind.plural}.{GROUP}", problem, _APPLY_CRDS)
-    for name in survey.outdated_crds:
+    for name in state.outdated_crds:
         problem = "It differs from that of this release of dra. Helm does not upgrade CRDs."
         yield Finding("crds", f"CRD {name}", problem, _APPLY_CRDS)
 
 
-def check_programs(survey: Survey) -> Results:
-    if survey.programs == []:
+def check_programs(state: ClusterState) -> Results:
+    if state.programs == []:
         yield "The chart is not installed, so no service account's permissions were checked."
-    for program in (survey.programs or ()) if survey.leases is not None else ():
-        if not survey.has_leader(lease_of(program), program.namespace):
+    for program in (state.programs or ()) if state.leases is not None else ():
+        if not state.has_leader(lease_of(program), program.namespace):
             where = f"-n {program.namespace}"
             remedy = (
                 f"Look at `kubectl {where} describe pods` and `kubectl {where} logs "
@@ -66,12 +66,12 @@ def check_programs(survey: Survey) -> Results:
             )
     untried = [
         pod.key
-        for pod in survey.all(kinds.POD).values()
+        for pod in state.all(kinds.POD).values()
         if pod.spec.scheduler_name == SCHEDULER_NAME
         and not (pod.spec.node_name or pod.deleting or pod.condition("PodScheduled"))
-        and survey.is_overdue(pod.metadata.creation_timestamp)
+        and state.is_overdue(pod.metadata.creation_timestamp)
     ]
-    if untried and survey.leases is not None and not survey.has_leader(SCHEDULER_LEASE):
+    if untried and state.leases is not None and not state.has_leader(SCHEDULER_LEASE):
         yield Finding(
             "programs",
             SCHEDULER_NAME,
@@ -80,27 +80,27 @@ def check_programs(survey: Survey) -> Results:
         )
 
 
-def check_permissions(survey: Survey) -> Results:
-    for program in survey.programs or ():
+def check_permissions(state: ClusterState) -> Results:
+    for program in state.programs or ():
         account = f"ServiceAccount {program.namespace}/{program.account}"
-        if missing := survey.missing_rights.get(program.key):
+        if missing := state.missing_rights.get(program.key):
             remedy = "Restore the chart's roles and bindings with `helm upgrade`, or grant these."
             yield Finding("permissions", account, f"It may not {_describe(missing)}.", remedy)
-        if excess := survey.excess_rights.get(program.key):
+        if excess := state.excess_rights.get(program.key):
             remedy = "Remove the binding that grants this. Mount a Secret that an extension needs."
             yield Finding("permissions", account, f"It may {_describe(excess)}.", remedy)
 
 
-def check_fence(survey: Survey) -> Results:
-    if survey.fences is None:
+def check_fence(state: ClusterState) -> Results:
+    if state.fences is None:
         return
-    running = list(survey.running("scheduler"))
+    running = list(state.running("scheduler"))
     owned = {driver for each in running for driver in each.option("--own")}
     sole = any(each.has_flag("--sole-scheduler") for each in running)
-    for driver, fault in sorted(survey.fences.faults.items()):
+    for driver, fault in sorted(state.fences.faults.items()):
         problem = f"Its fence does not count: {fault}."
         yield Finding("fence", f"driver {driver}", problem, _FENCE_IT)
-    unfenced = owned - survey.fenced - survey.fences.faults.keys()
+    unfenced = owned - state.fenced - state.fences.faults.keys()
     for driver in () if sole else sorted(unfenced):
         yield Finding(
             "fence",
@@ -110,8 +110,8 @@ def check_fence(survey: Survey) -> Results:
             _FENCE_IT,
         )
     # Without --own, a scheduler that watches the fences owns the drivers that they cover.
-    stranded = survey.fenced - owned if owned or sole or not running else set()
-    for driver in sorted(stranded) if survey.programs is not None else ():
+    stranded = state.fenced - owned if owned or sole or not running else set()
+    for driver in sorted(stranded) if state.programs is not None else ():
         yield Finding(
             "fence",
             f"driver {driver}",
@@ -119,9 +119,9 @@ def check_fence(survey: Survey) -> Results:
             "pending.",
             f"{_OWN_IT} Or delete the ValidatingAdmissionPolicy that names it.",
         )
-    published = {each.spec.driver for each in survey.all(kinds.SLICE).values()}
-    schedulers = _schedulers_by_driver(survey)
-    for driver in sorted(published - survey.fenced - owned - survey.fences.faults.keys()):
+    published = {each.spec.driver for each in state.all(kinds.SLICE).values()}
+    schedulers = _schedulers_by_driver(state)
+    for driver in sorted(published - state.fenced - owned - state.fences.faults.keys()):
         names = schedulers.get(driver, set())
         if SCHEDULER_NAME in names and len(names) > 1 and (sole or not running):
             yield Finding(
@@ -144,10 +144,10 @@ def check_fence(survey: Survey) -> Results:
             yield f"Driver {driver} has no fence, so dra's scheduler {only}."
 
 
-def _schedulers_by_driver(survey: Survey) -> dict[str, set[str]]:
+def _schedulers_by_driver(state: ClusterState) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
-    claims = survey.all(kinds.CLAIM)
-    for pod in survey.all(kinds.POD).values():
+    claims = state.all(kinds.CLAIM)
+    for pod in state.all(kinds.POD).values():
         for claim in (claims[key] for key in pod.claim_keys() if key in claims):
             allocation = claim.status.allocation
             for result in allocation.devices.results if allocation else ():

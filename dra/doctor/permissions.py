@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dra.api import kinds
 from dra.api.base import GROUP
 from dra.kube import fence
-from dra.kube.installation import Program, Right
+from dra.kube.installation import ChartDeployment, Right
 from dra.kube.lease import LEASE_NAMESPACE
 from dra.kube.served import Served
 
@@ -54,11 +54,11 @@ def controller_lease(driver: str) -> str:
     return f"dra-controller-{driver}"
 
 
-def lease_of(program: Program) -> str:
+def lease_of(program: ChartDeployment) -> str:
     return SCHEDULER_LEASE if program.command == "scheduler" else controller_lease(program.driver)
 
 
-def needed(program: Program, served: Served) -> Iterator[Right]:
+def needed(program: ChartDeployment, served: Served) -> Iterator[Right]:
     negotiation = _DRA if served.negotiation_built_in else GROUP
     absent = {kind.plural for kind in kinds.ALL if kind not in served}
     if kinds.SLICE not in served:  # No device is published, so the fence is not watched.
@@ -76,7 +76,7 @@ def needed(program: Program, served: Served) -> Iterator[Right]:
         yield Right(verb, "coordination.k8s.io", "leases", name=lease_of(program))
 
 
-def dangerous(program: Program) -> Iterator[Right]:
+def dangerous(program: ChartDeployment) -> Iterator[Right]:
     """Rights that no program needs, and that one which runs extensions should not have."""
     for verb in ("get", "list", "watch"):
         yield Right(verb, "", "secrets", program.namespace)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from dra.doctor import claims, classes, installation
+from dra.doctor.cluster_state import ClusterState
 from dra.doctor.findings import Finding
-from dra.doctor.survey import Survey
 
 _HEALTH = (
     installation.check_versions,
@@ -21,17 +21,19 @@ _HEALTH = (
 
 @dataclass(frozen=True)
 class Report:
+    """All that `dra doctor` prints."""
+
     kubernetes: str
     findings: list[Finding]
     notes: list[str]
 
 
-def examine(survey: Survey, *, uninstall: bool = False) -> Report:
+def examine(state: ClusterState, *, uninstall: bool = False) -> Report:
     checks = (claims.check_uninstall,) if uninstall else _HEALTH
-    results = [result for check in checks for result in check(survey)]
-    notes = [f"You may not {action}, so some checks were left out." for action in survey.refused]
+    results = [result for check in checks for result in check(state)]
+    notes = [f"You may not {action}, so some checks were left out." for action in state.refused]
     return Report(
-        survey.served.release,
+        state.served.release,
         [result for result in results if isinstance(result, Finding)],
         notes + [result for result in results if isinstance(result, str)],
     )

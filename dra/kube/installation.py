@@ -15,6 +15,8 @@ _REVIEWS = resource_path("authorization.k8s.io/v1", "subjectaccessreviews")
 
 
 class Right(NamedTuple):
+    """One verb on one resource, as RBAC grants it."""
+
     verb: str
     group: str
     # With its subresource, as in "pods/status".
@@ -43,7 +45,7 @@ class _DeploymentSpec(Model):
     template: _Template = _Template()
 
 
-class Program(Object):
+class ChartDeployment(Object):
     """A Deployment of the chart."""
 
     spec: _DeploymentSpec = _DeploymentSpec()
@@ -83,7 +85,9 @@ class _LeaseSpec(Model):
     renew_time: str | None = None
 
 
-class Lease(Object):
+class ListedLease(Object):
+    """A Lease of any program, as `dra doctor` reads it."""
+
     spec: _LeaseSpec = _LeaseSpec()
 
     def is_held_at(self, time: float) -> bool:
@@ -91,17 +95,17 @@ class Lease(Object):
         return bool(self.spec.holder_identity) and time < renewed + self.spec.lease_duration_seconds
 
 
-_DEPLOYMENT = Kind("Deployment", "deployments", Program, "apps/v1", namespaced=True)
-_LEASE = Kind("Lease", "leases", Lease, "coordination.k8s.io/v1", namespaced=True)
+_DEPLOYMENT = Kind("Deployment", "deployments", ChartDeployment, "apps/v1", namespaced=True)
+_LEASE = Kind("Lease", "leases", ListedLease, "coordination.k8s.io/v1", namespaced=True)
 
 
-async def programs(client: Client) -> list[Program]:
+async def programs(client: Client) -> list[ChartDeployment]:
     """The schedulers and controllers. Like all here, it raises ApiError."""
     found, _ = await client.list(_DEPLOYMENT, params=_CHART)
     return [each for each in found if each.command in ("scheduler", "controller")]
 
 
-async def leases(client: Client) -> list[Lease]:
+async def leases(client: Client) -> list[ListedLease]:
     not_nodes = {"fieldSelector": "metadata.namespace!=kube-node-lease"}
     found, _ = await client.list(_LEASE, params=not_nodes)
     return found
@@ -115,7 +119,7 @@ async def definition(client: Client, name: str) -> dict[str, Any] | None:
         return None
 
 
-async def may(client: Client, program: Program, right: Right) -> bool:
+async def may(client: Client, program: ChartDeployment, right: Right) -> bool:
     """Whether the program's service account has the right."""
     resource, _, subresource = right.resource.partition("/")
     accounts = "system:serviceaccounts"

@@ -3,7 +3,7 @@
 import asyncio
 import json
 
-from dra.cli.doctor import survey_of
+from dra.cli.doctor import state_of
 from dra.doctor.report import examine
 from dra.kube import ApiError, connect
 from tests.deploy.chart import named, render
@@ -77,9 +77,9 @@ async def fence_holds(cluster, driver, holds=True):
 
 async def diagnose(cluster, *, later=0, uninstall=False, kubeconfig=None):
     """The doctor's report, as it would be if nothing changed for `later` seconds."""
-    survey = await survey_of(kubeconfig or cluster.kubeconfig)
-    survey.now += later
-    return examine(survey, uninstall=uninstall)
+    state = await state_of(kubeconfig or cluster.kubeconfig)
+    state.now += later
+    return examine(state, uninstall=uninstall)
 
 
 def subjects(report):

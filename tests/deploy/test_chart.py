@@ -8,7 +8,7 @@ import yaml
 from dra.api import kinds
 from dra.api.convert import V1, V1ALPHA2
 from dra.doctor import permissions
-from dra.kube.installation import Program, Right
+from dra.kube.installation import ChartDeployment, Right
 from dra.kube.served import Served
 from dra.telemetry.settings import read_settings
 from tests.deploy import chart
@@ -52,7 +52,7 @@ def test_the_chart_passes_lint_and_has_the_version_of_the_wheel():
 @pytest.mark.parametrize("name", ["dra-scheduler", "dra-controller-fabric"])
 def test_a_role_grants_what_the_doctor_asks_for_on_some_version_and_no_more(name):
     objects = render(WITH_FABRIC)
-    program = Program.model_validate(named(objects, "Deployment", name))
+    program = ChartDeployment.model_validate(named(objects, "Deployment", name))
     needed = {
         right
         for release, version in (("1.30.3", V1ALPHA2), ("1.36.0", V1))

@@ -10,7 +10,7 @@ import pytest
 from dra.api import kinds
 from dra.api.claims import PUBLISHED_FINALIZER, driver_finalizer
 from dra.api.errors import InputError
-from dra.cli.doctor import survey_of
+from dra.cli.doctor import state_of
 from dra.doctor.report import examine
 from dra.testing import ControlPlane
 from dra.testing.processes import free_ports
@@ -251,11 +251,11 @@ async def test_a_deleted_claim_is_stuck_only_once_its_pod_is_gone(cluster):
     await cluster.patch(claim, {"metadata": {"finalizers": [PUBLISHED_FINALIZER]}})
     await cluster.delete(claim)
     await finds_nothing(cluster, later=HOUR)
-    # The controller manager would release it at once, so the pod goes only from the survey.
-    survey = await survey_of(cluster.kubeconfig)
-    survey.now += HOUR
-    del survey.objects[kinds.POD]
-    [finding] = examine(survey).findings
+    # The controller manager would release it at once, so the pod goes only from the state.
+    state = await state_of(cluster.kubeconfig)
+    state.now += HOUR
+    del state.objects[kinds.POD]
+    [finding] = examine(state).findings
     assert "kube-controller-manager" in finding.remedy
 
 

@@ -4,19 +4,19 @@ import pytest
 
 from dra.api import kinds
 from dra.doctor.classes import check_negotiated_classes
-from dra.doctor.survey import Survey
-from dra.kube.installation import Lease, Program
+from dra.doctor.cluster_state import ClusterState
+from dra.kube.installation import ChartDeployment, ListedLease
 from dra.kube.served import Served
 
 DRIVER = "fabric.example.com"
 CLASS = kinds.RESOURCE_CLASS.model.model_validate({"metadata": {"name": "c"}, "driverName": DRIVER})
-HELD = Lease.model_validate(
+HELD = ListedLease.model_validate(
     {
         "metadata": {"name": f"dra-controller-{DRIVER}"},
         "spec": {"holderIdentity": "a-replica", "renewTime": "2030-01-01T00:00:00Z"},
     }
 )
-CONTROLLER = Program.model_validate(
+CONTROLLER = ChartDeployment.model_validate(
     {
         "metadata": {"name": "controller", "annotations": {"dra.internal/driver": DRIVER}},
         "spec": {"template": {"spec": {"containers": [{"command": ["dra", "controller"]}]}}},
@@ -36,7 +36,7 @@ CONTROLLER = Program.model_validate(
 )
 def test_a_fenced_driver_needs_its_controller_in_the_chart(fenced, programs, checks):
     objects = {kinds.RESOURCE_CLASS: {"c": CLASS}}
-    survey = Survey(
+    state = ClusterState(
         Served("1.34.0", {}), 0, objects, programs=programs, leases=[HELD], fenced=fenced
     )
-    assert [finding.check for finding in check_negotiated_classes(survey)] == checks
+    assert [finding.check for finding in check_negotiated_classes(state)] == checks

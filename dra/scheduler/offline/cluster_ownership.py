@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dra.api.pods import Pod
 from dra.kube.fence import Fences
-from dra.kube.installation import Program
+from dra.kube.installation import ChartDeployment
 from dra.scheduler.claims.needs import claims_of
 from dra.scheduler.claims.ownership import negotiators_of, publishers_of
 from dra.scheduler.config import SchedulerConfig
@@ -16,7 +16,7 @@ def adopt_ownership(
     snapshot: Snapshot,
     config: SchedulerConfig,
     pod: Pod,
-    programs: Sequence[Program],
+    programs: Sequence[ChartDeployment],
     fences: Fences,
 ) -> None:
     """Limits the snapshot as the scheduler's own is limited, if that scheduler would serve the pod.

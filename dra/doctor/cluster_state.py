@@ -15,7 +15,7 @@ from dra.devices.inventory.node_index import NodeIndex
 from dra.doctor import permissions
 from dra.kube import ApiError, Client, installation
 from dra.kube.fence import Fences, read_fences
-from dra.kube.installation import Lease, Program, Right
+from dra.kube.installation import ChartDeployment, ListedLease, Right
 from dra.kube.listing import list_cluster, unusable
 from dra.kube.served import Served
 
@@ -32,14 +32,16 @@ _KINDS = (
 
 
 @dataclass
-class Survey:
+class ClusterState:
+    """One reading of the cluster, which every check is given."""
+
     served: Served
     now: float
     # Finished pods are left out.
     objects: dict[Kind[Any], dict[str, Any]] = field(default_factory=dict)
     hidden: set[Kind[Any]] = field(default_factory=set)
-    programs: list[Program] | None = None
-    leases: list[Lease] | None = None
+    programs: list[ChartDeployment] | None = None
+    leases: list[ListedLease] | None = None
     fences: Fences | None = None
     # By the program's key: the rights that it lacks, and those that it should not have.
     missing_rights: dict[str, list[Right]] = field(default_factory=dict)
@@ -59,7 +61,7 @@ class Survey:
     def sees(self, *wanted: Kind[Any]) -> bool:
         return self.hidden.isdisjoint(wanted)
 
-    def running(self, command: str) -> list[Program]:
+    def running(self, command: str) -> list[ChartDeployment]:
         return [each for each in self.programs or () if each.command == command]
 
     def is_overdue(self, since: str | None) -> bool:
@@ -83,9 +85,9 @@ class Survey:
         return inventory
 
 
-async def take_survey(client: Client, crds: Iterable[Mapping[str, Any]]) -> Survey:
+async def read_state(client: Client, crds: Iterable[Mapping[str, Any]]) -> ClusterState:
     """`crds` are this release's. It changes nothing in the cluster. Raises InputError."""
-    survey = Survey(client.served, time.time())
+    state = ClusterState(client.served, time.time())
 
     async def unless_refused(action: str, reading: Awaitable[T]) -> T | None:
         try:
@@ -93,35 +95,35 @@ async def take_survey(client: Client, crds: Iterable[Mapping[str, Any]]) -> Surv
         except ApiError as error:
             if error.status != 403:
                 raise unusable(action, error) from error
-            if action not in survey.refused:
-                survey.refused.append(action)
+            if action not in state.refused:
+                state.refused.append(action)
             return None
 
     listing = await list_cluster(client, _KINDS)
     for obj in listing.objects:
-        survey.objects.setdefault(kind_of(obj), {})[obj.key] = obj
-    survey.hidden = set(listing.hidden)
-    survey.refused += (f"list {kind.plural}" for kind in listing.hidden)
-    survey.programs = await unless_refused("list deployments", installation.programs(client))
-    survey.leases = await unless_refused("list leases", installation.leases(client))
+        state.objects.setdefault(kind_of(obj), {})[obj.key] = obj
+    state.hidden = set(listing.hidden)
+    state.refused += (f"list {kind.plural}" for kind in listing.hidden)
+    state.programs = await unless_refused("list deployments", installation.programs(client))
+    state.leases = await unless_refused("list leases", installation.leases(client))
     action = "list validatingadmissionpolicies and their bindings"
     fences = await unless_refused(action, read_fences(client))
     if fences and not fences.unreadable:
-        survey.fences = fences
+        state.fences = fences
     else:
-        survey.refused.append(action)
-    for program in survey.programs or ():
-        await unless_refused("create subjectaccessreviews", _review(client, survey, program))
+        state.refused.append(action)
+    for program in state.programs or ():
+        await unless_refused("create subjectaccessreviews", _review(client, state, program))
     for crd in () if client.served.negotiation_built_in else crds:
         name = crd["metadata"]["name"]
         reading = installation.definition(client, name)
         installed = await unless_refused("get customresourcedefinitions", reading)
         if installed and installed["spec"]["versions"] != crd["spec"]["versions"]:
-            survey.outdated_crds.append(name)
-    return survey
+            state.outdated_crds.append(name)
+    return state
 
 
-async def _review(client: Client, survey: Survey, program: Program) -> None:
+async def _review(client: Client, state: ClusterState, program: ChartDeployment) -> None:
     needed = list(permissions.needed(program, client.served))
     dangerous = list(permissions.dangerous(program))
     asked = needed + dangerous
@@ -132,5 +134,5 @@ async def _review(client: Client, survey: Survey, program: Program) -> None:
         if isinstance(answer, BaseException):
             raise answer
     allowed = dict(zip(asked, answers, strict=True))
-    survey.missing_rights[program.key] = [right for right in needed if not allowed[right]]
-    survey.excess_rights[program.key] = [right for right in dangerous if allowed[right]]
+    state.missing_rights[program.key] = [right for right in needed if not allowed[right]]
+    state.excess_rights[program.key] = [right for right in dangerous if allowed[right]]
