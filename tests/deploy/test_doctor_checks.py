@@ -5,6 +5,7 @@ import pytest
 from dra.api import kinds
 from dra.doctor.classes import check_negotiated_classes
 from dra.doctor.cluster_state import ClusterState
+from dra.kube.fence import Fences
 from dra.kube.installation import ChartDeployment, ListedLease
 from dra.kube.served import Served
 
@@ -36,7 +37,8 @@ CONTROLLER = ChartDeployment.model_validate(
 )
 def test_a_fenced_driver_needs_its_controller_in_the_chart(fenced, programs, checks):
     objects = {kinds.RESOURCE_CLASS: {"c": CLASS}}
+    fences = None if fenced is None else Fences(frozenset(fenced))
     state = ClusterState(
-        Served("1.34.0", {}), 0, objects, programs=programs, leases=[HELD], fenced=fenced
+        Served("1.34.0", {}), 0, objects, programs=programs, leases=[HELD], fences=fences
     )
     assert [finding.check for finding in check_negotiated_classes(state)] == checks
