@@ -10,7 +10,7 @@ class NodeSpec(Model):
     taints: tuple[Taint, ...] = ()
 
 
-class NodeInfo(Model):
+class NodeSystemInfo(Model):
     kubelet_version: str = ""
 
 
@@ -18,7 +18,7 @@ class NodeStatus(Model):
     allocatable: dict[str, Quantity] = {}
     capacity: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
-    node_info: NodeInfo = NodeInfo()
+    node_info: NodeSystemInfo = NodeInfo()
 
 
 class Node(Object):

@@ -18,7 +18,7 @@ _BEST_SCORE = 100
 _OVERSIZE_PENALTY = 0.03
 
 
-class Tier(NamedTuple):
+class QualityTier(NamedTuple):
     """What outweighs any packing, in order. Lower is better."""
 
     alternatives: tuple[int, ...]
@@ -31,7 +31,7 @@ class Tier(NamedTuple):
 class Grade(NamedTuple):
     """How good a solution is, in terms that can be compared between nodes."""
 
-    tier: Tier
+    tier: QualityTier
     # From 0 to 1.
     packing: float
     # The devices' capacities, added up. Of nodes that are otherwise alike, the smallest is best.
@@ -80,7 +80,9 @@ def grade(problem: NodeProblem, solution: Solution) -> Grade:
         packing = 0.3 * in_use + 0.3 * (in_use and not cards_opened) + 0.3 * full
     chosen = (problem.ranked[device].traits for device in positions(union(solution.picks)))
     size = sum(capacity.total for traits in chosen for capacity in traits.capacity)
-    return Grade(Tier(solution.choices, 0, waits > 0, scarcity), packing + 0.1 * closeness, size)
+    return Grade(
+        QualityTier(solution.choices, 0, waits > 0, scarcity), packing + 0.1 * closeness, size
+    )
 
 
 def scores(grades: Mapping[Grade, int]) -> list[tuple[int, int]]:

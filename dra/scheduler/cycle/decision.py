@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from dra.api.pods import Pod
 from dra.scheduler.framework import Code, CycleState, Plugin, PostFilterResult, Status
 from dra.scheduler.framework.status import Cause, Rejections
-from dra.scheduler.snapshot.placement import Placement
+from dra.scheduler.snapshot.placement import PodPlacement
 
 _MOST_REASONS = 6
 
@@ -16,7 +16,7 @@ class Decision:
     pod: Pod
     state: CycleState
     nodes_in_cluster: int
-    placement: Placement | None = None
+    placement: PodPlacement | None = None
     # What ended the attempt for all nodes at once: an early rejection, an error, or Reserve on.
     failure: Status | None = None
     rejections: Rejections = field(default_factory=list)

@@ -13,7 +13,7 @@ from dra.scheduler.cycle.plugin_calls import (
 )
 from dra.scheduler.framework import Code, CycleState, Plugin, Status
 from dra.scheduler.framework.status import Rejections, union
-from dra.scheduler.snapshot.placement import Placement
+from dra.scheduler.snapshot.placement import PodPlacement
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 
@@ -53,7 +53,7 @@ class Filters:
                     crowded = state.clone()
                     for nominee in nominees:
                         # Without devices: those span nodes, so PreFilter has held them for all.
-                        snapshot.assume(Placement(nominee, name))
+                        snapshot.assume(PodPlacement(nominee, name))
                         self.tell("add_pod", crowded, pod, snapshot.pods[nominee.uid].pod)
                     rejections += self._run(crowded, pod, snapshot.index.bit(name))
         return rejections

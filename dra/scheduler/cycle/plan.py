@@ -8,7 +8,7 @@ from dra.api.claims import ResourceClaim
 from dra.api.pods import Pod
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.framework import Code
-from dra.scheduler.snapshot.placement import Nomination, Placement
+from dra.scheduler.snapshot.placement import Nomination, PodPlacement
 
 
 class Eviction(NamedTuple):
@@ -31,7 +31,7 @@ class Plan:
 
     # The reasons: how each pod was judged. Without placements, only the pod that did not fit.
     decisions: tuple[Decision, ...]
-    placements: tuple[Placement, ...] = ()
+    placements: tuple[PodPlacement, ...] = ()
     evictions: tuple[Eviction, ...] = ()
     releases: tuple[Release, ...] = ()
     nominations: tuple[Nomination, ...] = ()

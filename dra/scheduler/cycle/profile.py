@@ -30,7 +30,7 @@ from dra.scheduler.cycle.trial import open_trial
 from dra.scheduler.framework import ClusterEvent, Code, CycleState, Plugin, PostFilterResult, Status
 from dra.scheduler.framework.status import union
 from dra.scheduler.snapshot.changes import Action
-from dra.scheduler.snapshot.placement import Placement
+from dra.scheduler.snapshot.placement import PodPlacement
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 _HOOKS = (
@@ -170,8 +170,8 @@ class Profile:
         return next(index.names(nodes))
 
 
-def _record(decision: Decision, found: Placement | Status) -> None:
-    if isinstance(found, Placement):
+def _record(decision: Decision, found: PodPlacement | Status) -> None:
+    if isinstance(found, PodPlacement):
         decision.placement = found
     else:
         decision.failure = found

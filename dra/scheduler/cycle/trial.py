@@ -8,7 +8,7 @@ from dra.scheduler.cycle.filtering import Filters
 from dra.scheduler.cycle.placing import Placements
 from dra.scheduler.framework import CycleState
 from dra.scheduler.framework.status import Rejections
-from dra.scheduler.snapshot.placement import Placement, on_node
+from dra.scheduler.snapshot.placement import PodPlacement, on_node
 from dra.scheduler.snapshot.snapshot import RemovedPod, Snapshot
 
 
@@ -61,7 +61,7 @@ class _OpenTrial:
             state.added_to_trial = True
             found = self._placements.on_given_node(state, on_node(pod, ""), node)
             # Like room, devices are taken as far as there are any. The filters judge the rest.
-            snapshot.assume(found if isinstance(found, Placement) else Placement(pod, node))
+            snapshot.assume(found if isinstance(found, PodPlacement) else PodPlacement(pod, node))
         self._filters.tell("add_pod", self.state, self._pod, snapshot.pods[pod.uid].pod)
 
     def rejections(self, nodes: int) -> Rejections:

@@ -18,7 +18,7 @@ from dra.scheduler.framework.handle import Handle
 from dra.scheduler.framework.state import CycleState
 from dra.scheduler.framework.status import Rejections, Scores, Status
 from dra.scheduler.snapshot.nodes import NodeInfo
-from dra.scheduler.snapshot.placement import Placement
+from dra.scheduler.snapshot.placement import PodPlacement
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Plugin(Extension):
     def normalize(self, state: CycleState, pod: Pod, scores: Scores) -> Scores:
         return scores
 
-    def extend_placement(self, state: CycleState, placement: Placement) -> Placement | Status:
+    def extend_placement(self, state: CycleState, placement: PodPlacement) -> PodPlacement | Status:
         """Internal: add the devices or volumes that the pod gets on its node. Changes nothing."""
         return placement
 

@@ -15,7 +15,7 @@ class ClaimReservation(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Placement:
+class PodPlacement:
     """A pod on a node, with all that it takes there."""
 
     pod: Pod

@@ -24,7 +24,7 @@ from dra.scheduler.snapshot.claims import ClaimLedger
 from dra.scheduler.snapshot.journal import Journal
 from dra.scheduler.snapshot.multimap import file_under
 from dra.scheduler.snapshot.nodes import NodeGroups, NodeInfo, PodInfo
-from dra.scheduler.snapshot.placement import ClaimReservation, Nomination, Placement, on_node
+from dra.scheduler.snapshot.placement import ClaimReservation, Nomination, PodPlacement, on_node
 from dra.scheduler.snapshot.requests import amounts, pod_requests
 from dra.scheduler.snapshot.volumes import AssumedVolumes
 
@@ -36,7 +36,7 @@ class RemovedPod(NamedTuple):
     """What `Snapshot.put_back` needs."""
 
     info: PodInfo
-    placement: Placement
+    placement: PodPlacement
 
 
 class Snapshot:
@@ -114,7 +114,7 @@ class Snapshot:
             self._volumes.note_news(kind, key)
             self._set_object(kind, key, obj)
 
-    def assume(self, placement: Placement) -> None:
+    def assume(self, placement: PodPlacement) -> None:
         """Count a pod on its node, with its devices and volumes, before any of that is stored."""
         pod = placement.pod
         info = self.pods[pod.uid]
@@ -144,7 +144,7 @@ class Snapshot:
             self.claims.remove_consumer(claim, pod.uid)
         held = tuple(ClaimReservation(claim, claim.status.allocation) for claim in claims)
         volumes = self._volumes.forget(pod.uid)
-        return RemovedPod(info, Placement(info.pod, info.pod.spec.node_name, held, volumes))
+        return RemovedPod(info, PodPlacement(info.pod, info.pod.spec.node_name, held, volumes))
 
     def put_back(self, removed: RemovedPod) -> None:
         """Undo one `remove` of this transaction, in any order. The pod gets what it had."""
@@ -169,7 +169,7 @@ class Snapshot:
             if not evicted:  # Nominees may be counting on its place.
                 self._emit(Change(kinds.POD, info.pod, info.pod))
 
-    def _assume_resources(self, placement: Placement) -> None:
+    def _assume_resources(self, placement: PodPlacement) -> None:
         for claim, allocation in placement.claims:
             self.claims.assume(claim, placement.pod, allocation)
         for volume in placement.volumes:

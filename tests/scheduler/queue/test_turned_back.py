@@ -8,7 +8,7 @@ from dra.scheduler.framework import Code, Plugin, Status, kinds
 from dra.scheduler.framework.events import ClusterEvent
 from dra.scheduler.queue.queue import Queue
 from dra.scheduler.snapshot.changes import ANY
-from dra.scheduler.snapshot.placement import Placement, on_node
+from dra.scheduler.snapshot.placement import PodPlacement, on_node
 from dra.scheduler.snapshot.snapshot import Snapshot
 from tests.scheduler.plugins.rules import shapes
 from tests.scheduler.support import begin, decision_of, node, pod, profile_for
@@ -92,7 +92,7 @@ def test_a_pod_that_gets_in_after_all_wakes_the_others_at_once(door):
     door.knock()
     door.now = door.queue.next_due()
     entry = door.queue.pop()
-    door.snapshot.assume(Placement(entry.pod, "n"))
+    door.snapshot.assume(PodPlacement(entry.pod, "n"))
     assert door.queue.pop() is None
     door.snapshot.put(on_node(entry.pod, "n"))
     door.queue.remove(entry.pod.key)
@@ -105,10 +105,10 @@ def test_a_pod_that_was_last_refused_by_a_filter_is_not_put_off(door):
         door.queue.put(large)
     door.knock()
     door.arrive("c")
-    door.snapshot.assume(Placement(pod("c"), "n"))
+    door.snapshot.assume(PodPlacement(pod("c"), "n"))
     door.queue.remove("ns/c")
     first, second = door.queue.pop(), door.queue.pop()
-    door.snapshot.assume(Placement(first.pod, "n"))
+    door.snapshot.assume(PodPlacement(first.pod, "n"))
     refusal = decision_of(door.profile, second.pod, door.now)
     door.queue.failed(second, refusal.code, refusal.rejected_by, refusal.retry_after)
     door.snapshot.forget_node(first.pod)

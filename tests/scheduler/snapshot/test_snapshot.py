@@ -5,7 +5,7 @@ import random
 import pytest
 
 from dra.scheduler.framework import kinds
-from dra.scheduler.snapshot.placement import Placement
+from dra.scheduler.snapshot.placement import PodPlacement
 from dra.scheduler.snapshot.snapshot import Snapshot
 from tests.scheduler.snapshot.worlds import CLASS, allocated, observed, random_object
 from tests.scheduler.support import (
@@ -54,7 +54,7 @@ def test_a_stored_allocation_ends_the_assumed_one_for_good(world):
 
 def test_an_update_to_an_assumed_pod_keeps_it_on_its_node():
     snapshot = Snapshot([node("n1"), pod("p", 3)])
-    snapshot.assume(Placement(pod("p"), "n1"))
+    snapshot.assume(PodPlacement(pod("p"), "n1"))
     snapshot.put(pod("p", 3, metadata={"labels": {"a": "b"}}))
     assert snapshot.nodes["n1"].requested == {"cpu": 3000, "pods": 1}
     snapshot.put(pod("p", 3, nodeName="n1"))

@@ -30,13 +30,13 @@ from dra.scheduler.cycle.profile import Profile
 from dra.scheduler.live.foreign.claims import ForeignClaims
 from dra.scheduler.live.foreign.executor import ForeignExecutor
 from dra.scheduler.live.foreign.late_bindings import LateBindings
-from dra.scheduler.live.foreign.profile import RefusedNodes, foreign_profile
+from dra.scheduler.live.foreign.profile import DeclinedNodes, foreign_profile
 from dra.scheduler.live.foreign.selection import needs_us, why_stranded
 from dra.scheduler.live.telemetry import SchedulerTelemetry
 from dra.scheduler.queue.queue import Queue
 from dra.scheduler.snapshot.changes import Change
 from dra.scheduler.snapshot.ownership import OWNERSHIP
-from dra.scheduler.snapshot.placement import Placement
+from dra.scheduler.snapshot.placement import PodPlacement
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -187,7 +187,7 @@ class ForeignPods:
 
     def _refuse_node(self, foreign: _ForeignPod) -> None:
         if node := self._snapshot.nodes.get(foreign.node):
-            refusals = RefusedNodes.of(self._snapshot, foreign.pod)
+            refusals = DeclinedNodes.of(self._snapshot, foreign.pod)
             refusals.refuse(node.node, time.time(), self._config.retry_seconds)
         foreign.node = ""
 
@@ -242,7 +242,7 @@ class ForeignPods:
         if self._snapshot.pods[foreign.pod.uid].pod.spec.node_name != node:
             self._snapshot.forget_node(foreign.pod)
             if node:
-                self._snapshot.assume(Placement(foreign.pod, node))
+                self._snapshot.assume(PodPlacement(foreign.pod, node))
 
     def _deadline(self, pod: Pod) -> float:
         slow = any(map(unmet_condition, self._claims.claims_of(pod))) or any(
@@ -283,7 +283,7 @@ class ForeignPods:
         self._live.events.record(pod, "Warning", "HoldExpired", message)
         log.warning("Pod %s: %s", pod.key, message)
         self._refuse_node(foreign)
-        RefusedNodes.of(self._snapshot, pod).expire(time.time(), self._config.retry_seconds)
+        DeclinedNodes.of(self._snapshot, pod).expire(time.time(), self._config.retry_seconds)
         foreign.deadline = None
         self._reconsider(foreign)
 

@@ -29,7 +29,7 @@ _LONGEST_PAUSE = 600.0
 
 
 @dataclass
-class RefusedNodes:
+class DeclinedNodes:
     """The nodes on which the pod's scheduler would not have it.
 
     They are forgotten together, once no other node is left. If each lapsed by itself, we could
@@ -44,9 +44,9 @@ class RefusedNodes:
     not_before: float = 0.0
 
     @staticmethod
-    def of(snapshot: Snapshot, pod: Pod) -> "RefusedNodes":
+    def of(snapshot: Snapshot, pod: Pod) -> "DeclinedNodes":
         memory = snapshot.pods[pod.uid].memory
-        return memory.get(RefusedNodes) or memory.put(RefusedNodes())
+        return memory.get(DeclinedNodes) or memory.put(DeclinedNodes())
 
     def refuse(self, node: Node, now: float, first_pause: float) -> None:
         self.nodes[node.name] = node
@@ -75,7 +75,7 @@ class OtherScheduler(Plugin):
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
         if self._negotiates_itself:
             state.put(NegotiatedElsewhere())
-        refusals = RefusedNodes.of(self.handle.snapshot, pod)
+        refusals = DeclinedNodes.of(self.handle.snapshot, pod)
         if state.now < refusals.not_before:
             return Status.pending(
                 f"pausing, as {pod.spec.scheduler_name} did not bind the pod in time",
@@ -86,7 +86,7 @@ class OtherScheduler(Plugin):
 
     def filter_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
         snapshot = self.handle.snapshot
-        refusals = RefusedNodes.of(snapshot, pod)
+        refusals = DeclinedNodes.of(snapshot, pod)
         known = (snapshot.nodes[name].node for name in refusals.nodes if name in snapshot.nodes)
         refused = snapshot.index.mask(node.name for node in known if refusals.stands(node))
         reason = f"node(s) on which {pod.spec.scheduler_name} did not bind the pod"
@@ -97,7 +97,7 @@ class OtherScheduler(Plugin):
         self, state: CycleState, pod: Pod, rejections: Rejections
     ) -> PostFilterResult | None:
         snapshot = self.handle.snapshot
-        refusals = RefusedNodes.of(snapshot, pod)
+        refusals = DeclinedNodes.of(snapshot, pod)
         if state.now >= refusals.next_round and any(s.plugin == self.name for _, s in rejections):
             refusals.nodes.clear()
             refusals.rounds += 1
@@ -109,7 +109,7 @@ class OtherScheduler(Plugin):
         return None
 
     def _is_worth_a_try(self, pod: Pod, old: Node | None, new: Node) -> bool:
-        return not RefusedNodes.of(self.handle.snapshot, pod).stands(new)
+        return not DeclinedNodes.of(self.handle.snapshot, pod).stands(new)
 
 
 def foreign_profile(name: str, base: Profile, negotiates_itself: bool) -> Profile:

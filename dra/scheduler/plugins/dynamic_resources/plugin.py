@@ -50,7 +50,7 @@ from dra.scheduler.plugins.dynamic_resources.claims_in_the_way import (
 from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 from dra.scheduler.plugins.dynamic_resources.hints import Hints
 from dra.scheduler.plugins.dynamic_resources.nominee_holds import holds_against
-from dra.scheduler.snapshot.placement import ClaimReservation, Placement
+from dra.scheduler.snapshot.placement import ClaimReservation, PodPlacement
 
 # On current clusters. A live scheduler asks its own.
 _MOST_CONSUMERS = 256
@@ -199,7 +199,7 @@ class DynamicResources(Plugin):
         survey = state[ClaimFit].survey
         return list(survey.scores) if survey else []
 
-    def extend_placement(self, state: CycleState, placement: Placement) -> Placement | Status:
+    def extend_placement(self, state: CycleState, placement: PodPlacement) -> PodPlacement | Status:
         fit = state[ClaimFit]
         try:
             allocations = fit.allocate(placement.node, state.now)

@@ -34,7 +34,7 @@ from dra.scheduler.plugins.volume_binding.supply import VolumeSupply, could_serv
 from dra.scheduler.plugins.volume_binding.unusable_claims import unusable_claim
 from dra.scheduler.plugins.volume_hints import is_its_volume_claim
 from dra.scheduler.snapshot.changes import ANY, WRITTEN
-from dra.scheduler.snapshot.placement import Placement
+from dra.scheduler.snapshot.placement import PodPlacement
 
 _OUT_OF_REACH = Status.unresolvable(
     "node(s) didn't match the node affinity of a bound volume",
@@ -109,7 +109,7 @@ class VolumeBinding(Plugin):
             rejections += [(match.unserved & left, _NO_VOLUME), (match.short & left, _NO_CAPACITY)]
         return rejections
 
-    def extend_placement(self, state: CycleState, placement: Placement) -> Placement:
+    def extend_placement(self, state: CycleState, placement: PodPlacement) -> PodPlacement:
         volumes, node = state[_Volumes], placement.node
         volumes.bindings = [
             Binding(match.claim, match.volumes[0][0] if match.volumes else None, node)
