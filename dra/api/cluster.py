@@ -18,7 +18,7 @@ class NodeStatus(Model):
     allocatable: dict[str, Quantity] = {}
     capacity: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
-    node_info: NodeSystemInfo = NodeInfo()
+    node_info: NodeSystemInfo = NodeSystemInfo()
 
 
 class Node(Object):
