@@ -28,8 +28,6 @@ log = logging.getLogger(__name__)
 _API_RETRY_SECONDS = 2.0
 # Answering all waiting pods again takes time, so a burst of reasons to do so is taken as one.
 _REST_PER_WAITER = 0.002
-# Time for a refused pod to try other nodes, before it is offered the same one again.
-_REFUSED_TOGETHER_SECONDS = 2.0
 
 
 class AllocatorRunner:
@@ -193,10 +191,7 @@ class AllocatorRunner:
     def _on_undone(self, overlapped: Collection[WorkKey], failed: bool) -> None:
         """Calls that ran meanwhile may have been refused for what the undone one had taken."""
         for waiter in filter(None, map(self._negotiator.waiting.get, overlapped)):
-            if failed:  # Its back-off keeps these apart.
-                waiter.refusals.capacity_grew()
-            else:
-                waiter.refusals.other_rolled_back(now(), _REFUSED_TOGETHER_SECONDS)
+            waiter.refusals.doubt(other_failed=failed)
         self._answers_stale.set()
 
     def _on_freed(self, freed: ResourceClaim) -> None:

@@ -143,6 +143,22 @@ class Stage:
 
         return await self.cluster.wait_for(warned)
 
+    async def reported(self, name, kind, **fields):
+        """Wait for such a report on the claim, and return it."""
+
+        async def found():
+            report = kind.of(await self.claim(name))
+            assert report and fields.items() <= dict(report).items(), report
+            return report
+
+        return await self.cluster.wait_for(found)
+
+    async def not_reported(self, name, kind):
+        async def absent():
+            return kind.annotation not in (await self.claim(name)).metadata.annotations
+
+        await self.cluster.wait_for(absent)
+
     async def caught_up(self, name="marker"):
         """Have one more pod served, so that the controller has seen what came before."""
         await self.pod(name, select="spare", nodes=())

@@ -70,6 +70,26 @@ def test_rollbacks_of_other_pods_count_at_once_and_then_ever_more_slowly():
     assert refusals.due == now
 
 
+def test_doubted_refusals_last_until_the_pod_stops_trying_other_nodes():
+    refusals = refused()
+    refusals.doubt(other_failed=True)
+    for now in range(1, 10):
+        refusals.refresh("terms", now)
+        refusals.add(Node(f"other-{now}"), "full", now)
+    assert (refusals.reason(NODE), refusals.due) == ("full", 11)
+
+
+def test_pods_that_are_refused_side_by_side_try_again_ever_more_slowly():
+    refusals, now, pauses = refused(), 0, []
+    for _ in range(7):
+        refusals.doubt(other_failed=False)
+        pauses.append(refusals.due - now)
+        refusals.refresh("terms", now := refusals.due)
+        assert refusals.reason(NODE) is None
+        refusals.add(NODE, "full", now)
+    assert pauses[0] <= 3 and pauses[-1] == pytest.approx(60)
+
+
 async def test_a_debouncer_merges_requests_slows_down_and_recovers(monkeypatch):
     clock, due = [0.0], []
     damper = Debouncer(lambda: None, longest=1.0)
