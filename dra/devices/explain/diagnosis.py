@@ -73,7 +73,7 @@ def nearest_full_device(problem: NodeProblem, option: RequestOption) -> FullDevi
     """Of the devices that the option could have but for their capacity, the one with most left."""
     found = []
     for device in positions(blocked_devices(problem, [option]) & problem.supply.shared):
-        ranked = problem.ranked[device]
+        ranked = problem.ranking[device]
         match, state = problem.parts[ranked.part]
         if ranked.free:
             left = (state.left[n] for n in match.structure.capacities[ranked.position])
@@ -180,11 +180,11 @@ def _unmet_option(
     if stages.matched.bit_count() < need.wanted:
         return short(Check.SELECTORS, stages.matched)
     if stages.usable.bit_count() < need.wanted:
-        flaw = problem.ranked[lowest(stages.matched & ~stages.usable)].traits.problem
+        flaw = problem.ranking[lowest(stages.matched & ~stages.usable)].traits.problem
         return short(Check.UNUSABLE if flaw else Check.POOL, stages.usable, flaw)
     if stages.tolerated.bit_count() < need.wanted:
         accepted = problem.accepted(
-            option, problem.ranked[lowest(stages.usable & ~stages.tolerated)]
+            option, problem.ranking[lowest(stages.usable & ~stages.tolerated)]
         )
         return short(Check.TAINT, stages.tolerated, (accepted and accepted.taint) or "")
     for rule in need.rules:
@@ -208,11 +208,8 @@ def _unmet_option(
 
 
 def _frozen(problem: NodeProblem, devices: int) -> bool:
-    ranked = (problem.ranked[device] for device in positions(devices))
-    return any(
-        problem.parts[ranked_device.part].state.frozen >> ranked_device.position & 1
-        for ranked_device in ranked
-    )
+    ranked = (problem.ranking[device] for device in positions(devices))
+    return any(problem.parts[ranked.part].state.frozen >> ranked.position & 1 for ranked in ranked)
 
 
 def _attribute(problem: NodeProblem, rule: AttributeRule) -> str:

@@ -49,8 +49,8 @@ def locate(
     counters = set()
     unheld = 0
     for number in positions(involved):
-        ranked_device = problem.ranked[number]
-        device = device_sets[ranked_device.part].devices[ranked_device.position]
+        ranked = problem.ranking[number]
+        device = device_sets[ranked.part].devices[ranked.position]
         names.add((device.pool, device.name))
         if device.name not in ledger.holdings(device.pool):
             unheld |= 1 << number

@@ -89,8 +89,7 @@ class PolicySearch:
         device_sets: Sequence[NodeDevices],
     ) -> None:
         self._devices = [
-            device_sets[ranked_device.part].devices[ranked_device.position]
-            for ranked_device in problem.ranked
+            device_sets[ranked.part].devices[ranked.position] for ranked in problem.ranking
         ]
         self._inventory = inventory
         self._policies = policies

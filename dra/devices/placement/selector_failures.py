@@ -15,6 +15,8 @@ from dra.devices.solver.demand import CORRECT_SELECTOR, Demand, DemandError, Req
 
 
 class FailedSelector(NamedTuple):
+    """A selector of this option has failed, on the device that the message names."""
+
     option: RequestOption
     message: str
 

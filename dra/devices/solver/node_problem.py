@@ -6,12 +6,7 @@ from typing import NamedTuple
 
 from dra.devices.inventory.node_devices import Costs
 from dra.devices.inventory.node_index import positions
-from dra.devices.solver.demand import (
-    Accepted,
-    DeviceRequirements,
-    LayoutMatch,
-    RequestOption,
-)
+from dra.devices.solver.demand import Accepted, DeviceRequirements, LayoutMatch, RequestOption
 from dra.devices.solver.packing import MatchedDevices, PackingStrategy, RankedDevice, rank_devices
 from dra.devices.solver.problem import AttributeRule, DeviceSupply, Need, StepBudget, union
 from dra.devices.solver.solve import choose_alternatives
@@ -43,7 +38,7 @@ class FilterStages:
 
 
 class NodeProblem:
-    """Whether these requirements fit on these devices. Bit n is the device `ranked[n]`."""
+    """Whether these requirements fit on these devices. Bit n is the device `ranking[n]`."""
 
     def __init__(
         self,
@@ -54,7 +49,7 @@ class NodeProblem:
         self.requirements = requirements
         self.parts = parts
         self.strategy = strategy
-        self.ranked = rank_devices(parts, strategy)
+        self.ranking = rank_devices(parts, strategy)
         self.unsettled = any(part.match.structure.has_unsettled_pool for part in parts)
         self._offsets = [0]
         for part in parts:
@@ -92,22 +87,18 @@ class NodeProblem:
         """The devices with each value."""
         column = self.requirements.compared.index(attribute)
         groups: dict[Hashable, int] = {}
-        for bit, ranked_device in enumerate(self.ranked):
-            for value in self.parts[ranked_device.part].match.values[column][
-                ranked_device.position
-            ]:
+        for bit, ranked in enumerate(self.ranking):
+            for value in self.parts[ranked.part].match.values[column][ranked.position]:
                 groups[value] = groups.get(value, 0) | 1 << bit
         return tuple(groups.values())
 
-    def accepted(self, option: RequestOption, ranked_device: RankedDevice) -> Accepted | None:
-        return self.parts[ranked_device.part].match.accepted[option.number][ranked_device.position]
+    def accepted(self, option: RequestOption, ranked: RankedDevice) -> Accepted | None:
+        return self.parts[ranked.part].match.accepted[option.number][ranked.position]
 
     def ref(self, option: RequestOption, device: int) -> DeviceRef:
-        ranked_device = self.ranked[device]
-        accepted = self.accepted(option, ranked_device)
-        return DeviceRef(
-            ranked_device.part, ranked_device.position, accepted.share if accepted else ()
-        )
+        ranked = self.ranking[device]
+        accepted = self.accepted(option, ranked)
+        return DeviceRef(ranked.part, ranked.position, accepted.share if accepted else ())
 
     def refs(self, option: RequestOption, devices: int) -> list[DeviceRef]:
         """In the order in which they are published."""
@@ -116,12 +107,12 @@ class NodeProblem:
     def _supply(self) -> DeviceSupply:
         shared = 0
         counters = {}
-        for bit, ranked_device in enumerate(self.ranked):
-            match, state = self.parts[ranked_device.part]
-            shared |= ranked_device.traits.shared << bit
-            costs = match.structure.counters[ranked_device.position]
-            if costs and not state.in_use >> ranked_device.position & 1:
-                offset = self._offsets[ranked_device.part]
+        for bit, ranked in enumerate(self.ranking):
+            match, state = self.parts[ranked.part]
+            shared |= ranked.traits.shared << bit
+            costs = match.structure.counters[ranked.position]
+            if costs and not state.in_use >> ranked.position & 1:
+                offset = self._offsets[ranked.part]
                 counters[bit] = tuple((r + offset, n) for r, n in costs) if offset else costs
         left = [amount for part in self.parts for amount in part.state.left]
         names = [r.name for part in self.parts for r in part.match.structure.resources]
@@ -131,22 +122,19 @@ class NodeProblem:
         stages = FilterStages()
         self.stages.append(stages)
         shares = {}
-        for number, ranked_device in enumerate(self.ranked):
-            if (accepted := self.accepted(option, ranked_device)) is None:
+        for number, ranked in enumerate(self.ranking):
+            if (accepted := self.accepted(option, ranked)) is None:
                 continue
-            bit, match, room = 1 << number, self.parts[ranked_device.part].match, True
+            bit, match, room = 1 << number, self.parts[ranked.part].match, True
             if accepted.share and not option.admin:
-                shares[number] = self._share(match, ranked_device, accepted)
+                shares[number] = self._share(match, ranked, accepted)
                 room = all(amount <= self.supply.left[r] for r, amount in shares[number])
             stages.matched |= bit
-            if not (
-                ranked_device.traits.problem
-                or match.structure.unsettled >> ranked_device.position & 1
-            ):
+            if not (ranked.traits.problem or match.structure.unsettled >> ranked.position & 1):
                 stages.usable |= bit
                 if accepted.taint is None:
                     stages.tolerated |= bit
-                    stages.free |= bit if option.admin or (ranked_device.free and room) else 0
+                    stages.free |= bit if option.admin or (ranked.free and room) else 0
         rules = tuple(self.rules[number] for number in option.constraints)
         candidates = 0 if option.wanted is None and self.unsettled else stages.free
         for rule in rules:
@@ -154,9 +142,9 @@ class NodeProblem:
         wanted = option.wanted or stages.matched.bit_count() or 1
         return Need(wanted, candidates, option.claim, option.admin, rules, shares)
 
-    def _share(self, match: LayoutMatch, ranked_device: RankedDevice, accepted: Accepted) -> Costs:
+    def _share(self, match: LayoutMatch, ranked: RankedDevice, accepted: Accepted) -> Costs:
         resources, offset = (
-            match.structure.capacities[ranked_device.position],
-            self._offsets[ranked_device.part],
+            match.structure.capacities[ranked.position],
+            self._offsets[ranked.part],
         )
         return tuple((r + offset, n) for r, n in zip(resources, accepted.share, strict=True) if n)

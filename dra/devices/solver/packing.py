@@ -40,8 +40,8 @@ class RankedDevice(NamedTuple):
 
 def rank_devices(parts: Sequence[MatchedDevices], strategy: PackingStrategy) -> list[RankedDevice]:
     """The devices that match any request, best first."""
-    ranked = [entry for n, part in enumerate(parts) for entry in _rank_part(n, part, strategy)]
-    return [ranked_device for _, ranked_device in sorted(ranked, key=lambda entry: entry[0])]
+    entries = [entry for n, part in enumerate(parts) for entry in _rank_part(n, part, strategy)]
+    return [ranked for _, ranked in sorted(entries, key=lambda entry: entry[0])]
 
 
 def fullness(parts: Sequence[MatchedDevices], states: Iterable[HoldState]) -> float:

@@ -78,7 +78,7 @@ def grade(problem: NodeProblem, solution: Solution) -> Grade:
     else:
         in_use = any(part.state.in_use for part in problem.parts)
         packing = 0.3 * in_use + 0.3 * (in_use and not cards_opened) + 0.3 * full
-    chosen = (problem.ranked[device].traits for device in positions(union(solution.picks)))
+    chosen = (problem.ranking[device].traits for device in positions(union(solution.picks)))
     size = sum(capacity.total for traits in chosen for capacity in traits.capacity)
     return Grade(
         QualityTier(solution.choices, 0, waits > 0, scarcity), packing + 0.1 * closeness, size
@@ -104,7 +104,7 @@ def _places(problem: NodeProblem) -> Iterator[tuple[int, ...]]:
     """The groups of each level of topology. A device that tells no place is in every group."""
     for place in PLACES:
         if len(groups := problem.groups(place)) > 1:
-            anywhere = (1 << len(problem.ranked)) - 1 & ~union(groups)
+            anywhere = (1 << len(problem.ranking)) - 1 & ~union(groups)
             yield tuple(group | anywhere for group in groups)
 
 
@@ -120,15 +120,11 @@ def _together(devices: int, groups: Sequence[int]) -> bool:
 
 
 def _cost(problem: NodeProblem, picks: Sequence[int]) -> tuple[int, int, int]:
-    ranked = [problem.ranked[device] for device in positions(union(picks))]
-    opened = {
-        ranked_device.card
-        for ranked_device in ranked
-        if ranked_device.card and not ranked_device.card_in_use
-    }
+    ranked = [problem.ranking[device] for device in positions(union(picks))]
+    opened = {ranked.card for ranked in ranked if ranked.card and not ranked.card_in_use}
     return (
-        sum(bool(ranked_device.traits.binding_conditions) for ranked_device in ranked),
-        max((ranked_device.scarcity for ranked_device in ranked), default=0),
+        sum(bool(ranked.traits.binding_conditions) for ranked in ranked),
+        max((ranked.scarcity for ranked in ranked), default=0),
         0 if problem.strategy.spread else len(opened),
     )
 
@@ -144,8 +140,8 @@ def _states_after(problem: NodeProblem, solution: Solution) -> Iterator[HoldStat
                 costs += problem.supply.counters.get(device, ())
             for resource, amount in costs:
                 left[resource] -= amount
-            ranked_device = problem.ranked[device]
-            taken[ranked_device.part] |= (not ranked_device.traits.shared) << ranked_device.position
+            ranked = problem.ranking[device]
+            taken[ranked.part] |= (not ranked.traits.shared) << ranked.position
             chosen |= 1 << device
     for part, mask in zip(problem.parts, taken, strict=True):
         size = len(part.state.left)
