@@ -98,15 +98,15 @@ def stored_fences(
     for policy in policies:
         digest = policy.metadata.annotations.get(DIGEST_ANNOTATION)
         if digest is None:
-            fault = "is not from this release's chart"
+            fault = "is not from this release's chart: run"
         elif digest != policy.digest:
-            fault = "has been edited"
+            fault = "has been edited: delete it, and run"  # Helm keeps what an edit adds.
         elif policy.name not in denying:
-            fault = "has no binding that denies in every namespace"
+            fault = "has no binding that denies in every namespace: delete its bindings, and run"
         else:
             intact |= policy.drivers
             continue
-        fault = f"the policy {policy.name} {fault}, which `helm upgrade` mends"
+        fault = f"the policy {policy.name} {fault} `helm upgrade`"
         faults |= dict.fromkeys(policy.drivers, fault)
     return Fences(frozenset(intact), {d: fault for d, fault in faults.items() if d not in intact})
 

@@ -154,7 +154,7 @@ async def test_an_upgrade_from_the_first_chart_waits_for_its_role_and_its_fence(
     pod = await fenced.add_pod("p")
     await cluster.unschedulable(pod, "may not list and watch validatingadmissionpolicies")
     await cluster.patch(fenced.role, {"rules": rules})
-    await cluster.unschedulable(pod, "not from this release's chart, which `helm upgrade` mends")
+    await cluster.unschedulable(pod, "not from this release's chart: run `helm upgrade`")
     await cluster.patch(fenced.policy, {"metadata": fenced.policy["metadata"]})
     await cluster.bound(pod)
 
@@ -196,6 +196,23 @@ async def test_our_write_in_flight_does_not_land_once_the_fence_has_gone(cluster
         await cluster.unschedulable(pod, NO_FENCE)
         await scheduler.stop()
     assert await fenced.device_of("p") is None
+
+
+@live
+@pytest.mark.slow
+async def test_a_fence_that_cannot_be_watched_does_not_count(cluster, fenced):
+    await fenced.put_up()
+    async with FaultProxy(fenced.kubeconfig) as proxy:
+        scheduler = await fenced.run_scheduler(proxy.kubeconfig)
+        await cluster.bound(await fenced.add_pod("first"))
+        outage = proxy.fail(503, None, "/validatingadmissionpolicies", times=None)
+        proxy.cut_watches()
+        await cluster.wait_for(lambda: not in_force(scheduler))
+        pod = await fenced.add_pod("second")
+        await cluster.unschedulable(pod, "does not answer about admission policies")
+        outage.lift()
+        await cluster.bound(pod)
+        await scheduler.stop()
 
 
 class Gate(Plugin):

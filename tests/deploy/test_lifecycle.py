@@ -221,9 +221,10 @@ async def upgrade(cluster):
 
 
 async def check_rights(cluster, log):
-    """Nothing was refused, and nothing is granted in vain."""
+    """Nothing but the tests of the fence was refused, and nothing is granted in vain."""
     events = [json.loads(line) for line in log.read_text().splitlines()]
-    assert not [each for each in events if each.get("responseStatus", {}).get("code") == 403]
+    refused = [each for each in events if each.get("responseStatus", {}).get("code") == 403]
+    assert not [each for each in refused if "dryRun=All" not in each["requestURI"]]
     async with connect(cluster.kubeconfig) as client:
         programs = await installation.programs(client)
     assert {each.name for each in programs} == SELDOM.keys()
