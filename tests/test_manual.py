@@ -77,3 +77,11 @@ def test_the_node_driver_says_in_one_line_why_it_cannot_start(folder):
     (folder / "ports.py").write_text(blocks("docs/node-driver.md", "python")[0])
     ran = subprocess.run([sys.executable, "ports.py", "N 1"], capture_output=True, text=True)
     assert ran.stderr.startswith("node must be a lower-case DNS name")
+
+
+def test_the_architecture_page_names_only_files_that_exist():
+    named = set(re.findall(r"`([\w/]+/\w+\.py)`", prose(ROOT / "docs/architecture.md")))
+    assert len(named) > 10
+    assert [
+        path for path in named if not any((top / path).exists() for top in (ROOT, ROOT / "dra"))
+    ] == []
