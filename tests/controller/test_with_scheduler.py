@@ -11,6 +11,7 @@ from dra import Allocation, Allocator, Unsuitable
 from dra.api.allocator_reports import AllocatorActivity
 from dra.controller import reports
 from tests.controller.support import DRIVER, Seats, Stage
+from tests.stored.licences import Licences
 
 once = pytest.mark.kubernetes(once=True)
 
@@ -124,6 +125,40 @@ async def test_a_pod_keeps_its_room_only_while_its_controller_lives(
     await asyncio.gather(cluster.bound("running"), cluster.bound("queued"))
     assert not (await cluster.get("Pod", "rival"))["spec"].get("nodeName")
     assert seats.history("running") == seats.history("queued") == ["allocate"]
+
+
+async def test_the_released_tutorials_allocator_runs_with_calls_that_never_overlap(cluster):
+    class Watched(Licences):
+        running = most = 0
+
+        async def slowly(self, call):
+            self.running += 1
+            self.most = max(self.most, self.running)
+            try:
+                await asyncio.sleep(0.02)
+                return await call
+            finally:
+                self.running -= 1
+
+        async def allocate(self, claims, node):
+            return await self.slowly(super().allocate(claims, node))
+
+        async def deallocate(self, claim):
+            await self.slowly(super().deallocate(claim))
+
+    await asyncio.gather(cluster.add_node("n1"), cluster.add_class("licence", Licences.driver))
+    await cluster.run_controller(licences := Watched())
+    await cluster.run_scheduler()
+
+    async def run_one(name):
+        await cluster.bound(await cluster.add_pod(name, [await cluster.add_claim(name, "licence")]))
+        seats = [seat for its in licences.books.values() for seat in its]
+        assert len(seats) == len(set(seats)) <= 2
+        await cluster.delete_pod(name)
+        await cluster.released(name)
+
+    await asyncio.gather(*(run_one(f"p{n}") for n in range(6)))
+    assert (licences.most, licences.books) == (1, {})
 
 
 @pytest.mark.slow
