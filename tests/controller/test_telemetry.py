@@ -68,6 +68,15 @@ async def test_a_time_out_makes_errors_of_the_spans_that_it_cuts_off(receiver, c
 
 
 @once
+async def test_a_round_that_no_controller_answers_in_time_is_an_error(receiver, cluster, stage):
+    plugin = {"name": "DynamicResources", "settings": {"negotiationHoldSeconds": 0.1}}
+    await cluster.run_scheduler({"profiles": [{"plugins": [plugin]}]}, tracing=receiver.tracing())
+    await cluster.add_pod("a", [await cluster.add_claim("a", "seats")])
+    asked = await span(cluster, receiver, "negotiate", "a")
+    assert (asked.tags["dra.outcome"], asked.raw.status.code) == ("unanswered", ERROR)
+
+
+@once
 async def test_rounds_that_say_the_same_are_folded(receiver, cluster, stage):
     seats, tracing = Seats(bars=["n1"]), receiver.tracing()
     await cluster.run_controller(seats, tracing=tracing, config={"recheckSeconds": 0.01})

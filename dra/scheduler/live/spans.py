@@ -217,7 +217,9 @@ class SpanRecorder:
             "dra.reason": asked.reason,
         }
         span = self._span(this.trace, "negotiate", progress.began, end, asked.outcome, attributes)
-        span.error = this.decision.message(None) if asked.outcome == "error" else ""
+        # A pod whose question was only overtaken is tried again at once.
+        timed_out = asked.outcome == "unanswered" and this.decision.retry_after != 0
+        span.error = this.decision.message(None) if asked.outcome == "error" or timed_out else ""
         return span
 
     def _tell_of_room(self, this: TracedAttempt, room: PostFilterResult, end: float) -> None:
