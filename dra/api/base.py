@@ -14,7 +14,8 @@ from pydantic.alias_generators import to_camel
 GROUP = "dra.internal"
 GROUP_VERSION = f"{GROUP}/v1alpha1"
 # Changed only to move an object's version, so that older writes to it can no longer land.
-FENCE_ANNOTATION = f"{GROUP}/fence"
+# Despite its spelling, it has nothing to do with the admission policy.
+VERSION_BUMP_ANNOTATION = f"{GROUP}/fence"
 
 _camel = lru_cache(maxsize=1024)(to_camel)
 

@@ -113,7 +113,7 @@ class ClaimLifecycle:
         claims, _ = await self._cache.client.list(kinds.CLAIM)
         if unsettled := [c for c in claims if self._has_finalizer(c) and not self.is_ours(c)]:
             for claim in unsettled:
-                await self._write_while(claim, self._writer.touch, self.needs_undo)
+                await self._write_while(claim, self._writer.bump_version, self.needs_undo)
             claims, _ = await self._cache.client.list(kinds.CLAIM)
         ours = [self._cache.claims.observe(claim) for claim in claims if self.is_ours(claim)]
         return [claim for claim in ours if not self._is_being_released(claim)]
@@ -152,7 +152,7 @@ class ClaimLifecycle:
             with self._step("deallocate", [subject]):
                 reason = self._reasons.get(uid) or self._reason_to_release(claim, subject)
                 if claim and not self.is_ours(claim):
-                    claim = await self._writer.touch(claim)
+                    claim = await self._writer.bump_version(claim)
                 elif claim and not claim.status.deallocation_requested:
                     claim = await self._writer.release(claim)
                 self._reasons[uid] = reason

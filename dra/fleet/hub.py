@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from dra.api.base import FENCE_ANNOTATION, Object
+from dra.api.base import VERSION_BUMP_ANNOTATION, Object
 from dra.api.errors import InputError
 from dra.api.kinds import Kind
 from dra.fleet.desired_state import in_full, owned_by
@@ -179,7 +179,7 @@ class Hub:
 
     async def _bump_version(self, binding: PlacementBinding) -> None:
         path = self._client.path(BINDING, binding.namespace, binding.name)
-        body = {"metadata": {"annotations": {FENCE_ANNOTATION: uuid.uuid4().hex}}}
+        body = {"metadata": {"annotations": {VERSION_BUMP_ANNOTATION: uuid.uuid4().hex}}}
         try:
             await self._client.request("PATCH", path, body, None, MERGE_PATCH)
         except NotFound:

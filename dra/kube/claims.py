@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from dra.api import kinds
-from dra.api.base import FENCE_ANNOTATION, format_time
+from dra.api.base import VERSION_BUMP_ANNOTATION, format_time
 from dra.api.claims import AllocationResult, Consumer, ResourceClaim
 from dra.api.convert import V1, allocation_status
 from dra.kube.client import JSON_PATCH, MERGE_PATCH, Client
@@ -41,9 +41,11 @@ class ClaimWriter:
         """A value of None removes the annotation."""
         return await self._metadata(claim, {"annotations": dict(annotations)})
 
-    async def touch(self, claim: ResourceClaim) -> ResourceClaim:
+    async def bump_version(self, claim: ResourceClaim) -> ResourceClaim:
         """Change its version, so that no write based on an earlier one can still land."""
-        return await self._metadata(claim, {"annotations": {FENCE_ANNOTATION: uuid.uuid4().hex}})
+        return await self._metadata(
+            claim, {"annotations": {VERSION_BUMP_ANNOTATION: uuid.uuid4().hex}}
+        )
 
     async def allocate(
         self, claim: ResourceClaim, allocation: AllocationResult, consumers: Iterable[Consumer] = ()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from dra.api import kinds
-from dra.api.base import FENCE_ANNOTATION, format_time
+from dra.api.base import VERSION_BUMP_ANNOTATION, format_time
 from dra.api.pods import Pod
 from dra.kube.client import STRATEGIC_PATCH, Client
 from dra.kube.conflicts import MOST_CONFLICTS, retry_on_conflict
@@ -44,10 +44,10 @@ class PodWriter:
         reread = partial(self._pods.reread, pod)
         await retry_on_conflict(attempt, await reread(), reread)
 
-    async def fence(self, pod: Pod) -> Pod | None:
+    async def bump_version(self, pod: Pod) -> Pod | None:
         """The pod as it is once no binding sent so far can still land; None if it is gone."""
         while (current := await self._pods.reread(pod)) and not current.spec.node_name:
-            mark = {"metadata": {"annotations": {FENCE_ANNOTATION: uuid.uuid4().hex}}}
+            mark = {"metadata": {"annotations": {VERSION_BUMP_ANNOTATION: uuid.uuid4().hex}}}
             try:
                 return self._pods.observe(await self._client.patch(current, mark, "status"))
             except (Conflict, NotFound):
@@ -83,7 +83,7 @@ class PodWriter:
             )
 
     async def _send_binding(self, pod: Pod, node_name: str) -> None:
-        # The version is what lets `fence` stop a binding that is still on its way.
+        # The version is what lets `bump_version` stop a binding that is still on its way.
         version = pod.metadata.resource_version
         binding = {
             "metadata": {"name": pod.name, "uid": pod.uid, "resourceVersion": version},
@@ -93,11 +93,11 @@ class PodWriter:
         await self._client.request("POST", path, binding)
 
     async def settle(self, pod: Pod) -> Pod | None:
-        """`fence`, for as long as it takes."""
+        """`bump_version`, for as long as it takes."""
         failures = 0
         while True:
             try:
-                return await self.fence(pod)
+                return await self.bump_version(pod)
             except ApiError:
                 failures += 1
                 await asyncio.sleep(pause(failures))

@@ -39,15 +39,15 @@ class ClaimWrites:
         """One for each connection, so that all who write to a claim take turns."""
         return live.shared.get(ClaimWrites) or live.shared.put(ClaimWrites(snapshot, live))
 
-    async def fence_predecessor(self) -> None:
+    async def void_predecessors_writes(self) -> None:
         """Stop an earlier process's writes from landing where we would not write first.
 
         Those are an allocation, and the release of a claim that we could bind a pod with as it is.
         """
 
-        async def touch(claim: ResourceClaim) -> None:
+        async def bump_version(claim: ResourceClaim) -> None:
             try:
-                await self._writer.touch(claim)
+                await self._writer.bump_version(claim)
             except (Conflict, NotFound):
                 log.debug("Claim %s has changed anyway", claim.key)
 
@@ -60,7 +60,7 @@ class ClaimWrites:
                 return PUBLISHED_FINALIZER in claim.metadata.finalizers
             return any(consumer.uid in unbound for consumer in claim.status.reserved_for)
 
-        await asyncio.gather(*map(touch, filter(exposed, claims)))
+        await asyncio.gather(*map(bump_version, filter(exposed, claims)))
 
     async def reserve(
         self, claim: ResourceClaim, pod: Pod, node_name: str, written: set[str]
@@ -130,7 +130,7 @@ class ClaimWrites:
         claims = list(claims)
         if self._snapshot.claims.reserved_for(pod.uid):
             # An earlier process may have sent a binding that counts on them.
-            current = await self._live.pods.fence(pod)
+            current = await self._live.pods.bump_version(pod)
             if current is None or current.spec.node_name:
                 return
         for claim in claims:
@@ -156,7 +156,7 @@ class ClaimWrites:
         if stored is None:
             return
         if not stored.is_reserved_for(pod):
-            await self._writer.touch(stored)
+            await self._writer.bump_version(stored)
             return
         known = self._snapshot.claims.current.get(claim.key, stored)
         wanted = keep_allocation or any(each.uid != pod.uid for each in known.status.reserved_for)

@@ -186,7 +186,7 @@ class FenceWatch:
         async def stop(claim: ResourceClaim) -> None:
             with suppress(NotFound):
                 try:
-                    await self._writer.touch(claim)
+                    await self._writer.bump_version(claim)
                 except Conflict:
                     await self._claims.reread(claim)
 

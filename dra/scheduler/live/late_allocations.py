@@ -49,7 +49,7 @@ class LateAllocations:
             return False
         for pod in pods:
             # This also marks the pod for `LateBindings`: its binding may be on its way.
-            current = await self._live.pods.fence(pod)
+            current = await self._live.pods.bump_version(pod)
             if current and current.spec.node_name:
                 return False
         with suppress(NotFound):

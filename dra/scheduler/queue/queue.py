@@ -22,7 +22,7 @@ import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Protocol
 
-from dra.api.base import FENCE_ANNOTATION
+from dra.api.base import VERSION_BUMP_ANNOTATION
 from dra.api.pods import Pod
 from dra.runtime.workqueue import backoff
 from dra.scheduler.config import QueueConfig
@@ -281,5 +281,7 @@ class Queue:
 
 def _placement_facts(pod: Pod) -> object:
     """What plugins may decide by. Our own writes to the pod change none of it."""
-    annotations = {k: v for k, v in pod.metadata.annotations.items() if k != FENCE_ANNOTATION}
+    annotations = {
+        k: v for k, v in pod.metadata.annotations.items() if k != VERSION_BUMP_ANNOTATION
+    }
     return pod.spec, pod.labels, annotations, pod.status.resource_claim_statuses

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from dra.api.base import FENCE_ANNOTATION
+from dra.api.base import VERSION_BUMP_ANNOTATION
 from dra.scheduler.framework import Plugin, Status
 from tests.controller.support import DRIVER, Seats
 from tests.scheduler.live.owning import (
@@ -243,7 +243,9 @@ async def test_a_late_binding_to_another_node_moves_the_claim_or_is_reported(clu
     await add_gpus(cluster, n1=2)
     await cluster.add_node("n2")
     first = await own(cluster)
-    pod = await gpu_pod(cluster, "p", scheduler=ABSENT, annotations={FENCE_ANNOTATION: "expired"})
+    pod = await gpu_pod(
+        cluster, "p", scheduler=ABSENT, annotations={VERSION_BUMP_ANNOTATION: "expired"}
+    )
     await event(cluster, pod, "Allocated", "node n1")
     await first.stop()
     await bind(cluster, pod, "n2")

@@ -61,7 +61,7 @@ class ForeignClaims:
     async def give_back(self, pod: Pod) -> bool:
         """False if it turns out to be bound, and so keeps its claims. Raises ApiError."""
         await self.close_context(pod)
-        current = await self._live.pods.fence(pod)
+        current = await self._live.pods.bump_version(pod)
         if current and current.spec.node_name:
             return False
         for claim in self.claims_of(pod):
@@ -92,4 +92,4 @@ class ForeignClaims:
         marked = stored and PUBLISHED_FINALIZER in stored.metadata.finalizers
         if stored and marked and stored.status.allocation is None:
             with suppress(NotFound):
-                await self._writer.touch(stored)
+                await self._writer.bump_version(stored)

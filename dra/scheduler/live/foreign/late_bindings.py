@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 
 from dra.api import kinds
-from dra.api.base import FENCE_ANNOTATION
+from dra.api.base import VERSION_BUMP_ANNOTATION
 from dra.api.claims import ResourceClaim
 from dra.api.pods import Pod
 from dra.kube import ApiError
@@ -68,7 +68,7 @@ class LateBindings:
 
     def _late_pod(self, key: str) -> Pod | None:
         pod = self._pods.objects.get(key)
-        if pod is None or FENCE_ANNOTATION not in pod.metadata.annotations or pod.deleting:
+        if pod is None or VERSION_BUMP_ANNOTATION not in pod.metadata.annotations or pod.deleting:
             return None
         waits = pod.spec.node_name and pod.status.phase == "Pending"
         return pod if waits and self._is_foreign(pod) else None

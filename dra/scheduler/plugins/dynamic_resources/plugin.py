@@ -95,7 +95,7 @@ class DynamicResources(Plugin):
         return DriverQuestions(self._snapshot, self.handle.live)
 
     async def start(self) -> None:
-        await self._writes.fence_predecessor()
+        await self._writes.void_predecessors_writes()
 
     def events(self) -> Iterable[ClusterEvent]:
         return Hints(self._snapshot, self._most_consumers).events()
