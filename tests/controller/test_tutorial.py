@@ -13,7 +13,7 @@ import yaml
 from tests.controller.support import Stage
 
 PAGE = (Path(__file__).parents[2] / "docs/allocators.md").read_text()
-ALLOCATOR, ITS_TEST, CONFIG, COMMAND, MANIFESTS, _ = re.findall(r"(?s)```\w+\n(.*?)```", PAGE)
+ALLOCATOR, ITS_TEST, CONFIG, COMMAND, MANIFESTS, *_ = re.findall(r"(?s)```\w+\n(.*?)```", PAGE)
 
 
 @pytest.fixture

@@ -43,7 +43,10 @@ SELDOM = {
         *(("get", each) for each in ("resourceclaims", "podschedulingcontexts")),
         ("patch", "events"),
     },
-    CONTROLLER: {("get", "resourceclaims"), ("get", "nodes"), ("patch", "events")},
+    CONTROLLER: {
+        *(("get", "resourceclaims"), ("get", "nodes")),
+        *(("patch", "events"), ("create", "pods/eviction")),
+    },
 }
 
 
