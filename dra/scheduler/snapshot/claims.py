@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from dra.api import kinds
@@ -69,6 +70,7 @@ class ClaimLedger:
         self._staying = staying
         self._emit = emit
         self._assumed: dict[str, _AssumedClaim] = {}
+        self._kept: frozenset[str] = frozenset()
         # By pod UID: the keys of the claims assumed for it, and the UIDs of all reserved for it.
         self._assumed_for: dict[str, set[str]] = {}
         self._reserved: dict[str, set[str]] = {}
@@ -124,6 +126,8 @@ class ClaimLedger:
 
     def remove_consumer(self, claim: ResourceClaim, pod_uid: str) -> None:
         """As Kubernetes does when the pod has gone: a claim is released with its last pod."""
+        if claim.uid in self._kept:
+            return
         stored, assumed = self.stored[claim.key], self._assumed.get(claim.key)
         assumed = assumed and assumed.without(pod_uid)
         others = tuple(each for each in stored.status.reserved_for if each.uid != pod_uid)
@@ -137,8 +141,13 @@ class ClaimLedger:
         self._set(claim.key, self.stored[claim.key].replace(status=_UNALLOCATED), None)
 
     def release_unheld(self) -> None:
-        for uid in list(self.unheld):
+        for uid in self.unheld - self._kept:
             self.release(self.by_uid[uid])
+
+    def keep_allocated(self, uids: Collection[str]) -> None:
+        """Until the open transaction ends, these claims outlast their pods."""
+        self._journal.save((self, None), partial(setattr, self, "_kept"), self._kept)
+        self._kept = self._kept.union(uids)
 
     def reserved_for(self, pod_uid: str) -> list[ResourceClaim]:
         return [self.by_uid[uid] for uid in sorted(self._reserved.get(pod_uid, ()))]

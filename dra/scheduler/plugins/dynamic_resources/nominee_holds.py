@@ -7,7 +7,7 @@ its transaction. So a hold follows the cluster, and survives a restart in `nomin
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from dra.api.claims import ResourceClaim
+from dra.api.claims import DeviceResult, ResourceClaim
 from dra.api.pods import Pod
 from dra.devices.inventory.slices import PoolKey
 from dra.devices.placement.placer import DemandError, Placer
@@ -34,9 +34,15 @@ class NomineeHolds:
     to_release: set[str] = field(default_factory=set)
     # The allocated claims, which would look idle.
     kept: list[_Held] = field(default_factory=list)
+    # By the key of a planned claim: the UIDs of the leaving claims that hold exactly its devices.
+    # Leaving those in place holds the same, and saves every attempt two changes for each device.
+    predecessors: dict[str, set[str]] = field(default_factory=dict)
 
     def assume(self, snapshot: Snapshot) -> None:
-        _assume(snapshot, [*self.kept, *self.planned])
+        others = (held for held in self.planned if held[0].key not in self.predecessors)
+        _assume(snapshot, [*self.kept, *others])
+        if self.predecessors:
+            snapshot.claims.keep_allocated(set().union(*self.predecessors.values()))
 
 
 def holds_against(
@@ -75,7 +81,32 @@ def holds_against(
         else:
             holds.to_release |= joined
     holds.planned = [held for key, held in planned.items() if key not in own]
+    leaving = freed - joined
+    for claim, _ in holds.planned:
+        if uids := _predecessors(snapshot, claim, leaving):
+            holds.predecessors[claim.key] = uids
     return holds
+
+
+def _predecessors(snapshot: Snapshot, claim: ResourceClaim, leaving: Collection[str]) -> set[str]:
+    """Empty unless leaving claims hold all of its devices, whole, and nothing else."""
+    ledger, results = snapshot.devices.ledger, _results(claim)
+    uids = set()
+    for result in results:
+        holdings = ledger.holdings(PoolKey(result.driver, result.pool)).get(result.device, ())
+        if len(holdings) != 1 or holdings[0].uid not in leaving:
+            return set()
+        if result.admin_access or result.share_id or holdings[0].result.share_id:
+            return set()
+        uids.add(holdings[0].uid)
+    former = [ledger.claims[uid] for uid in uids]
+    # An idle claim does not leave by itself: any pod may have it released.
+    in_use = all(each.status.reserved_for for each in former)
+    return uids if in_use and sum(len(_results(each)) for each in former) == len(results) else set()
+
+
+def _results(claim: ResourceClaim) -> Sequence[DeviceResult]:
+    return claim.status.allocation.devices.results if claim.status.allocation else ()
 
 
 def _plan(
@@ -107,8 +138,7 @@ def _plan(
             memory.plan = NomineeClaims(given, claims)
         for claim in memory.plan.claims:
             held = planned[claim.key] = claim, nominee.pod
-            results = claim.status.allocation.devices.results if claim.status.allocation else ()
-            for pool in dict.fromkeys(PoolKey(each.driver, each.pool) for each in results):
+            for pool in dict.fromkeys(PoolKey(each.driver, each.pool) for each in _results(claim)):
                 by_pool.setdefault(pool, []).append(held)
     return planned
 

@@ -59,11 +59,18 @@ class DefaultPreemption(Plugin):
             return None
         leaving = list(self._census.leaving.values())
         with self.handle.trial(state, pod) as trial:
-            for info in leaving:
-                trial.remove(info.pod)
+            rest = leaving
             # First, since one node is far cheaper to try than all, and this one is usually open.
-            if nodes & nominated and not trial.rejections(nominated):
-                return self._room(pod, next(index.names(nominated)), ())
+            if nodes & nominated and _is_monotone(pod):
+                name = next(index.names(nominated))
+                rest = [info for info in leaving if info.pod.spec.node_name != name]
+                for info in leaving:
+                    if info.pod.spec.node_name == name:
+                        trial.remove(info.pod)
+                if not trial.rejections(nominated):
+                    return self._room(pod, name, ())
+            for info in rest:
+                trial.remove(info.pod)
             later = trial.rejections(nodes)
             if opening := nodes & ~union(later):
                 return self._room(pod, next(index.names(opening & nominated or opening)), ())

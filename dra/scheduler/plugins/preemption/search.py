@@ -171,7 +171,7 @@ class VictimSearch:
     def _passes_trial(self, node: str, victims: Collection[PodInfo]) -> bool:
         """Raises _UndecidedError, since neither answer would be safe."""
         self._remove_only(victims)
-        self._work += _FILTER_WORK + 2 * len(victims) + len(self._snapshot.claims.unheld)
+        self._work += _FILTER_WORK + 2 * len(victims)
         bit = self._snapshot.index.bit(node)
         causes = [status.cause for _, status in self._trial.rejections(bit)]
         if Unanswered.UNDECIDED in causes:

@@ -10,6 +10,7 @@ import pytest
 from dra.api import kinds
 from dra.scheduler.config import SchedulerConfig
 from dra.scheduler.offline import simulation
+from dra.scheduler.plugins.dynamic_resources import nominee_holds
 from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 from dra.scheduler.plugins.preemption.costs import Costs
 from dra.scheduler.profiles import build_profiles
@@ -180,6 +181,38 @@ def test_the_victims_cost_what_trying_every_set_on_every_node_finds():
     assert {
         kind for kind in ("placed", "holds", "hopeless", "violation", 0, 1, 2, 3) if seen[kind] < 5
     } == set()
+
+
+def test_leaving_claims_that_stand_in_for_a_hold_change_no_decision(monkeypatch):
+    def story(seed):
+        world = World(seed)
+        for number in (0, 1, 2, 0, 3, 1, 4, 5, 2, 3):
+            info = world.snapshot.pods.get(uid(f"u{number}"))
+            if info and not info.pod.spec.node_name:
+                decision = decision_of(world.profile, info.pod, NOW)
+                plan = begin(world.profile, decision).plan
+                fit = decision.state.get(ClaimFit)
+                stand_ins.append(bool(fit and fit.holds.predecessors))
+                yield plan.placements, plan.evictions, plan.nominations
+
+    stand_ins = []
+    stories = [list(story(seed)) for seed in range(25)]
+    assert sum(stand_ins) > 20
+    monkeypatch.setattr(nominee_holds, "_predecessors", lambda *_: set())
+    assert stories == [list(story(seed)) for seed in range(25)]
+
+
+def test_a_nominee_whose_room_is_still_coming_changes_nothing_on_other_nodes():
+    scene = full_cluster(4)
+    names = [scene.wanting(f"u{number}", 9, 8)["metadata"]["name"] for number in range(4)]
+    snapshot, profile = scene.profile()
+    for name in names:
+        begin(profile, decision := decision_of(profile, snapshot.pods[uid(name)].pod, NOW))
+    touched = set()
+    snapshot.watch_nodes(touched.add, by_pods=True)
+    snapshot.watch_objects(kinds.CLAIM, lambda old, new: touched.add(new.name.partition("-")[0]))
+    assert decision_of(profile, decision.pod, NOW).nominated_node == decision.nominated_node
+    assert touched == {decision.nominated_node}
 
 
 def full_cluster(nodes):
