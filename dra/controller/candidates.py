@@ -52,13 +52,13 @@ class PreemptionCandidates:
             return []
         if self._ranked_at != self._cache.changes:
             self._ranked_at = self._cache.changes
-            holders = filter(None, map(self._holder, self._lifecycle.held))
-            self._ranked = sorted(holders, key=_AllocatedClaim.importance)
+            allocated = filter(None, map(self._candidate, self._lifecycle.held))
+            self._ranked = sorted(allocated, key=_AllocatedClaim.importance)
         own = pod.claim_keys()
-        lower = takewhile(lambda holder: holder.priority < pod.spec.priority, self._ranked)
-        return [holder.view for holder in lower if holder.claim.key not in own]
+        lower = takewhile(lambda each: each.priority < pod.spec.priority, self._ranked)
+        return [each.view for each in lower if each.claim.key not in own]
 
-    def _holder(self, uid: str) -> _AllocatedClaim | None:
+    def _candidate(self, uid: str) -> _AllocatedClaim | None:
         claim = self._cache.claims_by_uid.get(uid)
         if claim is None or claim.immediate or not self._lifecycle.is_ours(claim):
             return None

@@ -111,8 +111,8 @@ class ClaimLifecycle:
         One whose release has begun is left out: its devices may be another claim's by now.
         """
         claims, _ = await self._cache.client.list(kinds.CLAIM)
-        if unsettled := [c for c in claims if self._has_finalizer(c) and not self.is_ours(c)]:
-            for claim in unsettled:
+        if unfinished := [c for c in claims if self._has_finalizer(c) and not self.is_ours(c)]:
+            for claim in unfinished:
                 await self._write_while(claim, self._writer.bump_version, self.needs_undo)
             claims, _ = await self._cache.client.list(kinds.CLAIM)
         ours = [self._cache.claims.observe(claim) for claim in claims if self.is_ours(claim)]

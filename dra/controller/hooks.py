@@ -47,7 +47,7 @@ _QUESTIONS_AT_ONCE = 32
 # Stands in for a claim's UID in the hooks that are about none.
 _NO_CLAIM = ""
 _FAILED: Final = "AllocatorFailed"
-_CHANGES_BOOKS = ("allocate", "deallocate")
+_MUTATING_HOOKS = ("allocate", "deallocate")
 
 # The tasks and threads that a hook starts inherit it.
 _current_call: ContextVar[asyncio.Task[object] | None] = ContextVar("call", default=None)
@@ -163,7 +163,7 @@ class HookCaller:
         if self.draining and hook not in ("deallocate", "close"):
             raise RetryAfter(_OVERDUE_POLL_SECONDS)
         self.backoff.check(hook, uids)
-        rivals = _CHANGES_BOOKS if hook in _CHANGES_BOOKS else (hook,)
+        rivals = _MUTATING_HOOKS if hook in _MUTATING_HOOKS else (hook,)
         for its_hook, its_uids in self._overdue.values():
             if its_hook in rivals and not its_uids.isdisjoint(uids):
                 raise RetryAfter(_OVERDUE_POLL_SECONDS)
@@ -229,7 +229,7 @@ class HookCaller:
                 raise CallFailed(pause, hook, call.failure, took) from None
         if self._reports:
             self._reports.end_problem(claims, _FAILED, hook, node)
-        if hook not in _CHANGES_BOOKS:  # Those have succeeded only once the claim is written.
+        if hook not in _MUTATING_HOOKS:  # Those have succeeded only once the claim is written.
             self.backoff.clear(hook, uids)
         return result
 

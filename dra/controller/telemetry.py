@@ -50,7 +50,7 @@ class ControllerTelemetry:
         )
         self._errors = metrics.counter(
             "dra_allocator_errors_total",
-            "Calls that raised, timed out or returned nonsense. A refusal is no error.",
+            "Calls that raised, timed out or returned an unusable result. A refusal is no error.",
             "driver",
             "hook",
         )
