@@ -22,6 +22,7 @@ def as_json(found: Explanation) -> dict[str, Any]:
         "nearestMiss": found.nearest_miss,
         "remarks": found.remarks,
         "drivers": [asdict(answer) for answer in found.drivers],
+        "reports": [asdict(report) for report in found.reports],
         "remedies": found.remedies,
         "reported": found.reported,
         "events": found.events,
@@ -44,7 +45,7 @@ def print_explanation(console: Console, found: Explanation, traces: list[dict[st
     plan_view.print_placement(console, found.outcome)
     section("What blocks it", _blockers(found))
     section("Nearest miss", [[found.nearest_miss]] if found.nearest_miss else [])
-    section("What drivers say", _refusals(found))
+    section("What drivers say", _reports(found) + _refusals(found))
     section("Also", [[remark] for remark in found.remarks])
     if found.reported and (found.differs or not found.blockers):
         remark = ", which differs" if found.blockers else ""
@@ -62,6 +63,8 @@ def _headline(found: Explanation) -> list[Piece]:
     outcome = found.outcome
     node = (outcome.node, "green")
     match found.state:
+        case Standing.BOUND if any(each.reason == "DeviceFailed" for each in found.reports):
+            return ["is bound to ", node, ", but ", ("a device has failed", "red"), "."]
         case Standing.BOUND:
             return ["is bound to ", node, "."]
         case Standing.STUCK:
@@ -77,6 +80,8 @@ def _headline(found: Explanation) -> list[Piece]:
                 node,
                 " has room for it.",
             ]
+        case Standing.BLOCKED_BY_DRIVER:
+            return [("is blocked by a driver", "red"), "."]
         case Standing.UNKNOWN:
             return ["waits, and ", (outcome.reason, "yellow"), "."]
         case Verdict.DEPENDS:
@@ -106,9 +111,19 @@ def _blockers(found: Explanation) -> list[list[Piece]]:
     return lines
 
 
+def _reports(found: Explanation) -> list[list[Piece]]:
+    return [
+        [(each.driver, "cyan"), f", for claim {each.claim} since {each.since}: {each.message}"]
+        for each in found.reports
+    ]
+
+
 def _refusals(found: Explanation) -> list[list[Piece]]:
+    # Such a driver refuses every node, in the words of its report.
+    unusable = {each.driver for each in found.reports if each.reason == "InvalidParameters"}
     return [
         [(answer.driver, "cyan"), f" refuses {some(nodes)}: {reason}"]
         for answer in found.drivers
+        if answer.driver not in unusable
         for reason, nodes in list(answer.refusals.items())[:_MOST_BLOCKERS]
     ]

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
+from dra.api.allocator_reports import DeviceFailure
 from dra.devices.inventory.ledger import Holder
 from dra.scheduler.offline.occupancy import DeviceEntry, DeviceState, DriverDevices, Occupancy
 
@@ -36,6 +37,7 @@ def as_json(found: Occupancy) -> dict[str, Any]:
                 **_holder(use.holder),
                 "devices": use.devices,
                 "nodes": use.nodes,
+                "failure": _failure(use.failure) if use.failure else None,
             }
             for use in found.negotiated
         ],
@@ -65,6 +67,10 @@ def _device(entry: DeviceEntry) -> dict[str, Any]:
         "obstacle": device.obstacle,
         "holders": [_holder(holder) for holder in device.holders],
     }
+
+
+def _failure(failure: DeviceFailure) -> dict[str, Any]:
+    return {"message": failure.message, "since": failure.since, "replacePod": failure.replace_pod}
 
 
 def _holder(holder: Holder) -> dict[str, Any]:

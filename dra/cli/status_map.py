@@ -265,7 +265,9 @@ def _print_negotiated(
         where = "every node" if use.nodes is None else some(use.nodes)
         held = some(use.devices, most or len(use.devices))
         reach = (f" (on {where})" if where else "", "dim")
-        lines.append([(_holder_name(use.holder), "blue"), f": {held}" if held else "", reach])
+        failed = (" ! a device has failed" if use.failure else "", "red")
+        holder = (_holder_name(use.holder), "blue")
+        lines.append([holder, f": {held}" if held else "", reach, failed])
     _print_lines(console, lines, most and _MOST_ROWS)
 
 

@@ -3,6 +3,7 @@
 from dra.api import kinds
 from dra.api.claims import PUBLISHED_FINALIZER, ResourceClaim, driver_finalizer
 from dra.api.errors import InputError
+from dra.doctor.allocators import causes_of
 from dra.doctor.cluster_state import ClusterState
 from dra.doctor.findings import Finding, Results, listed
 from dra.doctor.installation import SCHEDULER_NAME
@@ -29,7 +30,8 @@ def check_finalizers(state: ClusterState) -> Results:
     stuck: dict[str, list[ResourceClaim]] = {}
     for claim in state.all(kinds.CLAIM).values():
         in_use = any(not each.is_pod or each.uid in pods for each in claim.status.reserved_for)
-        if not in_use and state.is_overdue(claim.metadata.deletion_timestamp):
+        busy = any(cause.is_progress for cause in causes_of(state, claim))
+        if not (in_use or busy) and state.is_overdue(claim.metadata.deletion_timestamp):
             for finalizer in claim.metadata.finalizers:
                 stuck.setdefault(finalizer, []).append(claim)
     for finalizer, claims in sorted(stuck.items()):
@@ -80,8 +82,8 @@ def _way_out(finalizer: str, claim: ResourceClaim) -> str:
     for driver in claim.finalizing_drivers:
         if finalizer == driver_finalizer(driver):
             return (
-                f"Run the controller of {driver} until they are gone; if it runs, read the claims' "
-                "events. If it is gone for good, free the devices by hand, and only then remove "
-                f"the finalizer, as with {edit}."
+                f"Run the controller of {driver} until they are gone; if it runs, see what the "
+                "check `allocators` finds. If it is gone for good, free the devices by hand, and "
+                f"only then remove the finalizer, as with {edit}."
             )
     return f"It is not dra's. Start the program that set it, or remove it, as with {edit}."

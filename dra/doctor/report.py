@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dra.doctor import claims, classes, installation
+from dra.doctor import allocators, claims, classes, installation
 from dra.doctor.cluster_state import ClusterState
 from dra.doctor.findings import Finding
 
@@ -14,6 +14,7 @@ _HEALTH = (
     installation.check_fence,
     classes.check_device_classes,
     classes.check_negotiated_classes,
+    allocators.check_allocators,
     claims.check_allocations,
     claims.check_finalizers,
 )

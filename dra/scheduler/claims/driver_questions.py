@@ -9,14 +9,16 @@ from typing import Any
 
 from dra.api import kinds
 from dra.api.allocator_reports import AllocatorActivity
+from dra.api.claims import ResourceClaim
 from dra.api.contexts import PodSchedulingContext
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
 from dra.kube import ApiError
 from dra.kube.conflicts import retry_on_conflict
 from dra.kube.contexts import write_question
+from dra.scheduler.claims.driver_waits import waiting_for_driver
 from dra.scheduler.claims.memory import memory_of
-from dra.scheduler.claims.needs import SILENT_DRIVER_REMEDY, ClaimNeeds
+from dra.scheduler.claims.needs import ClaimNeeds
 from dra.scheduler.claims.negotiation import Answers, Question, own_context
 from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.framework import Status
@@ -46,9 +48,12 @@ class DriverQuestions:
             f"allocate on node {question.selected_node}" if question.selected_node else "answer"
         )
 
+        def claims() -> list[ResourceClaim]:
+            known = self._snapshot.claims.by_uid
+            return [known[each.claim.uid] for each in pending if each.claim.uid in known]
+
         def allocated() -> bool:
-            claims = (self._snapshot.claims.by_uid.get(each.claim.uid) for each in pending)
-            return all(claim is None or claim.status.allocation for claim in claims)
+            return all(claim.status.allocation for claim in claims())
 
         def answered() -> bool:
             if allocated():
@@ -61,27 +66,27 @@ class DriverQuestions:
             return answers.complete
 
         def activities() -> list[AllocatorActivity]:
-            claims = (self._snapshot.claims.by_uid.get(each.claim.uid) for each in pending)
-            return [found for claim in claims if claim and (found := AllocatorActivity.of(claim))]
+            return [found for claim in claims() if (found := AllocatorActivity.of(claim))]
 
-        def has_news(seen: list[AllocatorActivity]) -> bool:
-            return answered() or activities() != seen
+        def has_news(seen: list[AllocatorActivity], shown: Status) -> bool:
+            changed = activities() != seen or waiting_for_driver(waiting, claims()) != shown
+            return changed or answered()
 
         began = time.monotonic()
         if objection := await self._ask(pod, question):
             return objection
         watched = [(kinds.CONTEXT, pod.key), *((kinds.CLAIM, each.claim.key) for each in pending)]
-        with self._shown_as_waiting(pod, waiting):
-            while not answered():
-                # Only a change shows that a controller lives: its clock may differ from ours.
-                seen = activities()
-                patience = hold and max([hold, *(each.valid_seconds for each in seen)])
-                if not await self._live.until(partial(has_news, seen), watched, patience):
-                    return Status.pending(waiting, remedy=SILENT_DRIVER_REMEDY)
+        while not answered():
+            # Only a change shows that a controller lives: its clock may differ from ours.
+            seen, status = activities(), waiting_for_driver(waiting, claims())
+            patience = hold and max([hold, *(each.valid_seconds for each in seen)])
+            news = partial(has_news, seen, status)
+            if not await self.wait(pod, status.reason, news, watched, patience):
+                return status
         # After a long wait, the node may no longer be fit for the pod.
         if allocated() and time.monotonic() - began < _NOTICEABLE_SECONDS:
             return None
-        return Status.pending(waiting, retry_after=0, remedy=SILENT_DRIVER_REMEDY)
+        return waiting_for_driver(waiting, claims(), retry_after=0)
 
     async def wait(
         self,

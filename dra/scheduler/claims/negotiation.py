@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from dra.api import kinds
+from dra.api.allocator_causes import AllocatorCause, capacity_remedy, problem_of
 from dra.api.contexts import MOST_NODES, Advice, PodSchedulingContext
 from dra.api.pods import Pod
 from dra.api.text import printable
@@ -54,6 +55,7 @@ class Answers:
         self._advice: dict[str, Advice] = {}
         # Driver -> the nodes that it refuses.
         self._unsuitable: dict[str, set[str]] = {}
+        self._problems: dict[str, AllocatorCause] = {}
         self.complete = context is not None
         if context is None:
             return
@@ -62,6 +64,8 @@ class Answers:
             answers = [answer for entry in each.entries if (answer := context.answer(entry))]
             self.complete &= bool(answers)
             self._advice[driver] = context.advice(driver)
+            if problem := problem_of(each.claim):
+                self._problems.setdefault(driver, problem)
             refused = self._unsuitable.setdefault(driver, set())
             refused.update(*(answer.unsuitable_nodes for answer in answers))
 
@@ -106,7 +110,7 @@ class Answers:
                 masks[key] = masks.get(key, 0) | bit
         # Where a driver gives no advice, nobody is evicted for it. Those nodes go first, since
         # the first refusal of a node is the one that counts.
-        return [(mask, _unsuitable(*key)) for key, mask in sorted(masks.items())]
+        return [(mask, self._unsuitable_status(*key)) for key, mask in sorted(masks.items())]
 
     def question(self, node: str, feasible: int, now: float) -> Question:
         """Also moves the refusals that the new list has no room for into the pod's memory."""
@@ -143,6 +147,15 @@ class Answers:
     def _epochs(self) -> dict[str, str]:
         return {driver: advice.epoch for driver, advice in self._advice.items()}
 
+    def _unsuitable_status(self, advised: bool, reason: str, driver: str) -> Status:
+        problem = self._problems.get(driver)
+        if problem and problem.reason == "InvalidParameters":
+            reason = f"node(s) not tried, as driver {driver} cannot use {problem.message}"
+            return Status.unresolvable(reason, problem.remedy)
+        if advised:
+            return Status.unschedulable(reason, capacity_remedy(driver))
+        return Status.unresolvable(reason, problem.remedy if problem else capacity_remedy(driver))
+
     def _reason(self, driver: str, node: str) -> str:
         why = printable(self._advice[driver].reason_for(node), 200)
         return f"node(s) unsuitable for driver {driver}" + (f" ({why})" if why else "")
@@ -153,8 +166,3 @@ def _excluded_by(class_name: str) -> Status:
         f"node(s) excluded by class {class_name}",
         f"Label a node so that the suitableNodes of {class_name} select it.",
     )
-
-
-def _unsuitable(advised: bool, reason: str, driver: str) -> Status:
-    remedy = f"Free or add capacity of driver {driver}, or ask it for less."
-    return Status.unschedulable(reason, remedy) if advised else Status.unresolvable(reason, remedy)

@@ -6,8 +6,10 @@ from enum import StrEnum
 from typing import Any
 
 from dra.api import kinds
+from dra.api.allocator_causes import AllocatorCause, allocator_causes
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
+from dra.scheduler.claims.driver_waits import SILENT_DRIVER_REMEDY
 from dra.scheduler.claims.needs import claims_of
 from dra.scheduler.claims.negotiation import own_context
 from dra.scheduler.config import DEFAULT_SCHEDULER_NAME
@@ -36,12 +38,14 @@ class Standing(StrEnum):
     """Of a pod for which there is no verdict."""
 
     BOUND = "bound"
-    # On a node, with a claim that nobody will allocate.
+    # On a node, with a claim that nobody will allocate, or that its driver cannot.
     STUCK = "stuck"
     FINISHED = "finished"
     DELETING = "deleting"
     # It fits as far as we can see, but its scheduler says that it waits.
     HELD = "held"
+    # A node has room, but a driver's controller reports that it cannot allocate, or has stopped.
+    BLOCKED_BY_DRIVER = "blocked-by-driver"
     # Too much of the cluster is hidden from the user.
     UNKNOWN = "unknown"
 
@@ -73,6 +77,8 @@ class Explanation:
     # What plugins that make room have to add.
     remarks: list[str] = field(default_factory=list)
     drivers: list[DriverAnswer] = field(default_factory=list)
+    # What controllers have recorded on its claims.
+    reports: list[AllocatorCause] = field(default_factory=list)
     remedies: list[str] = field(default_factory=list)
     # The message of the pod's false PodScheduled condition.
     reported: str = ""
@@ -85,7 +91,7 @@ class Explanation:
     def blocked(self) -> bool:
         if self.state is Standing.UNKNOWN:
             return bool(self.reported or self.events)
-        return self.state in (Standing.STUCK, Standing.HELD) or (
+        return self.state in (Standing.STUCK, Standing.HELD, Standing.BLOCKED_BY_DRIVER) or (
             isinstance(self.state, Verdict) and not self.outcome.node
         )
 
@@ -106,12 +112,18 @@ def explain(
     they have not, so the answer is the pod's part of the whole plan.
     """
     snapshot, hidden = planner.snapshot, hidden or {}
+    claims = claims_of(snapshot, pod)
+    reports = [each for claim in claims for each in allocator_causes(claim, now if live else None)]
     if pod.spec.node_name or pod.finished or pod.deleting:
-        return _settled(snapshot, pod, hidden)
+        return _settled(snapshot, pod, hidden, reports)
+    # A driver allocates an immediate claim without being asked through a context.
+    immediate = any(claim.immediate and not claim.status.allocation for claim in claims)
     drivers, asked = _answers(snapshot, pod), own_context(snapshot, pod) is not None
+    asked |= immediate and pod.condition("PodScheduled") is not None
     outcomes = planner.plan(now, [pod] if live else pending_pods(snapshot))
     outcome = next(each for each in outcomes if each.pod.uid == pod.uid)
     found = Explanation(outcome.verdict, outcome, len(snapshot.index), drivers=drivers)
+    found.reports = reports
     condition = pod.condition("PodScheduled")
     if condition and condition.status == "False":
         found.reported = condition.message or condition.reason
@@ -130,9 +142,14 @@ def explain(
         found.blockers = [_blocker(outcome.gate)]
     elif outcome.decision and not outcome.node:
         _add_causes(found, snapshot, outcome.decision)
+    elif _faults(reports):
+        found.state = Standing.BLOCKED_BY_DRIVER
     elif live and _scheduler_objects(found, asked):
         found.state = Standing.HELD
     found.remedies += (blocker.remedy for blocker in found.blockers)
+    if reports:  # A controller that reports is not silent.
+        others = (remedy for remedy in found.remedies if remedy != SILENT_DRIVER_REMEDY)
+        found.remedies = [*_remedies(reports), *others]
     if live:
         found.remedies += _absentees(found, asked)
     found.remedies = [remedy for remedy in dict.fromkeys(found.remedies) if remedy]
@@ -155,19 +172,34 @@ def stranded_claims(snapshot: Snapshot, pod: Pod) -> list[str]:
     ]
 
 
-def _settled(snapshot: Snapshot, pod: Pod, hidden: Mapping[Kind[Any], str]) -> Explanation:
+def _faults(reports: Sequence[AllocatorCause]) -> list[AllocatorCause]:
+    """Those that keep a claim from being allocated."""
+    return [each for each in reports if not each.is_progress and each.reason != "DeviceFailed"]
+
+
+def _remedies(reports: Sequence[AllocatorCause]) -> list[str]:
+    """Waiting is no advice while the calls fail."""
+    return list(dict.fromkeys(each.remedy for each in _faults(reports) or reports))
+
+
+def _settled(
+    snapshot: Snapshot, pod: Pod, hidden: Mapping[Kind[Any], str], reports: list[AllocatorCause]
+) -> Explanation:
     outcome = Outcome(pod, node=pod.spec.node_name)
     found = Explanation(Standing.BOUND, outcome, len(snapshot.index))
     if pod.finished:
         found.state = Standing.FINISHED
         return found
+    found.reports, found.remedies = reports, _remedies(reports)
     outcome.claims = devices_of(snapshot, pod)
     outcome.negotiated = negotiating_drivers(snapshot, pod)
     if pod.deleting:
         found.state = Standing.DELETING
     elif stranded := stranded_claims(snapshot, pod):
-        found.state, found.remedies = Standing.STUCK, [PRESET_REMEDY]
+        found.state, found.remedies = Standing.STUCK, [PRESET_REMEDY, *found.remedies]
         outcome.reason = f"claim {', '.join(stranded)} is not allocated"
+    elif failing := [each.claim for each in _faults(reports) if each.claim in outcome.negotiated]:
+        found.state, outcome.reason = Standing.STUCK, f"claim {failing[0]} is not allocated"
     elif missing := [key for key in pod.claim_keys() if key not in snapshot.claims.current]:
         why = "may not be listed by you" if hidden.get(kinds.CLAIM) == "" else "was not found"
         found.remarks = [f"Its claim {key} {why}." for key in missing]
@@ -246,8 +278,9 @@ def _absentees(found: Explanation, asked: bool) -> list[str]:
             "runs. This command knows only the plugins and policies of its --config and --policy, "
             "and runs no Permit hook."
         )
+    heard = {each.driver for each in found.reports}
     for each in found.drivers:
-        if fits and asked and found.state is not Standing.HELD:
+        if fits and asked and found.state is not Standing.HELD and each.driver not in heard:
             state = "has not allocated yet" if each.answered else "has not answered"
             hints.append(
                 f"Driver {each.driver} {state}. Check that its controller runs, and read its log."

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from dra.api.allocator_reports import DeviceFailure
 from dra.devices.inventory.ledger import Holder
 from dra.devices.inventory.slices import is_numa
 from dra.devices.inventory.views import DeviceView
@@ -109,6 +110,7 @@ class NegotiatedDevices:
     devices: tuple[str, ...]
     # Where it is available; None for everywhere.
     nodes: tuple[str, ...] | None
+    failure: DeviceFailure | None
 
 
 @dataclass
@@ -163,7 +165,14 @@ def occupancy(
     ]
     names = sorted((name for name in snapshot.nodes if not only or name in only), key=natural)
     nodes = {name: _restriction(snapshot, name) for name in names}
-    return Occupancy(nodes, drivers, _negotiated(snapshot, wanted if only else None), problems)
+    negotiated = _negotiated(snapshot, wanted if only else None)
+    failures = [
+        f"{use.driver}: a device of claim {use.holder.namespace}/{use.holder.name} has failed: "
+        + use.failure.message
+        for use in negotiated
+        if use.failure
+    ]
+    return Occupancy(nodes, drivers, negotiated, failures + problems)
 
 
 def natural(name: str) -> list[tuple[int, str]]:
@@ -206,9 +215,8 @@ def _negotiated(snapshot: Snapshot, wanted: int | None) -> list[NegotiatedDevice
         if wanted is None or reach & wanted:
             devices = tuple(map(allocation.device_name, allocation.devices.results))
             nodes = tuple(snapshot.index.names(reach)) if allocation.node_selector else None
-            found.append(
-                NegotiatedDevices(allocation.negotiated_by, Holder.of(claim), devices, nodes)
-            )
+            driver, failure = allocation.negotiated_by, DeviceFailure.of(claim)
+            found.append(NegotiatedDevices(driver, Holder.of(claim), devices, nodes, failure))
     return sorted(
         found, key=lambda use: (use.driver, use.holder.namespace, natural(use.holder.name))
     )

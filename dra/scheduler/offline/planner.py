@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from dra.api import kinds
-from dra.api.claims import DeviceResult, ResourceClaim
+from dra.api.claims import AllocationResult, DeviceResult, ResourceClaim
 from dra.api.pods import Pod
 from dra.api.routing import Negotiated
 from dra.devices.policy import DevicePolicy
@@ -87,11 +87,15 @@ def negotiating_drivers(snapshot: Snapshot, pod: Pod) -> dict[str, str]:
 
 
 def devices_of(snapshot: Snapshot, pod: Pod) -> dict[str, tuple[DeviceResult, ...]]:
-    """By claim name. An unallocated claim has none."""
-    return {
-        claim.name: claim.status.allocation.devices.results if claim.status.allocation else ()
-        for claim in claims_of(snapshot, pod)
-    }
+    """By claim name, each named as its driver calls it. An unallocated claim has none."""
+    found = {}
+    for claim in claims_of(snapshot, pod):
+        allocation = claim.status.allocation or AllocationResult()
+        found[claim.name] = tuple(
+            result.replace(device=allocation.device_name(result))
+            for result in allocation.devices.results
+        )
+    return found
 
 
 class Planner:
