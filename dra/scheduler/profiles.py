@@ -10,6 +10,7 @@ from dra.runtime.time_limits import limit_hooks
 from dra.scheduler.config import PluginEntry, ProfileConfig, SchedulerConfig
 from dra.scheduler.cycle.profile import Profile
 from dra.scheduler.framework import Handle, Plugin
+from dra.scheduler.framework.eviction import EvictByPriority, EvictionPolicy
 from dra.scheduler.framework.waiting import WaitingPod
 from dra.scheduler.plugins.registry import EARLY_PLUGINS, ESSENTIAL_PLUGINS, LATE_PLUGINS
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -32,6 +33,7 @@ def build_profiles(
     plugins: Sequence[Plugin] = (),
     live: "ClusterConnection | None" = None,
     source: str = "the config",
+    eviction_policy: EvictionPolicy | None = None,
 ) -> dict[str, Profile]:
     """By scheduler name. `policies` join the config's, and `plugins` its first profile's.
 
@@ -39,6 +41,7 @@ def build_profiles(
     """
     loaded = _load_policies(config, policies, source)
     snapshot.claims.own(config.ownership.drivers)
+    eviction_policy = eviction_policy or EvictByPriority()
     waiting: dict[str, WaitingPod] = {}
     profiles: dict[str, Profile] = {}
     for position, section in enumerate(config.profiles):
@@ -50,7 +53,7 @@ def build_profiles(
         guests = {entry.name for entry in section.plugins if entry.wasm}
         if all(plugin.name in guests for plugin in profile.at["bind"]):
             raise InputError(f"{where}.plugins: no plugin binds pods. Enable DefaultBinder.")
-        handle = Handle(snapshot, profile.trial, loaded, waiting, live)
+        handle = Handle(snapshot, profile.trial, loaded, waiting, live, eviction_policy)
         for plugin in chosen:
             plugin.handle = handle
             limit_hooks("plugin", plugin, config.hook_seconds, plugin.name)

@@ -13,6 +13,7 @@ from dra.scheduler.cycle.plugin_calls import (
 )
 from dra.scheduler.framework import Code, CycleState, Plugin, Status
 from dra.scheduler.framework.status import Rejections, union
+from dra.scheduler.snapshot.nominees import nominees_ahead_of
 from dra.scheduler.snapshot.placement import PodPlacement
 from dra.scheduler.snapshot.snapshot import Snapshot
 
@@ -75,9 +76,8 @@ class Filters:
 
     def _nominees_ahead_of(self, pod: Pod, nodes: int) -> dict[str, list[Pod]]:
         by_node: dict[str, list[Pod]] = {}
-        for uid, info in self._snapshot.nominees.items():
-            ahead = uid != pod.uid and info.pod.spec.priority >= pod.spec.priority
-            if ahead and not info.assumed and self._snapshot.index.bit(info.nominated_node) & nodes:
+        for info in nominees_ahead_of(self._snapshot, pod):
+            if not info.assumed and self._snapshot.index.bit(info.nominated_node) & nodes:
                 by_node.setdefault(info.nominated_node, []).append(info.pod)
         return by_node
 

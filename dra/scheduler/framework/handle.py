@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from dra.api.pods import Pod
+from dra.scheduler.framework.eviction import EvictByPriority, EvictionPolicy
 
 if TYPE_CHECKING:  # Importing the framework stays cheap for commands that need no cluster.
     from dra.devices.policy import DevicePolicy
@@ -40,6 +41,8 @@ class Handle:
     waiting: "dict[str, WaitingPod]" = field(default_factory=dict)
     # None under `dra plan` and `dra explain`, which call no async hook.
     connection: "ClusterConnection | None" = None
+    # Internal: who may be evicted for whom.
+    eviction_policy: EvictionPolicy = field(default_factory=EvictByPriority)
 
     @property
     def live(self) -> "ClusterConnection":

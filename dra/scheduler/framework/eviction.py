@@ -1,0 +1,59 @@
+"""Who may be evicted for whom, and at what cost. Internal: plugins' authors do not see it yet."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from math import inf
+
+from dra.api.pods import Pod
+
+# Pods that are evicted together or not at all. They may be on different nodes.
+Victim = tuple[Pod, ...]
+
+
+class EvictionPolicy(ABC):
+    """Under every policy, fewer evictions beyond PodDisruptionBudgets come before a lower `cost`.
+
+    `rank` and `rank_limit` let the search skip nodes. Their defaults are safe, but skip few.
+    """
+
+    # Ends the sentence "Preempted by pod X, ...".
+    grounds: str
+
+    @abstractmethod
+    def may_evict(self, preemptor: Pod, victim: Victim) -> bool: ...
+
+    def victim_of(self, pod: Pod) -> Victim:
+        """The pod, and all that must go if it does. It includes the victim of each of those."""
+        return (pod,)
+
+    def cost(self, victims: Collection[Victim]) -> tuple[int, ...] | None:
+        """The search finds the victims that cost least. None if these may not all go.
+
+        By default it is their pods' ranks, highest first, and it must never be below that. One
+        more victim must not lower it. It is called in a trial, so victims may be off their nodes.
+        """
+        ranks = {pod.uid: self.rank(pod) for victim in victims for pod in victim}
+        return tuple(sorted(ranks.values(), reverse=True))
+
+    def rank(self, pod: Pod) -> int:
+        """Any number of pods cost less than one of a higher rank. Only the pod may decide it."""
+        return 0
+
+    def rank_limit(self, preemptor: Pod) -> float:
+        """`may_evict` is false for every victim with a pod of this rank or above."""
+        return inf
+
+
+class EvictByPriority(EvictionPolicy):
+    """Kubernetes' rule: a pod may evict those of lower priority, and prefers the lowest."""
+
+    grounds = "which has a higher priority"
+
+    def may_evict(self, preemptor: Pod, victim: Victim) -> bool:
+        return all(pod.spec.priority < preemptor.spec.priority for pod in victim)
+
+    def rank(self, pod: Pod) -> int:
+        return pod.spec.priority
+
+    def rank_limit(self, preemptor: Pod) -> float:
+        return preemptor.spec.priority
