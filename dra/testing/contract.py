@@ -4,31 +4,18 @@ An allocator's books are private, so the check counts how many claims fit after 
 """
 
 import asyncio
-import uuid
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
 
-from dra.api.base import ObjectMeta
-from dra.api.claims import (
-    DEFAULT_REQUEST,
-    ClaimSpec,
-    ClaimStatus,
-    DeviceClaim,
-    DeviceRequest,
-    ExactRequest,
-    ResourceClaim,
-)
-from dra.controller import results, views
-from dra.controller.allocator import Allocator, Node, Pod, Unsuitable
-from dra.controller.config import AllocatorConfig, ControllerConfig, configure
-from dra.controller.hooks import plain_or_async
-from dra.kube.parameters import ParametersError
-from dra.runtime.extensions import describe_exception
+from dra.controller.allocator import Allocator, Node
+from dra.testing.allocator_harness import MOST_CLAIMS, AllocatorHarness, ContractFault, new_claim
 
-T = TypeVar("T")
-
-_MOST_CLAIMS = 64
+# A call is cancelled after each of so many turns of the event loop, and parts of its duration.
+_CANCELLATION_POINTS = 8
+# Seconds, beyond a call's usual duration, for what a cancelled call has set off to land.
+_SETTLING_SECONDS = (0.02, 0.2)
 
 
 async def check_allocator(
@@ -39,162 +26,255 @@ async def check_allocator(
     parameters: Mapping[str, Any] | None = None,
     class_parameters: Mapping[str, Any] | None = None,
 ) -> None:
-    """Raise AssertionError unless allocators from `make` survive repeats and a restart.
+    """Raise AssertionError, with the fault and a remedy, if `make`'s allocators break the contract.
 
-    They get claims for one device, on one node with these `labels`. At least one must fit, and
-    leaks show only if fewer than 64 do.
+    They get claims on one node with these `labels`. At least one must fit, and leaks show only if
+    fewer than 64 do. Give them a stand-in for the outside system: `reconcile` is told of no claims
+    but the check's own.
     """
-    subject = _AllocatorUnderTest(
+    harness = AllocatorHarness(
         make, Node("node-1", dict(labels or {})), settings, parameters, class_parameters
     )
-    await subject.start()
+    with _remedy("Pass the settings that it needs, and start what it connects to"):
+        await harness.start()
     try:
-        await _check(subject)
+        await _ContractCheck(harness).run()
     finally:
-        with suppress(AssertionError):
-            await subject.release_all()
-        await subject.close()
+        with suppress(ContractFault):
+            await harness.release_all()
+        with _remedy("Let close undo start, and no more"):
+            await harness.close()
 
 
-async def _check(subject: "_AllocatorUnderTest") -> None:
-    await subject.deallocate(subject.new_claim(), "a claim that was never allocated")
-    capacity = await subject.fill()
-    _require(capacity > 0, f"not one claim fits ({subject.refusal}); pass labels or settings")
-    names_differ = subject.names_differ()
+class _ContractCheck:
+    """Each step starts and ends with a full node."""
 
-    async def fits_as_before(after: str) -> None:
-        fit = await subject.fill()
+    def __init__(self, harness: AllocatorHarness) -> None:
+        self._harness = harness
+        self._capacity = 0
+        # If they do not at first, the allocator shares its devices or does not name them.
+        self._names_differ = False
+
+    async def run(self) -> None:
+        await self._first_fill()
+        await self._deallocations()
+        await self._repeated_allocate()
+        await self._larger_calls()
+        await self._immediate_claim()
+        await self._outdated_advice()
+        await self._make_room()
+        await self._reconcile()
+        await self._restart()
+        await self._cancelled_allocate()
+        await self._cancelled_deallocate()
+        if self._harness.allocator.concurrency > 1:
+            await self._overlapping_calls()
+
+    async def _first_fill(self) -> None:
+        harness = self._harness
+        with _remedy("Let deallocate do nothing for a UID that holds nothing"):
+            await harness.deallocate(new_claim(), "a claim that was never allocated")
+        with _remedy("Return an Allocation for each claim within `timeout`, or raise Unsuitable"):
+            self._capacity = await harness.fill()
+        with _remedy("Pass labels, settings or parameters with which one does"):
+            _require(self._capacity > 0, f"not one claim fits ({harness.refusal})")
+        self._names_differ = harness.names_differ()
+
+    async def _deallocations(self) -> None:
+        harness = self._harness
+        with _remedy("Let deallocate free all that claim.uid holds, which may be nothing"):
+            await harness.deallocate(new_claim(), "a claim that was never allocated")
+            await self._fits_as_before("deallocating a claim that was never allocated")
+            for claim in await harness.release_all():
+                await harness.deallocate(claim, "a claim that was deallocated already")
+            await self._fits_as_before("deallocating each twice")
+        with _remedy("Find what to free by claim.uid: claim.allocation may be None"):
+            await harness.release_all(bare=True)
+            await self._fits_as_before("deallocating each by its UID alone")
+
+    async def _repeated_allocate(self) -> None:
+        harness = self._harness
+        with _remedy("Let allocate first reuse or free what claim.uid already holds"):
+            repeated = await harness.allocate(next(iter(harness.held.values())))
+            await harness.release_all()
+            claim = new_claim()
+            repeated = repeated and await harness.allocate(claim) and await harness.allocate(claim)
+            _require(repeated, f"a repeated allocate was refused ({harness.refusal})")
+            await self._fits_as_before("allocating one of them twice")
+
+    async def _larger_calls(self) -> None:
+        with _remedy("Book and return request.count devices, or raise Unsuitable"):
+            await self._fill_with("a claim with count 2", [2])
+        with _remedy("Book and return an Allocation for each of `claims`, or raise Unsuitable"):
+            await self._fill_with("two claims in one call", [1, 1])
+
+    async def _fill_with(self, what: str, counts: Sequence[int]) -> None:
+        """From empty and from one claim, so that once there is room for only half a call."""
+        harness = self._harness
+        for keep in (0, 1):
+            await harness.release_all(keep=keep)
+            with _given(what):
+                while len(harness.held) < MOST_CLAIMS:
+                    if not await harness.allocate(*map(new_claim, counts)):
+                        break
+            self._one_owner_each(what)
+            await harness.release_all()
+            await self._fits_as_before(f"deallocating {what}")
+
+    async def _immediate_claim(self) -> None:
+        harness = self._harness
+        with _remedy("An immediate claim has no node and no pod: serve it, or raise Unsuitable"):
+            await harness.release_all()
+            with _given("node=None"):
+                await harness.allocate(new_claim(), immediate=True)
+            await harness.release_all()
+            await self._fits_as_before("deallocating a claim with node=None")
+
+    async def _outdated_advice(self) -> None:
+        harness = self._harness
+        with _remedy("Let allocate check again what unsuitable_nodes has, and raise Unsuitable"):
+            with _given("a node that has filled up since unsuitable_nodes"):
+                await harness.allocate(new_claim(), ask_first=False)
+            self._one_owner_each("an allocate on a full node")
+            await harness.release_all(keep=self._capacity)
+
+    async def _make_room(self) -> None:
+        with _remedy("Let make_room return {node name: [candidates]}, or {}, and free nothing"):
+            await self._harness.make_room(new_claim())
+            await self._fits_as_before("make_room")
+
+    async def _reconcile(self) -> None:
+        with _remedy("Let reconcile keep what the allocations of `claims` name"):
+            await self._harness.reconcile()
+            await self._fits_as_before("reconcile")
+        with _remedy("Let reconcile leave alone a claim whose allocation is None"):
+            await self._harness.reconcile(bare=True)
+            await self._fits_as_before("reconcile with claims that are being worked on")
+
+    async def _restart(self) -> None:
+        harness = self._harness
+        with _remedy("Let restore rebuild the books, by claim.uid, from each claim.allocation"):
+            await harness.release_all(keep=(self._capacity + 1) // 2)
+            await harness.close()
+            await harness.start()
+            await self._fits_as_before("a restart, counting those passed to restore")
+            await harness.release_all()
+            await self._fits_as_before("deallocating the claims from before a restart")
+
+    async def _cancelled_allocate(self) -> None:
+        harness = self._harness
+        with _remedy(
+            "A time-out cancels a call at any await. Record claim.uid with a device before you "
+            "wait for it, or let reconcile free what no claim owns"
+        ):
+            await harness.release_all()
+            for moment in self._moments("allocate"):
+                claim = new_claim()
+                await _cancel(harness.allocate(claim, ask_first=False), moment)
+                await harness.deallocate(claim, "a claim whose allocate was cancelled", "failed")
+            await self._fits_in_the_end("cancelling allocate and deallocating its claim")
+
+    async def _cancelled_deallocate(self) -> None:
+        harness = self._harness
+        with _remedy(
+            "A time-out cancels a call at any await. Forget a device only once it is free, or let "
+            "reconcile free what no claim owns"
+        ):
+            for moment in self._moments("deallocate"):
+                if harness.held or await harness.allocate(new_claim()):
+                    claim = next(iter(harness.held.values()))
+                    await _cancel(harness.deallocate(claim), moment)
+                    await harness.deallocate(claim, "a claim whose deallocate was cancelled")
+            await self._fits_in_the_end("cancelling deallocate and repeating it")
+
+    async def _overlapping_calls(self) -> None:
+        harness, concurrency = self._harness, self._harness.allocator.concurrency
+        slots, what = asyncio.Semaphore(concurrency), f"{concurrency} calls at once"
+
+        async def in_slot(call: Awaitable[object]) -> None:
+            async with slots:
+                await call
+
+        async def overlap(calls: Sequence[Awaitable[object]]) -> None:
+            with _given(what):
+                for error in await asyncio.gather(*map(in_slot, calls), return_exceptions=True):
+                    if error:
+                        raise error
+            await self._fits_as_before(what)
+
+        def allocate() -> Awaitable[bool]:
+            return harness.allocate(new_claim(), ask_first=False)
+
+        with _remedy(
+            "Book a device before the first await and free it after the last, let the outside "
+            "system pick it, or set concurrency = 1"
+        ):
+            await harness.release_all()
+            await overlap([allocate() for _ in range(min(self._capacity + 1, MOST_CLAIMS))])
+            await overlap([harness.deallocate(claim) for claim in harness.held.values()])
+            await harness.release_all(keep=(self._capacity + 1) // 2)
+            held = harness.held.values()
+            await overlap([call for c in held for call in (harness.deallocate(c), allocate())])
+
+    def _moments(self, hook: str) -> list[Callable[[], Awaitable[None]]]:
+        points = range(1, _CANCELLATION_POINTS + 1)
+        part = self._harness.seconds[hook] / (_CANCELLATION_POINTS + 1)
+        return [
+            *(partial(_turns, point) for point in points),
+            *(partial(asyncio.sleep, point * part) for point in points),
+        ]
+
+    async def _fits_in_the_end(self, after: str) -> None:
+        harness = self._harness
+        for seconds in _SETTLING_SECONDS:
+            await asyncio.sleep(seconds + harness.seconds["allocate"])
+            await harness.reconcile()
+            if await harness.fill() >= self._capacity:
+                break
+        await self._fits_as_before(after)
+
+    async def _fits_as_before(self, after: str) -> None:
+        capacity, fit = self._capacity, await self._harness.fill()
         _require(fit == capacity, f"{capacity} claims fitted at first, but {fit} after {after}")
-        _require(
-            subject.names_differ() or not names_differ, f"a device has two owners after {after}"
-        )
+        self._one_owner_each(after)
 
-    await subject.deallocate(subject.new_claim(), "a claim that was never allocated")
-    await fits_as_before("deallocating a claim that was never allocated")
-
-    for claim in await subject.release_all():
-        await subject.deallocate(claim, "a claim that was deallocated already")
-    await fits_as_before("deallocating each twice")
-
-    await subject.release_all(bare=True)
-    await fits_as_before("deallocating each by its UID alone")
-
-    first = next(iter(subject.held.values()))
-    _require(await subject.allocate(first), f"a repeated allocate was refused ({subject.refusal})")
-    await subject.release_all()
-    claim = subject.new_claim()
-    for _ in range(2):
-        _require(
-            await subject.allocate(claim), f"a repeated allocate was refused ({subject.refusal})"
-        )
-    await fits_as_before("allocating one of them twice")
-
-    await subject.release_all(keep=(capacity + 1) // 2)
-    await subject.close()
-    await subject.start()
-    await fits_as_before("a restart, counting those passed to restore")
-    await subject.release_all()
-    await fits_as_before("deallocating the claims from before a restart")
+    def _one_owner_each(self, after: str) -> None:
+        differ = self._harness.names_differ()
+        _require(differ or not self._names_differ, f"a device has two owners after {after}")
 
 
-class _AllocatorUnderTest:
-    """Calls an allocator as the controller would, and remembers the claims that it holds."""
+async def _turns(count: int) -> None:
+    for _ in range(count):
+        await asyncio.sleep(0)
 
-    def __init__(
-        self,
-        make: Callable[[], Allocator],
-        node: Node,
-        settings: Mapping[str, Any] | None,
-        parameters: Mapping[str, Any] | None,
-        class_parameters: Mapping[str, Any] | None,
-    ) -> None:
-        self.held: dict[str, ResourceClaim] = {}
-        self.refusal = ""
-        self._make = make
-        self._node = node
-        self._section = AllocatorConfig(settings=None if settings is None else dict(settings))
-        self._parameters = {views.FROM_CLASS: class_parameters, views.FROM_CLAIM: parameters}
 
-    async def start(self) -> None:
-        self._allocator = allocator = self._make()
-        sections = {getattr(allocator, "driver", ""): self._section}
-        configure([allocator], ControllerConfig(allocators=sections))
-        allocated = [views.held_view(allocator, claim) for claim in self.held.values()]
-        await self._call("start", plain_or_async(allocator.start))
-        await self._call("restore", allocator.restore(allocated))
-
-    async def close(self) -> None:
-        await self._call("close", plain_or_async(self._allocator.close))
-
-    def new_claim(self) -> ResourceClaim:
-        uid = str(uuid.uuid4())
-        request = DeviceRequest(name=DEFAULT_REQUEST, exactly=ExactRequest(device_class_name="c"))
-        return ResourceClaim(
-            metadata=ObjectMeta(namespace="default", name=f"claim-{uid[:8]}", uid=uid),
-            spec=ClaimSpec(devices=DeviceClaim(requests=(request,))),
-        )
-
-    async def allocate(self, claim: ResourceClaim) -> bool:
-        allocator, node = self._allocator, self._node
-        config = [views.opaque(allocator.driver, s, p) for s, p in self._parameters.items() if p]
-        try:
-            pod = Pod(f"pod-{claim.uid}", claim.namespace, claim.name)
-            claims = [views.pending_view(allocator, claim, config, pod)]
-            if claim.uid not in self.held:
-                said = await self._call(
-                    "unsuitable_nodes", allocator.unsuitable_nodes(claims, [node])
-                )
-                for reason in results.to_reasons([node], said).values():
-                    raise Unsuitable(reason)
-            returned = await self._call("allocate", allocator.allocate(claims, node))
-            (result,) = results.to_results(allocator.driver, claims, node, returned)
-        except Unsuitable as refusal:
-            self.refusal = str(refusal)
-            if claim.uid not in self.held:
-                await self.deallocate(claim, "a claim that was refused")
-            return False
-        except results.InvalidResult as nonsense:
-            raise AssertionError(f"The allocator returned {nonsense}.") from None
-        except ParametersError as error:
-            raise AssertionError(f"No claim can be made: {error}. Pass parameters.") from None
-        status = ClaimStatus(allocation=results.with_config(result, config) or result)
-        self.held[claim.uid] = claim.replace(status=status)
-        return True
-
-    async def deallocate(self, claim: ResourceClaim, what: str) -> None:
-        view = views.held_view(self._allocator, claim)
-        await self._call(f"deallocate of {what}", self._allocator.deallocate(view))
-
-    async def fill(self) -> int:
-        """Allocate until refused, and return how many claims are then held."""
-        while len(self.held) < _MOST_CLAIMS and await self.allocate(self.new_claim()):
-            pass
-        return len(self.held)
-
-    async def release_all(self, *, bare: bool = False, keep: int = 0) -> Sequence[ResourceClaim]:
-        claims = list(self.held.values())[keep:]
-        for claim in claims:
-            del self.held[claim.uid]
-            if bare:
-                unallocated = claim.replace(status=ClaimStatus())
-                await self.deallocate(unallocated, "a claim with no allocation and no parameters")
-            else:
-                await self.deallocate(claim, "an allocated claim")
-        return claims
-
-    def names_differ(self) -> bool:
-        allocations = filter(None, (claim.status.allocation for claim in self.held.values()))
-        return len({each.devices.results[0].device for each in allocations}) == len(self.held)
-
-    async def _call(self, what: str, call: Awaitable[T]) -> T:
-        try:
-            return await asyncio.wait_for(call, self._allocator.timeout)
-        except Exception as error:
-            if isinstance(error, Unsuitable) and what in ("allocate", "unsuitable_nodes"):
-                raise
-            raise AssertionError(f"{what} failed: {describe_exception(error)}") from error
+async def _cancel(call: Coroutine[Any, Any, object], moment: Callable[[], Awaitable[None]]) -> None:
+    """A call may answer its cancellation with any exception, as it may in the controller."""
+    task = asyncio.create_task(call)
+    try:
+        await moment()
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
 
 
 def _require(holds: bool, problem: str) -> None:
     if not holds:
-        raise AssertionError(f"The allocator breaks its contract: {problem}.")
+        raise ContractFault(problem)
+
+
+@contextmanager
+def _given(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ContractFault as fault:
+        raise ContractFault(f"given {what}, {fault}") from fault.__cause__
+
+
+@contextmanager
+def _remedy(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except ContractFault as fault:
+        message = f"The allocator breaks its contract: {fault}. {remedy}."
+        raise AssertionError(message) from fault.__cause__
