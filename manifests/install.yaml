@@ -232,7 +232,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   namespace: "dra-system"
-  name: dra-scheduler
+  name: "dra-scheduler"
   labels:
     app.kubernetes.io/name: dra
     app.kubernetes.io/instance: "dra"
@@ -330,7 +330,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: dra-scheduler}
 subjects:
   - kind: ServiceAccount
-    name: dra-scheduler
+    name: "dra-scheduler"
     namespace: "dra-system"
 ---
 # Source: dra/templates/scheduler.yaml
@@ -378,7 +378,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: dra-scheduler}
 subjects:
   - kind: ServiceAccount
-    name: dra-scheduler
+    name: "dra-scheduler"
     namespace: "dra-system"
 ---
 # Source: dra/templates/scheduler.yaml
@@ -394,7 +394,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: dra-scheduler}
 subjects:
   - kind: ServiceAccount
-    name: dra-scheduler
+    name: "dra-scheduler"
     namespace: "dra-system"
 ---
 # Source: dra/templates/scheduler.yaml
@@ -417,14 +417,15 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: dra
-        app.kubernetes.io/instance: "dra"
         app.kubernetes.io/component: scheduler
+        app.kubernetes.io/instance: dra
+        app.kubernetes.io/name: dra
       annotations:
         # The file is read only at start, so a change has to replace the pods.
         dra.internal/config-digest: "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a"
     spec:
-      serviceAccountName: dra-scheduler
+      serviceAccountName: "dra-scheduler"
+      terminationGracePeriodSeconds: 30
       enableServiceLinks: false
       priorityClassName: "system-cluster-critical"
       nodeSelector:
@@ -503,7 +504,7 @@ spec:
     - subjects:
         - kind: ServiceAccount
           serviceAccount:
-            name: dra-scheduler
+            name: "dra-scheduler"
             namespace: "dra-system"
       resourceRules:
         - apiGroups: [coordination.k8s.io]

@@ -64,6 +64,13 @@ def check_programs(state: ClusterState) -> Results:
                 f"{lease_of(program)}.",
                 remedy if program.spec.replicas else "Set its `replicas` above 0.",
             )
+    if state.running("controller") and not state.running("scheduler"):
+        unserved = state.leases is not None and not state.has_leader(SCHEDULER_LEASE)
+        if unserved and not state.served.negotiation_built_in:
+            yield (
+                "Only controllers are installed, and no scheduler holds a Lease. On this version "
+                "kube-scheduler does not negotiate with them: install dra's scheduler too."
+            )
     untried = [
         pod.key
         for pod in state.all(kinds.POD).values()

@@ -14,8 +14,12 @@ soleScheduler: false
 env: []
 
 # The scheduler and each controller take: image, replicas (2), config (the program's config file),
-# args, env, resources, volumes, volumeMounts, nodeSelector, tolerations and priorityClassName.
-scheduler: {}
+# args, env, envFrom, resources, volumes, volumeMounts, nodeSelector, affinity, tolerations,
+# priorityClassName, podLabels, podAnnotations, terminationGracePeriodSeconds and
+# serviceAccount (create, name, annotations).
+scheduler:
+  # Turn it off for a release that has only controllers.
+  enabled: true
 
 # One for each allocator, under a short name of your choice:
 #   licences:
@@ -23,6 +27,10 @@ scheduler: {}
 #     driver: licences.example.com
 #     parameterResources: [seatplans.licences.example.com]
 controllers: {}
+
+# The controllers of owned drivers that run outside this release. The fence lets them allocate.
+#   fabric.example.com: NAMESPACE/SERVICE_ACCOUNT
+externalControllers: {}
 
 # `dra fleet` and its CRDs, for a hub cluster. It also takes the keys that `scheduler` takes.
 fleet:

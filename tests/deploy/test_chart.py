@@ -107,6 +107,55 @@ def test_a_programs_values_reach_its_pod_and_a_new_config_replaces_it():
     assert pod["metadata"]["annotations"] != usual["metadata"]["annotations"]
 
 
+def test_a_controller_installs_alone_with_the_usual_pod_values():
+    away = {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}}
+    values = controller(
+        podLabels={"team": "fabric", "app.kubernetes.io/name": "mine"},
+        podAnnotations={"prometheus.io/scrape": "true"},
+        serviceAccount={"name": "vendor", "annotations": {"role": "fabric"}},
+        envFrom=[{"secretRef": {"name": "token"}}],
+        affinity=away,
+    )
+    objects = render(values | {"scheduler": {"enabled": False}})
+    assert not [o for o in objects if "scheduler" in o["metadata"]["name"]]
+    pod = pod_of(objects, "dra-controller-x")
+    selector = named(objects, "Deployment", "dra-controller-x")["spec"]["selector"]
+    assert pod["metadata"]["labels"] == selector["matchLabels"] | {"team": "fabric"}
+    assert set(pod["metadata"]["annotations"]) == {
+        "prometheus.io/scrape",
+        "dra.internal/config-digest",
+    }
+    assert (pod["spec"]["serviceAccountName"], pod["spec"]["affinity"]) == ("vendor", away)
+    assert pod["spec"]["containers"][0]["envFrom"] == [{"secretRef": {"name": "token"}}]
+    account = named(objects, "ServiceAccount", "vendor")
+    assert account["metadata"]["annotations"] == {"role": "fabric"}
+
+
+def test_an_account_that_exists_gets_the_roles_and_passes_the_fence():
+    theirs = controller(serviceAccount={"create": False, "name": "theirs"})
+    ours = {"scheduler": {"serviceAccount": {"name": "ours"}}, "ownedDrivers": [FABRIC]}
+    objects = render(theirs | ours)
+    assert [o["metadata"]["name"] for o in objects if o["kind"] == "ServiceAccount"] == ["ours"]
+    assert {s["name"] for o in objects for s in o.get("subjects", ())} == {"ours", "theirs"}
+    assert "'name': 'theirs'" in str(named(objects, "FlowSchema", "dra-controller-x"))
+    fence = str(named(objects, "ValidatingAdmissionPolicy", "dra-fence"))
+    assert "dra-system:ours" in fence and "dra-system:theirs" in fence
+
+
+@pytest.mark.parametrize(
+    ("values", "seconds"),
+    [
+        ({}, 630),
+        ({"config": {"allocators": {FABRIC: {"timeoutSeconds": 44.5}}}}, 75),
+        ({"config": {"allocators": {FABRIC: {"timeoutSeconds": 900}}}}, 930),
+        ({"terminationGracePeriodSeconds": 0}, 0),
+    ],
+)
+def test_a_controllers_grace_period_follows_its_time_out(values, seconds):
+    pod = pod_of(render(controller(**values)), "dra-controller-x")
+    assert pod["spec"]["terminationGracePeriodSeconds"] == seconds
+
+
 def test_with_jaeger_every_program_sends_its_spans_there():
     objects = render(EVERYTHING)
     ports = named(objects, "Service", "dra-jaeger")["spec"]["ports"]
@@ -133,6 +182,17 @@ def controller(**values):
         ({"scheduler": {"replica": 1}}, "replica"),
         ({"scheduler": {"config": {"ownership": {"drivers": [GPU]}}}}, "without a fence"),
         ({"controllers": {"x": {"allocator": "fabric"}}}, "driver"),
+        (
+            {"scheduler": {"enabled": False}, "ownedDrivers": [GPU]},
+            "release that has the scheduler",
+        ),
+        (
+            {"scheduler": {"enabled": False}, "soleScheduler": True},
+            "release that has the scheduler",
+        ),
+        ({"externalControllers": {FABRIC: "vendor"}}, "/externalControllers"),
+        (controller(serviceAccount={"create": False}), "name"),
+        (controller(podLabels={"a": 1}), "/podLabels/a"),
         (controller(parameterResources=["secrets"]), "/parameterResources/0"),
         (controller(parameterResources=["*.example.com"]), "/parameterResources/0"),
         (controller() | {"sampleDriver": {"enabled": True}}, f"both have the driver {FABRIC}"),

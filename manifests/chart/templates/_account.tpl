@@ -3,11 +3,21 @@ A program's service account. `rules` is its cluster role's, as YAML. With `lease
 the Leases of that name. dra/runtime/election.py says why there are several.
 */}}
 {{- define "dra.account" }}
+{{- $account := dig "serviceAccount" dict (.values | default dict) }}
+{{- if dig "create" true $account }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "dra.metadata" . | nindent 2 }}
+  namespace: {{ .root.Release.Namespace | quote }}
+  name: {{ include "dra.accountName" . | quote }}
+  labels:
+    {{- include "dra.selector" . | nindent 4 }}
+  {{- with $account.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -64,7 +74,7 @@ spec:
     - subjects:
         - kind: ServiceAccount
           serviceAccount:
-            name: {{ include "dra.name" . }}
+            name: {{ include "dra.accountName" . | quote }}
             namespace: {{ .root.Release.Namespace | quote }}
       resourceRules:
         - apiGroups: [coordination.k8s.io]
@@ -77,7 +87,7 @@ spec:
 {{- define "dra.subjects" -}}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "dra.name" . }}
+    name: {{ include "dra.accountName" . | quote }}
     namespace: {{ .root.Release.Namespace | quote }}
 {{- end }}
 

@@ -24,8 +24,13 @@ namespace: {{ .root.Release.Namespace | quote }}
 {{ include "dra.clusterMetadata" . }}
 {{- end }}
 
+{{/* `values` is the program's section of the values, if it has one. */}}
+{{- define "dra.accountName" -}}
+{{ dig "serviceAccount" "name" "" (.values | default dict) | default (include "dra.name" .) }}
+{{- end }}
+
 {{- define "dra.user" -}}
-system:serviceaccount:{{ .root.Release.Namespace }}:{{ include "dra.name" . }}
+system:serviceaccount:{{ .root.Release.Namespace }}:{{ include "dra.accountName" . }}
 {{- end }}
 
 {{/* The version of resource.k8s.io that has the cluster's claims. */}}

@@ -5,6 +5,7 @@ Everything for one of dra's servers. Besides the keys of "dra.account":
   values       its section of the values
   config       its config file
   annotations  for its Deployment
+  grace        its pods' grace period, unless the values give one
 */}}
 {{- define "dra.server" }}
 {{- $values := .values | default dict }}
@@ -46,12 +47,16 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "dra.selector" . | nindent 8 }}
+        {{- merge (include "dra.selector" . | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
+        {{- with omit ($values.podAnnotations | default dict) "dra.internal/config-digest" }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
         # The file is read only at start, so a change has to replace the pods.
         dra.internal/config-digest: {{ sha256sum $config | quote }}
     spec:
-      serviceAccountName: {{ include "dra.name" . }}
+      serviceAccountName: {{ include "dra.accountName" . | quote }}
+      terminationGracePeriodSeconds: {{ dig "terminationGracePeriodSeconds" (.grace | default 30) $values | int }}
       enableServiceLinks: false
       {{- with dig "priorityClassName" "system-cluster-critical" $values }}
       priorityClassName: {{ . | quote }}
@@ -64,6 +69,10 @@ spec:
         {{- merge (dict) ($values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
       {{- with $values.tolerations }}
       tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with $values.affinity }}
+      affinity:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       topologySpreadConstraints:
@@ -90,6 +99,10 @@ spec:
             {{- end }}
           {{- with include "dra.env" (dict "root" .root "env" $values.env) | fromYamlArray }}
           env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          {{- with $values.envFrom }}
+          envFrom:
             {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:

@@ -29,6 +29,11 @@
 {{- $_ := set $byDriver $values.driver $name }}
 {{- /* With this section, the controller refuses to start if the allocator has another driver. */}}
 {{- $config := merge (deepCopy ($values.config | default dict)) (dict "allocators" (dict $values.driver dict)) }}
+{{- /*
+Running calls get the allocator's time-out to finish, and the process 30 s more. The chart cannot
+see a time-out that only the class sets, but the process exits as soon as its calls have ended.
+*/}}
+{{- $timeout := dig "allocators" $values.driver "timeoutSeconds" nil $config | default 600 }}
 {{- include "dra.server" (dict
   "root" $
   "name" (print "controller-" $name)
@@ -36,6 +41,7 @@
   "args" (list (print "--allocator=" $values.allocator))
   "values" $values
   "config" $config
+  "grace" (ceil $timeout | add 30)
   "annotations" (dict "dra.internal/driver" $values.driver)
   "lease" (print "dra-controller-" $values.driver)
   "rules" (include "dra.controllerRules" $values)

@@ -4,8 +4,11 @@ this spells out every field that the API server would default. dra/kube/fence.py
 */}}
 {{- define "dra.fenceSpec" }}
 {{- $allocators := dict }}
+{{- range $driver, $account := .Values.externalControllers }}
+{{- $_ := set $allocators $driver (print "system:serviceaccount:" (replace "/" ":" $account)) }}
+{{- end }}
 {{- range $name, $values := include "dra.controllers" . | fromYaml }}
-{{- $_ := set $allocators $values.driver (include "dra.user" (dict "root" $ "name" (print "controller-" $name))) }}
+{{- $_ := set $allocators $values.driver (include "dra.user" (dict "root" $ "name" (print "controller-" $name) "values" $values)) }}
 {{- end }}
   failurePolicy: Fail
   matchConstraints:
@@ -22,7 +25,7 @@ this spells out every field that the API server would default. dra/kube/fence.py
   matchConditions:
     # The scheduler learns that the fence is in force from the denial of its own dry run.
     - name: not-the-scheduler
-      expression: request.dryRun || request.userInfo.username != {{ include "dra.user" (dict "root" $ "name" "scheduler") | toJson }}
+      expression: request.dryRun || request.userInfo.username != {{ include "dra.user" (dict "root" $ "name" "scheduler" "values" $.Values.scheduler) | toJson }}
     - name: allocated
       expression: has(object.status) && has(object.status.allocation)
   variables:

@@ -35,6 +35,11 @@
 {{- end }}
 
 {{- $values := .Values.scheduler | default dict }}
+{{- if not (dig "enabled" true $values) }}
+{{- if or .Values.ownedDrivers .Values.soleScheduler }}
+{{- fail "scheduler.enabled is false. Set ownedDrivers and soleScheduler in the release that has the scheduler." }}
+{{- end }}
+{{- else }}
 {{- if dig "config" "ownership" "drivers" "" $values }}
 {{- fail "scheduler.config.ownership.drivers would own drivers without a fence. List them in ownedDrivers." }}
 {{- end }}
@@ -55,3 +60,4 @@
   "lease" "dra-scheduler"
   "rules" (include "dra.schedulerRules" .)
 ) }}
+{{- end }}
