@@ -5,15 +5,33 @@ import pytest
 
 from dra import Claim, Node, Request, Unsuitable
 from dra.testing import check_allocator
-from dra_example.fabric import RACK, Fabric
+from dra_example.fabric import Fabric
+from dra_example.fabric_allocator import RACK, FabricAllocator, FabricSettings
+from dra_example.fabric_client import FabricError
+from dra_example.fabric_manager import FabricManager
 
 A1, A2, B1 = (Node(name, {RACK: name[0]}) for name in ("a1", "a2", "b1"))
 
 
-def fabric(**settings):
-    allocator = Fabric()
-    allocator.settings = Fabric.Settings(**settings)
-    return allocator
+@pytest.fixture
+def manager():
+    return FabricManager("sesame")
+
+
+@pytest.fixture
+async def settings(manager, tmp_path):
+    (tmp_path / "token").write_text("sesame\n")
+    yield {"url": await manager.start(), "token_file": tmp_path / "token"}
+    await manager.close()
+
+
+@pytest.fixture
+async def allocator(settings):
+    allocator = FabricAllocator()
+    allocator.settings = FabricSettings(**settings)
+    await allocator.start()
+    yield allocator
+    await allocator.close()
 
 
 def claim(name, count, allocation=None, **parameters):
@@ -22,12 +40,18 @@ def claim(name, count, allocation=None, **parameters):
     return Claim(name, "default", name, (request,), parsed, allocation=allocation)
 
 
-async def test_it_keeps_the_contract():
+async def test_it_keeps_the_contract(manager, settings):
+    manager.seconds = (0, 0.005)
+    await check_allocator(FabricAllocator, labels={RACK: "a"}, settings=settings)
+    assert not manager.attachments
+
+
+async def test_it_keeps_the_contract_with_the_manager_inside():
     await check_allocator(Fabric, labels={RACK: "a"})
 
 
-async def test_the_nodes_of_a_rack_share_its_accelerators():
-    allocator = fabric(racks={"b": 2})
+async def test_the_nodes_of_a_rack_share_its_accelerators(allocator, manager):
+    manager.racks = {"b": 2}
     (first,) = await allocator.allocate([claim("first", 3)], A1)
     assert first.data == {"rack": "a", "accelerators": ["accel-0", "accel-1", "accel-2"]}
     pair = [claim("x", 1), claim("y", 1)]
@@ -35,16 +59,13 @@ async def test_the_nodes_of_a_rack_share_its_accelerators():
         "a2": "rack a has 1 of 2 accelerators free",
         "loose": f"the node has no label {RACK}",
     }
-    with pytest.raises(Unsuitable, match="1 of 2"):
+    with pytest.raises(Unsuitable, match="rack a has 0 of 1"):
         await allocator.allocate(pair, A2)
-    assert [each.devices for each in await allocator.allocate(pair, B1)] == [
-        {"default": ["accel-0"]},
-        {"default": ["accel-1"]},
-    ]
+    given = [each.devices["default"] for each in await allocator.allocate(pair, B1)]
+    assert sorted(given) == [["accel-0"], ["accel-1"]]
 
 
-async def test_a_claim_may_name_its_rack_and_an_immediate_one_must():
-    allocator = fabric()
+async def test_a_claim_may_name_its_rack_and_an_immediate_one_must(allocator):
     assert list(await allocator.unsuitable_nodes([claim("c", 1, rack="b")], [A1, B1])) == ["a1"]
     (allocation,) = await allocator.allocate([claim("c", 1, rack="b")], None)
     assert allocation.available_on == {RACK: "b"}
@@ -53,8 +74,8 @@ async def test_a_claim_may_name_its_rack_and_an_immediate_one_must():
 
 
 @pytest.mark.parametrize("seed", range(30))
-async def test_room_is_made_whenever_it_can_be_and_with_no_needless_claim(seed):
-    rng, allocator, held = random.Random(seed), fabric(accelerators=8), []
+async def test_room_is_made_whenever_it_can_be_and_with_no_needless_claim(allocator, manager, seed):
+    rng, manager.accelerators, held = random.Random(seed), 8, []
     for number, node in zip(range(10), itertools.cycle([A1, B1])):
         count = rng.randint(1, 3)
         if not await allocator.unsuitable_nodes([claim("next", count)], [node]):
@@ -72,11 +93,48 @@ async def test_room_is_made_whenever_it_can_be_and_with_no_needless_claim(seed):
     assert all(size(victims) - size([victim]) < missing for victim in victims)
 
 
-async def test_of_equal_claims_the_least_important_makes_room():
-    allocator, held = fabric(), []
+async def test_of_equal_claims_the_least_important_makes_room(allocator):
+    held = []
     for name in ("least", "most"):
         held.append(claim(name, 2, *await allocator.allocate([claim(name, 2)], A1)))
     assert await allocator.make_room([claim("urgent", 1)], [A1], held) == {"a1": held[:1]}
+
+
+async def test_a_wrong_token_is_named_and_a_rotated_one_is_used(allocator, manager, settings):
+    manager.token = "rotated"
+    with pytest.raises(FabricError, match="GET /attachments: 401 the token is wrong"):
+        await allocator.restore([])
+    settings["token_file"].write_text("rotated")
+    await allocator.restore([])
+
+
+async def test_a_failed_attachment_holds_its_devices_until_it_is_undone(allocator, manager):
+    manager.failing = 1
+    with pytest.raises(FabricError, match="503"):
+        await allocator.allocate([claim("c", 3)], A1)
+    assert len(manager.free("a")) == 1
+    await allocator.deallocate(claim("c", 3))
+    assert not manager.attachments
+
+
+async def test_reconcile_detaches_only_what_has_landed_late(allocator, manager):
+    held = claim("held", 1, *await allocator.allocate([claim("held", 1)], A1))
+    for owner in ("held", "busy", "gone"):
+        await allocator.fabric.attach(owner, "a", 1)
+    await allocator.reconcile([held, claim("busy", 1)])
+    left = [(each.owner, each.accelerators) for each in manager.attachments.values()]
+    assert left == [("held", ["accel-0"]), ("busy", ["accel-2"])]
+
+
+async def test_only_a_failed_device_replaces_its_pod(allocator, manager):
+    reports, held = [], []
+    allocator.report_failure = lambda uid, _, replace_pod=False: reports.append((uid, replace_pod))
+    for name in ("failed", "forgotten", "sound"):
+        held.append(claim(name, 1, *await allocator.allocate([claim(name, 1)], A1)))
+    manager.failed.add(("a", "accel-0"))
+    await allocator.deallocate(held[1])
+    await allocator.reconcile(held)
+    assert reports == [("failed", True), ("forgotten", False)]
 
 
 async def test_a_full_rack_is_still_full_after_a_restart(dra_cluster):

@@ -59,4 +59,4 @@ def test_bad_input_gets_one_line(tmp_path, allocator, config, complaint):
 def test_the_file_overrides_the_time_out_and_the_settings():
     section = {"timeoutSeconds": 90, "settings": {"racks": {"a": 8}}}
     configure([fabric := Fabric()], ControllerConfig(allocators={Fabric.driver: section}))
-    assert (fabric.timeout, fabric.settings.racks, Fabric.timeout) == (90, {"a": 8}, 10)
+    assert (fabric.timeout, fabric.settings.racks, Fabric.timeout) == (90, {"a": 8}, 60)

@@ -27,7 +27,7 @@ class SlowToDetach(Fabric):
         return await super().unsuitable_nodes(claims, nodes)
 
     async def deallocate(self, claim):
-        if claim.uid in self.books:
+        if await self.fabric.attachments(owner=claim.uid):
             self.detaching = True
             await self.detached.wait()
         await super().deallocate(claim)
