@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import chart, negotiation, report, strain, throughput
+from benchmarks import chart, fabric, negotiation, report, strain, throughput
 from benchmarks.loads import LOADS
 from benchmarks.rig import Figures, InvalidRun
 from benchmarks.throughput import CEILING, OURS, STOCK, TRACED
@@ -48,6 +48,7 @@ def measurements(scale: float) -> dict[str, dict[str, Run]]:
             OURS: partial(negotiation.latencies, "1.30", samples),
         },
         "latency-1.34": {OURS: partial(negotiation.latencies, "1.34", samples)},
+        **{f"fabric-{v}": {OURS: partial(fabric.burst, v, sized(50))} for v in ("1.30", "1.34")},
         "tracing": backlog("two", OURS, TRACED),
         "burst": {
             each: partial(negotiation.burst, sized(1000), stock=each == STOCK)

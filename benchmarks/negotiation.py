@@ -51,7 +51,7 @@ async def burst(pods: int, *, stock: bool) -> Figures:
         await _start(rig, cluster, stock)
         await _one_claim(rig, "warm-up", scheduler)
         names = [f"p{number}" for number in range(pods)]
-        await rig.create_all(_claim(rig, name, "first") for name in names)
+        await rig.create_all(negotiated_claim(rig, name, "first") for name in names)
         version, began = await rig.version(), time.monotonic()
         ended, _ = await asyncio.gather(
             rig.bound(pods, version),
@@ -62,7 +62,10 @@ async def burst(pods: int, *, stock: bool) -> Figures:
 
 
 async def _start(rig: Rig, nodes: Sequence[Object], stock: bool) -> None:
-    classes = [_class(rig, "first", First.driver), _class(rig, "second", Second.driver)]
+    classes = [
+        negotiated_class(rig, "first", First.driver),
+        negotiated_class(rig, "second", Second.driver),
+    ]
     await rig.create_all([*nodes, *classes])
     flags = [f"--allocator={each.__module__}:{each.__name__}" for each in (First, Second)]
     controller = rig.start_ours("controller", *flags)
@@ -75,25 +78,25 @@ async def _start(rig: Rig, nodes: Sequence[Object], stock: bool) -> None:
 
 async def _one_claim(rig: Rig, name: str, scheduler: str) -> float:
     """From the pod's creation to its binding."""
-    await rig.create(_claim(rig, name, "first"))
+    await rig.create(negotiated_claim(rig, name, "first"))
     return await _until_bound_after(rig, loads.pod(name, scheduler, minor=rig.plane.minor))
 
 
 async def _class_arrives(rig: Rig, name: str, scheduler: str) -> float:
     """From the creation of the class that a pod has been waiting for to the pod's binding."""
-    await rig.create(_claim(rig, name, name))
+    await rig.create(negotiated_claim(rig, name, name))
     version = await rig.version()
     await rig.create(loads.pod(name, scheduler, minor=rig.plane.minor))
     async for line in rig.changes(PODS, version, f"metadata.name={name}"):
         if b'"reason":"Unschedulable"' in line:
             break
-    return await _until_bound_after(rig, _class(rig, name, First.driver))
+    return await _until_bound_after(rig, negotiated_class(rig, name, First.driver))
 
 
 async def _rollback(rig: Rig, name: str, scheduler: str) -> float:
     """From creation to binding, for a pod whose favourite node one of its two drivers refuses."""
     claims = [f"{name}-first", f"{name}-second"]
-    await rig.create_all(_claim(rig, each, each.rpartition("-")[2]) for each in claims)
+    await rig.create_all(negotiated_claim(rig, each, each.rpartition("-")[2]) for each in claims)
     favourite = {"matchExpressions": [{"key": REFUSED_BY, "operator": "Exists"}]}
     wishes = [{"weight": 100, "preference": favourite}]
     more: dict[str, Any] = {
@@ -123,13 +126,13 @@ async def _until_bound_after(rig: Rig, manifest: Object) -> float:
     return await bound - began
 
 
-def _class(rig: Rig, name: str, driver: str) -> Object:
+def negotiated_class(rig: Rig, name: str, driver: str) -> Object:
     ours = rig.plane.minor >= features.FIRST_WITH_CRDS
     api = features.CRD_API if ours else rig.resource_api
     return loads.manifest(api, "ResourceClass", name, driverName=driver)
 
 
-def _claim(rig: Rig, name: str, class_name: str) -> Object:
+def negotiated_claim(rig: Rig, name: str, class_name: str) -> Object:
     spec: Object = {"resourceClassName": class_name}
     if (minor := rig.plane.minor) >= features.FIRST_WITH_CRDS:
         spec = {"devices": {"requests": shapes.requests(minor, class_name, {"default": 1}, None)}}

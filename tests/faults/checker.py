@@ -116,16 +116,8 @@ def _changed_in_use(state, old, write):
 
 
 def check_ledger(writes, entries):
-    """The books hold each device once, and back each allocation for as long as it stands."""
-    found, held = [], {}
-    for entry in entries:
-        held.pop(entry.uid, None)
-        if twice := {device for devices in held.values() for device in devices} & {*entry.devices}:
-            found.append(f"revision {entry.revision}: the ledger has {min(twice)} twice")
-        if entry.devices:
-            held[entry.uid] = entry.devices
-    found += check_turns("the ledger", [entry.process for entry in entries])
-
+    """The fabric backs each allocation for as long as it stands."""
+    found = []
     # An entry comes after the write whose revision it carries.
     steps = [(write.revision, 0, write) for write in writes if write.kind == CLAIMS]
     steps += [(entry.revision, 1, entry) for entry in entries]
@@ -152,31 +144,38 @@ def check_turns(where, actors):
     return [f"{where}: {actor} acted after another had" for actor, n in turns.items() if n > 1]
 
 
-def check_at_rest(state, held):
-    """Some time after the last fault, nothing is half done and no pod that fits waits."""
+def check_at_rest(state, held, late=frozenset()):
+    """Some time after the last fault, nothing is half done and no pod that fits waits.
+
+    The `late` devices may stay taken until the next `reconcile`.
+    """
     running = {name: pod for name, pod in state[PODS].items() if is_running(pod)}
     running_uids = set(map(uid, running.values()))
     found = [f"the context of pod {name} is left" for name in state[CONTEXTS] if name in running]
-    allocated = set()
+    allocated = {}
     for name, claim in state[CLAIMS].items():
         if consumers_of(claim) - running_uids:
             found.append(f"claim {name} is reserved for a pod that does not run")
         if allocation_of(claim):
-            allocated.add(uid(claim))
+            allocated[uid(claim)] = {device for _, device in devices_of(claim)}
         elif f"{DRIVER}/deletion-protection" in claim["metadata"].get("finalizers", ()):
             found.append(f"claim {name} has the driver's finalizer and no allocation")
-    found += [f"the ledger has leaked {held[each]}" for each in held.keys() - allocated]
+    late = late - {d for owner in held for d in held[owner] if d in allocated.get(owner, ())}
+    for owner, devices in held.items():
+        if leaked := sorted({*devices} - allocated.get(owner, set()) - late):
+            found.append(f"the ledger has leaked {leaked}")
     for name, pod in state[PODS].items():
-        if not node_of(pod) and (nodes := [n for n in NODES if _fits(state, running, pod, n)]):
+        nodes = [n for n in NODES if not node_of(pod) and _fits(state, running, late, pod, n)]
+        if nodes:
             found.append(f"pod {name} waits, and fits on {nodes[0]}")
     return found
 
 
-def _fits(state, running, pod, node):
+def _fits(state, running, late, pod, node):
     """Only running pods have a right to anything. A claim's name in its pod is KIND-COUNT."""
     neighbours = [other for other in running.values() if node_of(other) == node]
     in_use = {name for other in running.values() for name in claim_names(other).values()}
-    wanted = Counter()
+    wanted = Counter(port=sum(device.startswith(f"{node}-") for device in late))
     for entry, name in claim_names(pod).items():
         if name not in in_use:
             kind, count = entry.split("-")[:2]

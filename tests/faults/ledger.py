@@ -1,23 +1,27 @@
-"""An allocator whose books are a file that outlives it, as a fabric manager's would be.
+"""The sample allocator and its fabric manager, which here keeps a ledger of every change.
 
-The file only grows, and nothing guards it: a second leader or a late call would show in it.
+The manager outlives the controllers, and takes any leader's requests.
 """
 
 import asyncio
-import json
 import os
-import random
+from collections import Counter
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 import aiohttp
-from pydantic import BaseModel
+from aiohttp import web
 
-from dra import Allocation, Allocator, Unsuitable
+from dra_example.fabric_allocator import FabricAllocator, FabricSettings
+from dra_example.fabric_manager import FabricManager
 from tests.faults.history import current_revision
 
 DRIVER = "ports.example.com"
 DEVICES_PER_NODE = 2
+
+_TIMEOUT = 1.5
+_LATE_EVERY = 7
 
 
 class Entry(NamedTuple):
@@ -27,78 +31,104 @@ class Entry(NamedTuple):
     devices: list[str]
     # The cluster's, just before.
     revision: int
-    process: int
 
 
-class Ledger:
-    def __init__(self, path):
+class Ledger(FabricManager):
+    """Each node is a rack. While `failing`, some requests also land after their time-out."""
+
+    def __init__(self, etcd, rng):
+        super().__init__("token", seconds=(0, 0.4), failing=0.1, rng=rng)
         self.entries = []
-        self._held = {}
-        self._path = Path(path)
-        self._path.touch()
-        self._offset = 0
+        self.counts = Counter()
+        # Requests to attach or detach that have arrived and are not answered.
+        self.under_way = 0
+        self._arrivals = {"POST": count(1), "DELETE": count(1)}
+        self._etcd = etcd
+        self._revision = 0
+        # The IDs of the attachments that were made after their caller had given up.
+        self._late = set()
+        self._caller_is_gone = False
 
-    def append(self, entry):
-        with self._path.open("ab", buffering=0) as file:
-            file.write(json.dumps(entry).encode() + b"\n")
+    def names(self, rack):
+        return [f"{rack}-port-{number}" for number in range(DEVICES_PER_NODE)]
 
     def held(self):
-        """Reads what is new. The devices of each claim that has any."""
-        with self._path.open("rb") as file:
-            file.seek(self._offset)
-            *lines, _ = file.read().split(b"\n")
-        for line in lines:
-            self._offset += len(line) + 1
-            self.entries.append(entry := Entry(*json.loads(line)))
-            self._held[entry.uid] = entry.devices
-            if not entry.devices:
-                del self._held[entry.uid]
-        return self._held
+        """The devices of each claim that has any."""
+        held = {}
+        for each in self.attachments.values():
+            held.setdefault(each.owner, []).extend(each.accelerators)
+        return held
+
+    def landed_late(self):
+        """The devices that only `reconcile` can free."""
+        late = (each for each in self.attachments.values() if each.id in self._late)
+        return {name for each in late for name in each.accelerators}
+
+    def add(self, attachment):
+        super().add(attachment)
+        self._enter(attachment.owner)
+        if self._caller_is_gone:
+            self._late.add(attachment.id)
+            self.counts["attachments that landed late"] += 1
+
+    def remove(self, attachment):
+        super().remove(attachment)
+        self._enter(attachment.owner)
+
+    async def attach(self, request):
+        try:
+            return await self._serve(request, super().attach)
+        except web.HTTPServiceUnavailable:
+            self.counts["attachments that failed"] += 1
+            raise
+
+    async def detach(self, request):
+        return await self._serve(request, super().detach)
+
+    async def _serve(self, request, handler):
+        self.counts["requests that overlapped another"] += self.under_way > 0
+        self.under_way += 1
+        try:
+            await request.read()
+            is_late = self.failing and next(self._arrivals[request.method]) % _LATE_EVERY == 0
+            self.counts["requests held beyond their time-out"] += bool(is_late)
+            delay = _TIMEOUT * self.rng.uniform(1.1, 3) if is_late else self.rng.uniform(0, 0.03)
+            await asyncio.sleep(delay)
+            async with aiohttp.ClientSession() as session:
+                revision = await current_revision(session, self._etcd)
+            self._revision = max(self._revision, revision)
+            # `attach` reaches `add` without yielding, since the body has been read.
+            self._caller_is_gone = request.transport is None or request.transport.is_closing()
+            return await handler(request)
+        finally:
+            self.under_way -= 1
+
+    def _enter(self, uid):
+        self.entries.append(Entry(uid, self.held().get(uid, []), self._revision))
 
 
-class Ports(Allocator):
+class Ports(FabricAllocator):
+    """Notes which process begins each call that changes the fabric."""
+
     driver = DRIVER
+    concurrency = 4
+    timeout = _TIMEOUT
 
-    class Settings(BaseModel):
-        ledger: str
-        etcd: str
-
-    async def start(self):
-        self._ledger = Ledger(self.settings.ledger)
-        self._session = aiohttp.ClientSession()
-
-    async def close(self):
-        await self._session.close()
-
-    async def unsuitable_nodes(self, claims, nodes):
-        wanted = sum(claim.requests[0].count for claim in claims)
-        return {node.name: "full" for node in nodes if len(self._free(node, claims)) < wanted}
+    class Settings(FabricSettings):
+        callers: Path
 
     async def allocate(self, claims, node):
-        allocations = []
-        for claim in claims:
-            [request] = claim.requests
-            devices = self._free(node, [claim])[: request.count]
-            if len(devices) < request.count:
-                raise Unsuitable("full")
-            await self._book(claim, devices)
-            allocations.append(Allocation({request.name: devices}))
-        return allocations
+        self._sign()
+        return await super().allocate(claims, node)
 
     async def deallocate(self, claim):
-        await self._book(claim, [])
+        self._sign()
+        await super().deallocate(claim)
 
-    def _free(self, node, claims):
-        own = {claim.uid for claim in claims}
-        taken = {
-            d for uid, devices in self._ledger.held().items() if uid not in own for d in devices
-        }
-        names = (f"{node.name}-port-{number}" for number in range(DEVICES_PER_NODE))
-        return [name for name in names if name not in taken]
+    async def reconcile(self, claims):
+        self._sign()
+        await super().reconcile(claims)
 
-    async def _book(self, claim, devices):
-        # Slow on both sides of the effect, so that faults strike there.
-        await asyncio.sleep(random.uniform(0, 0.03))
-        revision = await current_revision(self._session, self.settings.etcd)
-        self._ledger.append(Entry(claim.uid, devices, revision, os.getpid()))
-        await asyncio.sleep(random.uniform(0, 0.03))
+    def _sign(self):
+        with self.settings.callers.open("a") as file:
+            file.write(f"{os.getpid()}\n")

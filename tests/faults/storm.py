@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from contextlib import asynccontextmanager
 
+from dra.controller.config import ControllerConfig
 from dra.runtime.lifecycle import background
 from dra.testing import Cluster, ControlPlane
 from tests.faults import checker, fence
@@ -24,16 +25,17 @@ _FAULTS_AT_ONCE = 3
 _TRIES = 30
 # Less than the controller's recheck and the scheduler's sweep, so that no timer comes to help.
 _SECONDS_TO_REST = 45
+# What has landed late is freed by a timer, though.
+_SECONDS_TO_RECONCILE = ControllerConfig().recheck_seconds
 
 
 class Storm:
-    def __init__(self, cluster, folder, seed, lease_seconds, accounts):
+    def __init__(self, cluster, folder, seed, lease_seconds, accounts, ledger, url):
         """`accounts` has each program's kubeconfig if there is a fence, and is empty otherwise."""
         self.lease_seconds = lease_seconds
-        etcd = f"http://127.0.0.1:{cluster.control_plane._etcd_port}"
         self.cluster = cluster
-        self.history = History(etcd, cluster.namespace)
-        self.ledger = Ledger(folder / "ledger.jsonl")
+        self.history = History(_etcd(cluster.control_plane), cluster.namespace)
+        self.ledger = ledger
         self.struck = Counter()
         self._rng = random.Random(seed)
         self._unrest = []
@@ -43,7 +45,10 @@ class Storm:
         )
 
         config = folder / "controller.yaml"
-        settings = {"ledger": str(folder / "ledger.jsonl"), "etcd": etcd}
+        token, self._callers = folder / "token", folder / "callers"
+        token.write_text(ledger.token)
+        self._callers.touch()
+        settings = {"url": url, "token_file": str(token), "callers": str(self._callers)}
         config.write_text(json.dumps({"allocators": {DRIVER: {"settings": settings}}}))
         allocator = ("--allocator=tests.faults.ledger:Ports", f"--config={config}")
         scheduler = (
@@ -76,21 +81,24 @@ class Storm:
                 for _ in range(_FAULTS_AT_ONCE):
                     dealers.create_task(deal(deck))
         self.workload.arriving = self.workload.leaving = False
-        await self._expect(checker.check_at_rest)
+        await self._expect(self._check_at_rest)
 
     async def end(self):
         """Each pod fits once others have gone, so all must be bound in turn."""
         self.workload.leaving = True
+        self.ledger.failing = 0
+        await self.cluster.wait_for(lambda: not self.ledger.under_way, what="late requests to land")
+        await self._expect(self._check_reconciled, _SECONDS_TO_RECONCILE + _SECONDS_TO_REST)
         await self._expect(lambda now, _: [f"pod {name} is never bound" for name in now[PODS]])
         await self.workload.delete_claims()
         await self._expect(checker.check_empty)
 
     async def violations(self):
         await self._catch_up()
-        self.ledger.held()
         return [
             *checker.check_history(self.history.writes),
             *checker.check_ledger(self.history.writes, self.ledger.entries),
+            *checker.check_turns("allocator calls", self._callers.read_text().split()),
             *(found for program in self.programs for found in program.check()),
             *self._unrest,
         ]
@@ -105,6 +113,7 @@ class Storm:
             elif write.kind == CLAIMS and new and not checker.allocation_of(old):
                 for driver in {driver for driver, _ in checker.devices_of(new)}:
                     done[f"{'negotiated' if driver == DRIVER else 'published'} allocations"] += 1
+        done.update(self.ledger.counts)
         done["processes"] = sum(len(program.members) for program in self.programs)
         done["revisions"] = len({write.revision for write in self.history.writes})
         return done
@@ -112,8 +121,14 @@ class Storm:
     async def _catch_up(self):
         await self.cluster.wait_for(self.history.is_current, what="the history to be complete")
 
-    async def _expect(self, check):
-        deadline = time.monotonic() + _SECONDS_TO_REST
+    def _check_at_rest(self, now, held):
+        return checker.check_at_rest(now, held, self.ledger.landed_late())
+
+    def _check_reconciled(self, *_):
+        return [f"{name} landed late, and is never freed" for name in self.ledger.landed_late()]
+
+    async def _expect(self, check, seconds=_SECONDS_TO_REST):
+        deadline = time.monotonic() + seconds
         while True:
             await self._catch_up()
             found = check(self.history.now, self.ledger.held())
@@ -122,6 +137,10 @@ class Storm:
                 self._unrest += [f"revision {revision}, at rest: {text}" for text in found]
                 return
             await asyncio.sleep(0.2)
+
+
+def _etcd(plane):
+    return f"http://127.0.0.1:{plane._etcd_port}"
 
 
 @asynccontextmanager
@@ -139,7 +158,9 @@ async def storm(version, folder, seed, *, own=False):
             if own:
                 await asyncio.to_thread(plane.start_kube_scheduler)
                 tasks.start(fence.keep_kube_scheduler_running(plane))
-            made = Storm(cluster, folder, seed, lease_seconds, accounts)
+            ledger = Ledger(_etcd(plane), random.Random(f"fabric {seed}"))
+            url = await ledger.start()
+            made = Storm(cluster, folder, seed, lease_seconds, accounts, ledger, url)
             try:
                 tasks.start(made.history.record())
                 await cluster.wait_for(lambda: made.history.writes)
@@ -151,3 +172,6 @@ async def storm(version, folder, seed, *, own=False):
             finally:
                 lines = (json.dumps(write) + "\n" for write in made.history.writes if write.kind)
                 (folder / "history.jsonl").write_text("".join(lines))
+                lines = (json.dumps(entry) + "\n" for entry in ledger.entries)
+                (folder / "ledger.jsonl").write_text("".join(lines))
+                await ledger.close()

@@ -56,11 +56,9 @@ def test_history(writes, complaint):
 @pytest.mark.parametrize(
     ("entries", "complaint"),
     [
-        ([("c", [PORT], 0, 1), ("c", [], 3, 2)], ""),
-        ([("c", [PORT], 1, 1)], "the ledger does not say so"),
-        ([("c", [PORT], 0, 1), ("c", [], 2, 1)], "the ledger does not say so"),
-        ([("c", [PORT], 0, 1), ("d", [PORT], 2, 1)], f"has {PORT} twice"),
-        ([("c", [PORT], 0, 1), ("d", [], 0, 2), ("d", [], 0, 1)], "1 acted after another had"),
+        ([("c", [PORT], 0), ("c", [], 3)], ""),
+        ([("c", [PORT], 1)], "the ledger does not say so"),
+        ([("c", [PORT], 0), ("c", [], 2)], "the ledger does not say so"),
     ],
 )
 def test_ledger(entries, complaint):
@@ -84,3 +82,24 @@ def test_rest(steps, complaint):
     for write in history(*steps):
         state.apply(write)
     assert_only(checker.check_at_rest(state, {}), complaint)
+
+
+@pytest.mark.parametrize(
+    ("held", "late", "complaint"),
+    [
+        ({"c": [PORT]}, set(), ""),
+        ({"c": [PORT, "n0-port-1"]}, set(), "has leaked ['n0-port-1']"),
+        ({"c": [PORT], "gone": ["n0-port-1"]}, set(), "has leaked ['n0-port-1']"),
+        ({"c": [PORT], "gone": ["n0-port-1"]}, {"n0-port-1"}, ""),
+    ],
+)
+def test_only_what_landed_late_may_wait_for_reconcile(held, late, complaint):
+    state = State()
+    for write in history(claim(), pod()):
+        state.apply(write)
+    assert_only(checker.check_at_rest(state, held, late), complaint)
+
+
+def test_turns():
+    assert_only(checker.check_turns("calls", [1, 1, 2]), "")
+    assert_only(checker.check_turns("calls", [1, 2, 1]), "1 acted after another had")

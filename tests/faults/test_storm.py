@@ -2,9 +2,9 @@
 
 import pytest
 
+from dra_example.fabric_client import Attachment
 from tests.faults import checker
 from tests.faults.history import CLAIMS
-from tests.faults.ledger import Entry
 from tests.faults.storm import storm
 
 
@@ -20,6 +20,8 @@ async def test_one_fault_of_each_kind_breaks_nothing_and_planted_harm_is_caught(
         assert await run.violations() == []
         assert run.struck.keys() == {*run.faults.on_processes, *run.faults.on_requests}
         assert run.work_done()["pods bound by dra-scheduler"] > 5
+        assert run.work_done()["requests that overlapped another"] > 0
+        assert run.work_done()["requests held beyond their time-out"] > 0
 
         claims = (write.obj for write in run.history.writes if write.kind == CLAIMS)
         model = next(claim for claim in claims if checker.allocation_of(claim))
@@ -38,7 +40,7 @@ async def test_one_fault_of_each_kind_breaks_nothing_and_planted_harm_is_caught(
         twice = f"{device} is allocated twice: to one and two"
         assert any(twice in found for found in await run.violations())
 
-        run.ledger.append(Entry("gone", ["n2-port-1"], run.history.writes[-1].revision, 0))
+        run.ledger.add(Attachment(id="x", owner="gone", rack="n2", accelerators=["n2-port-1"]))
         leak = "the ledger has leaked ['n2-port-1']"
         assert leak in checker.check_at_rest(run.history.now, run.ledger.held())
         assert leak in checker.check_empty(run.history.now, run.ledger.held())

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import count
 
 from dra.kube import ApiError
+from dra_example.fabric_allocator import RACK
 from tests.faults.checker import CPUS_PER_NODE, NODES, claim_names, has_finished, node_of, uid
 from tests.faults.history import CLAIMS, PODS
 from tests.faults.ledger import DEVICES_PER_NODE, DRIVER
@@ -35,7 +36,7 @@ class Workload:
         if "gpu" in self._kinds:
             await cluster.add_device_class("gpu", driver=GPU)
         for node in NODES:
-            await cluster.add_node(node, cpu=CPUS_PER_NODE)
+            await cluster.add_node(node, {RACK: node}, cpu=CPUS_PER_NODE)
             if "gpu" in self._kinds:
                 names = [f"{node}-gpu-{number}" for number in range(DEVICES_PER_NODE)]
                 await cluster.add_slice(node, GPU, names)
