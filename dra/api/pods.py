@@ -171,6 +171,19 @@ class PodClaimStatus(Model):
     resource_claim_name: str = ""
 
 
+class RequestMapping(Model):
+    """A container takes an extended resource from this request of the pod's claim."""
+
+    container_name: str
+    resource_name: str
+    request_name: str
+
+
+class ExtendedClaimStatus(Model):
+    resource_claim_name: str = ""
+    request_mappings: tuple[RequestMapping, ...] = ()
+
+
 class ContainerStatus(Model):
     name: str = ""
     allocated_resources: dict[str, Quantity] = Field(default_factory=dict)
@@ -183,6 +196,7 @@ class PodStatus(Model):
     nominated_node_name: str = ""
     start_time: str | None = None
     resource_claim_statuses: tuple[PodClaimStatus, ...] = ()
+    extended_resource_claim_status: ExtendedClaimStatus | None = None
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
@@ -208,4 +222,7 @@ class Pod(Object):
     def claim_keys(self) -> list[str]:
         """The keys of the claims that it is known to use so far, each once."""
         names = dict.fromkeys(map(self.claim_name, self.spec.resource_claims))
+        # Until it is bound, that may be left over from an attempt that failed.
+        if (extended := self.status.extended_resource_claim_status) and self.spec.node_name:
+            names[extended.resource_claim_name] = None
         return [f"{self.namespace}/{name}" for name in names if name]

@@ -99,9 +99,9 @@ def _check_class(state: ClusterState, each: DeviceClass, match: _Match) -> Resul
         yield Finding(
             "fence",
             subject,
-            f"A pod that reaches it through its extendedResourceName {resource} stays pending: "
-            f"{listed(fenced)} is fenced, and dra allocates only for claims.",
-            "Give such pods a ResourceClaimTemplate for this class, and remove the field. Or "
+            f"Another scheduler's pod that asks for its extendedResourceName {resource} stays "
+            f"pending: {listed(fenced)} is fenced, and that scheduler makes the claim itself.",
+            "Set the schedulerName of such pods to that of dra's scheduler. Or "
             "take the driver out of ownedDrivers, and leave it to kube-scheduler alone.",
         )
 

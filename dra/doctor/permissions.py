@@ -28,6 +28,7 @@ _BOTH = (
 )
 _OWN = {
     "scheduler": (
+        (_DRA, "resourceclaims", "create delete"),
         (_DRA, "resourceslices devicetaintrules", "list watch"),
         (_NEGOTIATION, "podschedulingcontexts", "get list watch create patch delete"),
         ("", "nodes namespaces", "list watch"),

@@ -88,10 +88,11 @@ class Client:
                 return items, page.metadata.resource_version
             paging = {"limit": PAGE_SIZE, "continue": page.metadata.continue_}
 
-    async def create(self, kind: Kind[T], body: Mapping[str, Any]) -> T:
+    async def create(self, kind: Kind[T], body: Mapping[str, Any], *, dry_run: bool = False) -> T:
         typed = {"apiVersion": self.served.api_version(kind), "kind": kind.name, **body}
         path = self.path(kind, body["metadata"].get("namespace", ""))
-        return self.decode(kind, await self.request("POST", path, typed))
+        params = {"dryRun": "All"} if dry_run else None
+        return self.decode(kind, await self.request("POST", path, typed, params))
 
     async def patch(
         self, obj: T, changes: Mapping[str, Any], part: str = "", content_type: str = MERGE_PATCH

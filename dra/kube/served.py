@@ -65,8 +65,16 @@ class Served:
     @cached_property
     def most_consumers(self) -> int:
         """How many entries a claim's `reservedFor` holds."""
-        numbers = tuple(map(int, re.findall(r"[0-9]+", self.release)[:3]))
-        return 256 if numbers > (1, 32, 0) else 32
+        return 256 if self._numbers > (1, 32, 0) else 32
+
+    @property
+    def one_request_mapping(self) -> bool:
+        """Whether a container may take an extended resource from only one request of its claim."""
+        return self._numbers < (1, 35)
+
+    @property
+    def _numbers(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"[0-9]+", self.release)[:3]))
 
     def require_claims(self) -> None:
         if kinds.CLAIM not in self:

@@ -14,6 +14,8 @@ class Counted:
 
     plugin: str
     requests: Amounts
+    # These stand for devices on a node that has none of them, and are not counted there.
+    backed: Collection[str] = ()
 
 
 class Opening(NamedTuple):

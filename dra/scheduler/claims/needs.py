@@ -1,13 +1,15 @@
 """What a pod's claims still need, sorted by who has to provide it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dra.api import kinds
 from dra.api.claims import ResourceClaim
+from dra.api.extended_resources import ExtendedClaim, extended_claim
 from dra.api.pods import Pod
 from dra.api.routing import Negotiated, Published, Unroutable, route
 from dra.scheduler.framework import Status
 from dra.scheduler.framework.status import Unanswered
+from dra.scheduler.snapshot.extended_resources import ClassNames
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 SILENT_DRIVER_REMEDY = Unanswered.UNASKED.remedy
@@ -26,6 +28,8 @@ class ClaimNeeds:
     allocated: list[ResourceClaim] = field(default_factory=list)
     negotiated: list[NegotiatedClaim] = field(default_factory=list)
     published: list[tuple[ResourceClaim, Published]] = field(default_factory=list)
+    # Its claim is the last of `published`, and does not exist before PreBind.
+    extended: ExtendedClaim | None = None
 
     @property
     def claims(self) -> list[ResourceClaim]:
@@ -48,9 +52,28 @@ def route_in(snapshot: Snapshot, claim: ResourceClaim) -> Negotiated | Published
     )
 
 
-def claims_of(snapshot: Snapshot, pod: Pod) -> list[ResourceClaim]:
-    """Those that exist."""
-    return [claim for key in pod.claim_keys() if (claim := snapshot.claims.current.get(key))]
+def uses_devices(snapshot: Snapshot, pod: Pod) -> bool:
+    """Whether it needs a claim on some node."""
+    return bool(pod.spec.resource_claims or snapshot.extended_resources.of(pod))
+
+
+def claims_of(snapshot: Snapshot, pod: Pod, node: str = "") -> list[ResourceClaim]:
+    """Those that exist or are assumed. Given a node, also the one that would be made there."""
+    claims = snapshot.claims
+    found = {key: claim for key in pod.claim_keys() if (claim := claims.current.get(key))}
+    found |= {claim.key: claim for claim in claims.extended_claims(pod.uid)}
+    if classes := _classes_on(snapshot, pod, node):
+        claim = _extended_claim(snapshot, pod, classes).claim
+        found.setdefault(claim.key, claim)
+    return list(found.values())
+
+
+def leftover_claims(snapshot: Snapshot, pod: Pod) -> list[ResourceClaim]:
+    """What an earlier attempt made for the pod's extended resources. It is never used again."""
+    stored = snapshot.claims.stored
+    claims = snapshot.claims.extended_claims(pod.uid)
+    ours = claims and snapshot.extended_resources.makes_claim_for(pod)
+    return [stored[claim.key] for claim in claims if claim.key in stored] if ours else []
 
 
 def find_claims(snapshot: Snapshot, pod: Pod) -> list[tuple[ResourceClaim, list[str]]] | Status:
@@ -87,8 +110,10 @@ def find_claims(snapshot: Snapshot, pod: Pod) -> list[tuple[ResourceClaim, list[
     return list(found.values())
 
 
-def find_needs(snapshot: Snapshot, pod: Pod, most_consumers: int) -> ClaimNeeds | Status:
-    """Or what keeps the pod off every node."""
+def find_needs(
+    snapshot: Snapshot, pod: Pod, most_consumers: int, node: str = ""
+) -> ClaimNeeds | Status:
+    """On this node; without one, what it needs on every node. Or what keeps the pod off."""
     found = find_claims(snapshot, pod)
     if isinstance(found, Status):
         return found
@@ -113,7 +138,44 @@ def find_needs(snapshot: Snapshot, pod: Pod, most_consumers: int) -> ClaimNeeds 
                 return _being_deallocated(claim)
             case Published() as published:
                 needs.published.append((claim, published))
-    return needs
+    return with_extended_claim(snapshot, pod, needs, _classes_on(snapshot, pod, node))
+
+
+def with_extended_claim(
+    snapshot: Snapshot, pod: Pod, needs: ClaimNeeds, classes: ClassNames
+) -> ClaimNeeds | Status:
+    """The needs on a node where these extended resources stand for devices."""
+    if not classes:
+        return needs
+    extended = _extended_claim(snapshot, pod, classes)
+    claim, resources = extended.claim, ", ".join(classes)
+    taken = snapshot.claims.stored.get(claim.key)
+    if taken and not taken.controlled_by(pod):
+        return Status.unresolvable(
+            f"another claim has the name {claim.name}, which it needs for {resources}",
+            "Delete that claim, or delete the pod and create it again.",
+        )
+    match route_in(snapshot, claim):
+        case Published() as published:
+            return replace(
+                needs, published=[*needs.published, (claim, published)], extended=extended
+            )
+        case Unroutable(problem, remedy):
+            return Status.unresolvable(f"{resources} cannot be had: {problem}", remedy)
+        case Negotiated(driver):
+            return Status.unresolvable(
+                f"{resources} cannot be had: a ResourceClass of driver {driver} hides its class",
+                "Rename the ResourceClass, or ask for it in a ResourceClaimTemplate.",
+            )
+
+
+def _classes_on(snapshot: Snapshot, pod: Pod, node: str) -> ClassNames:
+    extended, bit = snapshot.extended_resources, snapshot.index.bit(node)
+    return extended.divide(extended.to_claim(pod), bit)[0][1] if bit else {}
+
+
+def _extended_claim(snapshot: Snapshot, pod: Pod, classes: ClassNames) -> ExtendedClaim:
+    return extended_claim(pod, classes, one_mapping=snapshot.extended_resources.one_mapping)
 
 
 def reservation_objection(claim: ResourceClaim, pod: Pod, most_consumers: int) -> Status | None:

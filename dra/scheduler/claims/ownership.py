@@ -11,8 +11,6 @@ from dra.scheduler.framework import Code, Status
 from dra.scheduler.framework.status import Rejections
 from dra.scheduler.snapshot.snapshot import Snapshot
 
-# Every DeviceClass can be asked for as this extended resource, followed by its name.
-_IMPLICIT_RESOURCE = "deviceclass.resource.kubernetes.io/"
 _OWN_IT = "Have dra's scheduler own that driver too, or select only the devices of owned drivers."
 _FENCE_IT = "Install the driver's fence, or state that dra's is the sole scheduler of devices."
 # The fault of a fence that has just been stored or changed.
@@ -102,18 +100,13 @@ def publishers_of(snapshot: Snapshot, claim: ResourceClaim) -> set[str]:
     return demand.drivers(snapshot.index.all)
 
 
-def extended_limit(snapshot: Snapshot, pod: Pod, *, only_owned: bool = False) -> str:
-    """Names the pod's extended resources that a DeviceClass stands for, and no node counts."""
-    info = snapshot.pods.get(pod.uid)
-    wanted = {name for name in (info.requests if info else ()) if "/" in name}
-    return "; ".join(
-        f"{resource} stands for the DeviceClass {name}, and dra does not allocate through "
-        "extendedResourceName: ask for that class in a ResourceClaimTemplate instead"
-        for name, each in (snapshot.objects(kinds.DEVICE_CLASS).items() if wanted else ())
-        for resource in wanted & {each.spec.extended_resource_name, _IMPLICIT_RESOURCE + name}
-        if not any(node.allocatable.get(resource) for node in snapshot.nodes.values())
-        and not (only_owned and snapshot.claims.owned.isdisjoint(_publishers_in(snapshot, name)))
-    )
+def owned_extended_resources(snapshot: Snapshot, pod: Pod) -> list[str]:
+    """Those of the pod's extended resources that stand for an owned driver's devices."""
+    return [
+        resource
+        for resource, name in snapshot.extended_resources.of(pod).items()
+        if snapshot.claims.owned & _publishers_in(snapshot, name)
+    ]
 
 
 def _publishers_in(snapshot: Snapshot, class_name: str) -> set[str]:

@@ -10,11 +10,13 @@ from weakref import WeakValueDictionary
 
 from dra.api import kinds
 from dra.api.claims import PUBLISHED_FINALIZER, Consumer, ResourceClaim
+from dra.api.extended_resources import extended_owner
 from dra.api.pods import Pod
 from dra.kube import ApiError, Conflict, NotFound
 from dra.kube.claims import ClaimWriter
 from dra.kube.conflicts import MOST_CONFLICTS
 from dra.kube.transport import pause
+from dra.scheduler.claims.extended_writes import ExtendedClaimWrites
 from dra.scheduler.claims.needs import reservation_objection
 from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.framework import Status
@@ -27,6 +29,7 @@ _UNBOUND = {"fieldSelector": "spec.nodeName="}
 
 class ClaimWrites:
     def __init__(self, snapshot: Snapshot, live: ClusterConnection) -> None:
+        self.extended = ExtendedClaimWrites(live)
         self._snapshot = snapshot
         self._live = live
         self._informer = live.informer(kinds.CLAIM)
@@ -73,7 +76,7 @@ class ClaimWrites:
             for _ in range(MOST_CONFLICTS):
                 stored = self._stored(claim)
                 if stored is None or self._unusable(claim, pod, node_name):
-                    return _changed(claim)
+                    return claim_changed(claim)
                 if stored.is_reserved_for(pod):
                     return None
                 consumers = (*stored.status.reserved_for, Consumer.of(pod))
@@ -92,7 +95,7 @@ class ClaimWrites:
                         return None
                 except Conflict:
                     if await self._informer.reread(claim) is None:
-                        return _changed(claim)
+                        return claim_changed(claim)
         return Status.error(f"claim {claim.name} keeps changing")
 
     def lost_reservation(
@@ -103,7 +106,7 @@ class ClaimWrites:
             if not (stored and stored.is_reserved_for(pod)) or self._unusable(
                 claim, pod, node_name
             ):
-                return _changed(claim)
+                return claim_changed(claim)
         return None
 
     async def undo(self, claim: ResourceClaim, pod: Pod, keep_allocation: bool = False) -> None:
@@ -125,14 +128,19 @@ class ClaimWrites:
     async def release(self, claims: Iterable[ResourceClaim], pod: Pod) -> None:
         """Each only if it is still as it was when that was decided.
 
-        The pod fits nowhere, so it also leaves the `reservedFor` of its other claims.
+        The pod fits nowhere, so it also leaves the `reservedFor` of its other claims. A claim for
+        its own extended resources is deleted.
         """
         claims = list(claims)
-        if self._snapshot.claims.reserved_for(pod.uid):
+        leftovers = [each for each in claims if extended_owner(each) and each.controlled_by(pod)]
+        if leftovers or self._snapshot.claims.reserved_for(pod.uid):
             # An earlier process may have sent a binding that counts on them.
             current = await self._live.pods.bump_version(pod)
             if current is None or current.spec.node_name:
                 return
+        for claim in leftovers:
+            claims.remove(claim)
+            await self.extended.delete(claim)
         for claim in claims:
             try:
                 await self._writer.release(claim)
@@ -193,7 +201,7 @@ class ClaimWrites:
         return self._turns.setdefault(claim.uid, asyncio.Lock())
 
 
-def _changed(claim: ResourceClaim) -> Status:
+def claim_changed(claim: ResourceClaim) -> Status:
     return Status.pending(
         f"claim {claim.name} or the node changed during the attempt",
         0.05,

@@ -28,6 +28,7 @@ from dra.scheduler.live.fence_watch import FenceWatch
 from dra.scheduler.live.foreign.pods import FOREIGN, ForeignPods
 from dra.scheduler.live.spans import TracedAttempt
 from dra.scheduler.live.stale_contexts import StaleContexts
+from dra.scheduler.live.stale_extended_claims import StaleExtendedClaims
 from dra.scheduler.live.telemetry import SchedulerTelemetry
 from dra.scheduler.profiles import build_profiles
 from dra.scheduler.queue.queue import Entry, Queue
@@ -73,6 +74,8 @@ class Scheduler:
             live=self._live,
             source=source,
         )
+        self.snapshot.extended_resources.scheduler_names = self._profiles
+        self.snapshot.extended_resources.one_mapping = client.served.one_request_mapping
         needs_fence = kinds.SLICE in client.served and not config.ownership.sole_scheduler
         self._fences = FenceWatch(self.snapshot, self._live) if needs_fence else None
         self._work = asyncio.Event()
@@ -112,6 +115,7 @@ class Scheduler:
             tasks.start(self._live.pod_status.run())
             tasks.start(DoubleAllocations(self.snapshot, self._live).run())
             tasks.start(StaleContexts(self.snapshot, self._live, self._profiles).run())
+            tasks.start(StaleExtendedClaims(self.snapshot, self._live, self._profiles).run())
             self._foreign.open(self.queue, self._telemetry, tasks)
             self._enqueue_listed_pods()
             log.info("Scheduling pods for %s", ", ".join(self._profiles))

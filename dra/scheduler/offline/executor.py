@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from dra.api import kinds
+from dra.api.extended_resources import extended_owner
 from dra.scheduler.claims.needs import claims_of
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.cycle.executor import Executor
@@ -35,5 +37,8 @@ class OfflineExecutor(Executor):
             simulation.delete(self._snapshot, eviction.victim)
         for release in self.plan.releases:
             for claim in release.claims:
-                self._snapshot.claims.release(claim)
+                if extended_owner(claim) and claim.controlled_by(release.pod):
+                    self._snapshot.store(kinds.CLAIM, claim.key, None)
+                else:
+                    self._snapshot.claims.release(claim)
         return None

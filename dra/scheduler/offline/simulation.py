@@ -40,6 +40,9 @@ def delete(snapshot: Snapshot, pod: Pod) -> None:
     if pod.uid in snapshot.pods:
         snapshot.remove(pod)
     snapshot.store(kinds.POD, pod.key, None)
+    for claim in snapshot.claims.extended_claims(pod.uid):
+        if not claim.status.reserved_for:
+            snapshot.store(kinds.CLAIM, claim.key, None)
 
 
 def on_their_way_out(

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from dra.api.cluster import Node
+from dra.api.extended_resources import asks_for_class
 from dra.scheduler.claims.contention import Counted
 from dra.scheduler.framework import (
     Action,
@@ -17,6 +18,7 @@ from dra.scheduler.framework import (
 )
 from dra.scheduler.framework.status import MAX_SCORE, Rejections, Scores
 from dra.scheduler.snapshot.changes import WRITTEN
+from dra.scheduler.snapshot.extended_resources import counted_requests
 from dra.scheduler.snapshot.node_numbers import NodeNumbers
 from dra.scheduler.snapshot.requests import Amounts, pod_requests
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -68,28 +70,35 @@ class NodeResourcesFit(Plugin):
         return [
             ClusterEvent(kinds.NODE, WRITTEN, self._node_grew),
             ClusterEvent(kinds.POD, Action.UPDATE | Action.DELETE, self._pod_made_room),
+            ClusterEvent(kinds.DEVICE_CLASS, WRITTEN, asks_for_class),
         ]
 
     def filter_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
         snapshot = self.handle.snapshot
         requests = snapshot.pods[pod.uid].requests
-        state.put(Counted(self.name, requests))
+        extended = snapshot.extended_resources
+        backed = extended.of(pod)
+        state.put(Counted(self.name, requests, backed))
         if nodes.bit_count() == 1:  # As in a trial, whose changes the amounts need not follow.
             node = snapshot.nodes[next(snapshot.index.names(nodes))]
+            requests = counted_requests(requests, node.allocatable, backed)
             short = _short_of(requests, node.allocatable, node.requested)
             never = short and _short_of(requests, node.allocatable, {})
             return [(nodes, _status(never or short, bool(never)))] if short else []
         refused: Rejections = []
         for amounts in (self._allocatable, self._free):
             for resource, amount in requests.items():
-                if lacking := amounts.of(resource).below(amount, nodes):
+                among = nodes & extended.counted_on(resource) if resource in backed else nodes
+                if lacking := amounts.of(resource).below(amount, among):
                     refused.append((lacking, _status(resource, amounts is self._allocatable)))
                     nodes ^= lacking
         return refused
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: int) -> Status | None:
         # Spreading by CPU would undo the packing of devices, which are the scarcer thing.
-        return Status.skip() if pod.spec.resource_claims else None
+        extended = self.handle.snapshot.extended_resources
+        as_devices = (nodes & ~extended.counted_on(resource) for resource in extended.of(pod))
+        return Status.skip() if pod.spec.resource_claims or any(as_devices) else None
 
     def score_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Scores:
         """The mean share that would be left. Pod count makes pods spread that request nothing."""
@@ -121,7 +130,9 @@ class NodeResourcesFit(Plugin):
             if other.pod.spec.priority < pod.spec.priority:
                 for name, amount in other.requests.items():
                     staying[name] -= amount
-        return not _short_of(snapshot.pods[pod.uid].requests, node.allocatable, staying)
+        backed = snapshot.extended_resources.of(pod)
+        requests = counted_requests(snapshot.pods[pod.uid].requests, node.allocatable, backed)
+        return not _short_of(requests, node.allocatable, staying)
 
 
 def _short_of(requests: Amounts, allocatable: Amounts, used: Amounts) -> str:

@@ -51,8 +51,7 @@ class Likeness:
         nominee = self._awaits_only_its_node(decision, fit)
         if not (nominee or self._simply_waits(decision)) or (fit and not self._only_published(fit)):
             return []
-        demand = fit.demand if fit else None
-        wants = demand and (demand.matcher, *(source.name for _, source in demand.sources))
+        wants = fit and fit.wants()
         spec = pod.spec
         may_evict = any(preemption.may_evict_for(pod) for preemption in self._preemption)
         keys: list[Hashable] = []
@@ -103,7 +102,7 @@ class Likeness:
     def _ruled_out_where_it_may_go(self, decision: Decision, fit: ClaimFit) -> bool:
         """Or the free devices of one cordoned node would set apart all pods that differ in size."""
         barred = union([each for each in decision.rejections if each[1].plugin in _READ_WHERE])
-        if not (barred and fit.demand) or fit.placer.consults:
+        if not (barred and all(each.demand for each in fit.demands)) or fit.placer.consults:
             return False
         claims, trial = self._snapshot.claims, fit.clone()
         for claim in [claims.by_uid[uid] for uid in claims.unheld]:
@@ -121,5 +120,6 @@ class Likeness:
             needs.allocated
             or needs.negotiated
             or fit.memory.effort
+            or any(each.objection for each in fit.demands)
             or any(len(users.get(claim.key, ())) > 1 for claim, _ in needs.published)
         )

@@ -13,6 +13,7 @@ from dra.api.claims import (
     Consumer,
     ResourceClaim,
 )
+from dra.api.extended_resources import extended_owner
 from dra.api.pods import Pod
 from dra.devices.inventory.inventory import Inventory
 from dra.kube.fence import Fences
@@ -32,6 +33,8 @@ class _AssumedClaim(NamedTuple):
     consumers: Mapping[str, Consumer]
     # Its fence went before it was stored, so another scheduler may have chosen the same devices.
     revoked: bool = False
+    # A claim that is yet to be created. The stored one takes its place, and its devices, at once.
+    draft: ResourceClaim | None = None
 
     def without(self, pod_uid: str) -> "_AssumedClaim | None":
         rest = {uid: each for uid, each in self.consumers.items() if uid != pod_uid}
@@ -74,6 +77,8 @@ class ClaimLedger:
         # By pod UID: the keys of the claims assumed for it, and the UIDs of all reserved for it.
         self._assumed_for: dict[str, set[str]] = {}
         self._reserved: dict[str, set[str]] = {}
+        # By pod UID: the keys of the claims for its extended resources.
+        self._extended: dict[str, set[str]] = {}
 
     @property
     def owned(self) -> frozenset[str]:
@@ -111,25 +116,34 @@ class ClaimLedger:
     def assume(
         self, claim: ResourceClaim, pod: Pod, allocation: AllocationResult | None = None
     ) -> None:
-        """Count the claim as reserved for the pod, and as allocated if `allocation` is given."""
+        """Count the claim as reserved for the pod, and as allocated if `allocation` is given.
+
+        One that does not exist yet does so for as long as it is assumed.
+        """
         key = claim.key
-        stored, before = self.stored[key], self._assumed.get(key, _NOTHING_ASSUMED)
-        allocation = None if stored.status.allocation else before.allocation or allocation
+        stored, before = self.stored.get(key), self._assumed.get(key, _NOTHING_ASSUMED)
+        allocation = (
+            None if stored and stored.status.allocation else before.allocation or allocation
+        )
+        draft = None if stored else claim.replace(status=_UNALLOCATED)
         consumers = {**before.consumers, pod.uid: Consumer.of(pod)}
-        assumed = _AssumedClaim(allocation, consumers, before.revoked)
+        assumed = _AssumedClaim(allocation, consumers, before.revoked, draft)
         self._set(key, stored, assumed, pod.uid)
 
     def forget(self, pod_uid: str) -> None:
         """Drop what is assumed for the pod. What is stored stays."""
         for key in sorted(self._assumed_for.get(pod_uid, ())):
-            self._set(key, self.stored[key], self._assumed[key].without(pod_uid), pod_uid)
+            self._set(key, self.stored.get(key), self._assumed[key].without(pod_uid), pod_uid)
 
     def remove_consumer(self, claim: ResourceClaim, pod_uid: str) -> None:
         """As Kubernetes does when the pod has gone: a claim is released with its last pod."""
         if claim.uid in self._kept:
             return
-        stored, assumed = self.stored[claim.key], self._assumed.get(claim.key)
+        stored, assumed = self.stored.get(claim.key), self._assumed.get(claim.key)
         assumed = assumed and assumed.without(pod_uid)
+        if stored is None:
+            self._set(claim.key, None, assumed)
+            return
         others = tuple(each for each in stored.status.reserved_for if each.uid != pod_uid)
         if not (others or assumed) and releasable(stored):
             self.release(stored)
@@ -138,7 +152,8 @@ class ClaimLedger:
             self._set(claim.key, stored.replace(status=status), assumed)
 
     def release(self, claim: ResourceClaim) -> None:
-        self._set(claim.key, self.stored[claim.key].replace(status=_UNALLOCATED), None)
+        stored = self.stored.get(claim.key)
+        self._set(claim.key, stored and stored.replace(status=_UNALLOCATED), None)
 
     def release_unheld(self) -> None:
         for uid in self.unheld - self._kept:
@@ -151,6 +166,10 @@ class ClaimLedger:
 
     def reserved_for(self, pod_uid: str) -> list[ResourceClaim]:
         return [self.by_uid[uid] for uid in sorted(self._reserved.get(pod_uid, ()))]
+
+    def extended_claims(self, pod_uid: str) -> list[ResourceClaim]:
+        """Those that were made, or are assumed, for the pod's extended resources."""
+        return [self.current[key] for key in sorted(self._extended.get(pod_uid, ()))]
 
     def reconsider(self, pod_uid: str) -> None:
         """The pod has come or gone, or begun to leave."""
@@ -184,7 +203,8 @@ class ClaimLedger:
             self._assumed[key] = assumed
             for uid in assumed.consumers:
                 file_under(self._assumed_for, uid, key, +1)
-        old, new = self.current.get(key), stored and _merged(stored, assumed)
+        claim = stored or (assumed.draft if assumed else None)
+        old, new = self.current.get(key), claim and _merged(claim, assumed)
         if old is not new:  # After a binding, all that was assumed is stored.
             self._show(key, old, new, cause)
 
@@ -194,6 +214,8 @@ class ClaimLedger:
         if old:
             del self.current[key], self.by_uid[old.uid]
             self.unheld.discard(old.uid)
+            if owner := extended_owner(old):
+                file_under(self._extended, owner.uid, key, -1)
             for consumer in old.status.reserved_for:
                 file_under(self._reserved, consumer.uid, old.uid, -1)
             if old.status.allocation and not (new and new.uid == old.uid and new.status.allocation):
@@ -202,6 +224,8 @@ class ClaimLedger:
             self.current[key] = self.by_uid[new.uid] = new
             for consumer in new.status.reserved_for:
                 file_under(self._reserved, consumer.uid, new.uid, +1)
+            if owner := extended_owner(new):
+                file_under(self._extended, owner.uid, key, +1)
             self._classify(new)
         if new and new.status.allocation:
             self._devices.hold(new)

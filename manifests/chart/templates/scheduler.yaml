@@ -9,6 +9,10 @@
 - apiGroups: [""]
   resources: [nodes, namespaces]
   verbs: [list, watch]
+# For the claims that stand for pods' extended resources.
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims]
+  verbs: [create, delete]
 # `delete` is for preemption.
 - apiGroups: [""]
   resources: [pods]

@@ -96,10 +96,11 @@ def test_an_idle_claim_with_another_drivers_device_is_not_freed(drivers, release
     assert [claim.name for claim in (decision.room.released if decision.room else ())] == released
 
 
-@pytest.mark.parametrize("resource", ["example.com/gpu", "deviceclass.resource.kubernetes.io/gpu"])
-def test_our_pod_is_told_that_extended_resources_are_not_served(resource):
-    decision, _ = decide(subject=pod("p", containers=[{"resources": {"requests": {resource: 1}}}]))
-    assert f"{resource} stands for the DeviceClass gpu" in decision.message("ns")
+def test_an_extended_resource_of_another_driver_is_refused_like_a_claim():
+    requests = {"deviceclass.resource.kubernetes.io/nic": 1}
+    decision, _ = decide(subject=pod("p", containers=[{"resources": {"requests": requests}}]))
+    assert not decision.node
+    assert ADD_NIC in decision.message("ns")
 
 
 @pytest.mark.parametrize("name", ["", f"{GPU},{NIC}", "two words", "x" * 64])
@@ -120,7 +121,7 @@ async def test_another_schedulers_pod_is_told_of_both_limits(cluster):
     extended = await cluster.add_pod("extended", scheduler=ABSENT, containers=[container])
     claims = [await cluster.add_claim(name, name) for name in ("gpu", "nic")]
     both = await cluster.add_pod("both", claims, scheduler=ABSENT)
-    await event(cluster, extended, "FailedAllocation", "extendedResourceName")
+    await event(cluster, extended, "FailedAllocation", "set schedulerName to dra-scheduler")
     await event(cluster, both, "FailedAllocation", ADD_NIC)
     assert [await cluster.get(claim) for claim in claims] == claims
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dra.api.claims import ResourceClaim
 from dra.api.pods import Pod
 from dra.scheduler.claims.ownership import (
-    extended_limit,
     negotiators_of,
     not_owned,
+    owned_extended_resources,
     publishers_of,
 )
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -27,4 +27,10 @@ def why_stranded(snapshot: Snapshot, pod: Pod, claims: Sequence[ResourceClaim]) 
     for claim in claims:
         if claim.status.allocation is None and (drivers := negotiators_of(snapshot, claim)):
             return f"claim {claim.name} is negotiated by {not_owned(drivers)}"
-    return extended_limit(snapshot, pod, only_owned=True)
+    extended = snapshot.extended_resources
+    return "; ".join(
+        f"{resource} stands for an owned driver's devices, which only dra's scheduler can give to "
+        f"its own pods: set schedulerName to {min(extended.scheduler_names or [''])}"
+        for resource in owned_extended_resources(snapshot, pod)
+        if not extended.counted_on(resource)
+    )

@@ -37,10 +37,12 @@ class Holders:
         return sorted(uids)
 
     def shortages(self, nodes: int) -> list[Shortage]:
+        groups = self._fit.demands_among(nodes)
+        return [each for demand, among in groups for each in self._shortages(demand, among)]
+
+    def _shortages(self, demand: Demand, nodes: int) -> list[Shortage]:
         fit, devices = self._fit, self._fit.snapshot.devices
-        if fit.demand is None:
-            return []
-        groups = fit.placer.shortfalls(fit.demand, nodes)
+        groups = fit.placer.shortfalls(demand, nodes)
         drivers = {
             driver_index: next(iter(driver_index.pools)).driver
             for driver_index in devices.driver_indexes()
@@ -54,7 +56,7 @@ class Holders:
             driver_indexes = [
                 driver_index for driver_index, own in drivers.items() if own in widest.drivers
             ]
-            openings = partial(self._openings, fit.demand, shortfalls)
+            openings = partial(self._openings, demand, shortfalls)
             found.append(Shortage(mask, widest.releases, partial(_pools, driver_indexes), openings))
         return found
 
@@ -80,9 +82,10 @@ class Holders:
             ]
 
     def _at(self, device_set: NodeDevices) -> set[str]:
-        snapshot, demand = self._fit.snapshot, self._fit.demand
+        snapshot = self._fit.snapshot
         if self._drivers is None:
-            self._drivers = demand.drivers(snapshot.index.all) if demand else set()
+            groups = self._fit.demands_among(snapshot.index.all)
+            self._drivers = {driver for demand, nodes in groups for driver in demand.drivers(nodes)}
         uids: set[str] = set()
         for pool, devices in device_set.pools.items():
             if pool.key.driver in self._drivers:
@@ -110,7 +113,7 @@ def own_claims_in_the_way(fit: ClaimFit, pod: Pod) -> list[ResourceClaim]:
     leave the pod no node, it gives back what other pods could not take from it as idle.
     """
     nominated = fit.snapshot.pods[pod.uid].nominated_node
-    incomplete = bool(fit.needs.negotiated or fit.needs.published)
+    incomplete = bool(fit.needs.negotiated or fit.needs_published)
     select = fit.snapshot.index.select
 
     def in_the_way(claim: ResourceClaim, allocation: AllocationResult) -> bool:

@@ -1,6 +1,7 @@
 """Where one pod's claims can be had, as the snapshot or a transaction on it stands."""
 
 import copy
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from dra.api.claims import AllocationResult
@@ -11,10 +12,10 @@ from dra.devices.placement.policy_calls import PolicyTimeout
 from dra.scheduler.claims.memory import ClaimMemory
 from dra.scheduler.claims.needs import ClaimNeeds
 from dra.scheduler.claims.negotiation import Answers
-from dra.scheduler.claims.ownership import Unowned
 from dra.scheduler.claims.readiness import NOT_READY_REMEDY
 from dra.scheduler.framework import Code, Status
 from dra.scheduler.framework.status import Rejections, Unanswered, union
+from dra.scheduler.plugins.dynamic_resources.demands import NodeDemand
 from dra.scheduler.plugins.dynamic_resources.nominee_holds import NomineeHolds
 from dra.scheduler.snapshot.snapshot import Snapshot
 
@@ -28,13 +29,13 @@ class ClaimFit:
     snapshot: Snapshot
     placer: Placer
     memory: ClaimMemory
+    # What it needs on every node.
     needs: ClaimNeeds
     holds: NomineeHolds
     answers: Answers | None
-    demand: Demand | None
+    demands: Sequence[NodeDemand]
     # Claim key -> why its allocation will never be ready.
     failed: dict[str, str]
-    unowned: Unowned | None = None
 
     # Of the cycle's own run over all nodes, which trials work on clones of.
     asked: int = 0
@@ -42,6 +43,29 @@ class ClaimFit:
 
     def clone(self) -> "ClaimFit":
         return copy.copy(self)
+
+    @property
+    def needs_published(self) -> bool:
+        """Whether the solver has a say on some node."""
+        return any(each.demand for each in self.demands)
+
+    def on(self, node: str) -> NodeDemand:
+        bit = self.snapshot.index.bit(node)
+        return next((each for each in self.demands if each.nodes & bit), NodeDemand(0, self.needs))
+
+    def demands_among(self, nodes: int) -> Iterator[tuple[Demand, int]]:
+        """Each with those of `nodes` that it is for."""
+        for each in self.demands:
+            if each.demand and each.nodes & nodes:
+                yield each.demand, each.nodes & nodes
+
+    def wants(self) -> Hashable:
+        """Equal for pods that ask the same of the solver, on each node."""
+        return tuple(
+            (demand.matcher, *(source.name for _, source in demand.sources), *each.resources)
+            for each in self.demands
+            if (demand := each.demand)
+        )
 
     def hold(self, pod: Pod) -> None:
         """Inside a transaction: keep what the nominees wait for, and the pod's own claims."""
@@ -83,10 +107,13 @@ class ClaimFit:
             for driver in sorted(self.holds.drivers & self.needs.drivers):
                 kept = f"node(s) where driver {driver} is kept for a pod that has preempted others"
                 refuse([(nodes, Status.unresolvable(kept, _AWAIT_NOMINEE))])
-        if self.unowned:
-            refuse(self.unowned.rejections())
-        if self.demand and nodes:
-            refuse(self._device_rejections(self.demand, nodes))
+        for each in self.demands:
+            if each.objection:
+                refuse([(each.nodes, each.objection)])
+            if each.unowned:
+                refuse([(mask & each.nodes, status) for mask, status in each.unowned.rejections()])
+        for demand, among in self.demands_among(nodes):
+            refuse(self._device_rejections(demand, among))
         return rejections
 
     def allocation_rejections(self, nodes: int) -> Rejections:
@@ -112,27 +139,27 @@ class ClaimFit:
 
     def allocate(self, node: str, now: float) -> list[AllocationResult] | Reason:
         """Raises DemandError."""
-        if self.demand is None:
-            return []
-        return self.placer.allocate(self.demand, node, now, self.memory.effort)
+        demand = self.on(node).demand
+        return self.placer.allocate(demand, node, now, self.memory.effort) if demand else []
 
     def ruled_out_everywhere(self) -> bool:
         """Whether published devices alone keep it off all nodes, and no idle claim could help."""
         claims = self.snapshot.claims
-        if not (self.demand and all(claims.by_uid[u].status.reserved_for for u in claims.unheld)):
+        if not all(claims.by_uid[uid].status.reserved_for for uid in claims.unheld):
             return False
-        return self.placer.rules_out(self.demand)
+        return all(each.demand and self.placer.rules_out(each.demand) for each in self.demands)
 
     def explain(self) -> Reason | None:
         """The nearest miss among the nodes on which nothing but published devices was lacking."""
-        if self.demand is None or self.survey is None:
+        if self.survey is None:
             return None
         nodes = self.survey.undecided
         for mask, _ in self.survey.refusals:
             nodes |= mask
         if not nodes:
             return None
-        reason = self.placer.explain(self.demand, nodes)
+        reasons = (self.placer.explain(*each) for each in self.demands_among(nodes))
+        reason = max(reasons, key=lambda each: each.resolvable)
         # It had the smallest budget, which a policy may have needed more than to refuse a node.
         if reason.undecided and not self.survey.undecided:
             return self.survey.refusals[0][1]
@@ -141,17 +168,30 @@ class ClaimFit:
 
     def _device_rejections(self, demand: Demand, nodes: int) -> Rejections:
         try:
-            survey = self.survey = self.placer.survey(demand, nodes, self.memory.effort)
+            survey = self.placer.survey(demand, nodes, self.memory.effort)
         except PolicyTimeout as error:
             return [(nodes, Status.error(str(error)))]
         except DemandError as error:
             return [(nodes, Status.unresolvable(f"node(s) not tried: {error}", error.remedy))]
+        self.survey = _joined(self.survey, survey) if self.survey else survey
         # The next attempt has a larger budget, and waits for the pods that are easy to decide.
         retry = 0.0 if self.memory.effort < MOST_EFFORT else None
         return [
             (survey.undecided, Status(Code.UNRESOLVABLE, _UNDECIDED, retry, Unanswered.UNDECIDED)),
             *((mask, _status(reason)) for mask, reason in survey.refusals),
         ]
+
+
+def _joined(one: DeviceSurvey, other: DeviceSurvey) -> DeviceSurvey:
+    """They are of different nodes."""
+    return DeviceSurvey(
+        one.fits | other.fits,
+        sorted(one.scores + other.scores, key=lambda each: -each[1]),
+        one.refusals + other.refusals,
+        one.undecided | other.undecided,
+        one.steps + other.steps,
+        {**other.warnings, **one.warnings},
+    )
 
 
 def _status(reason: Reason) -> Status:

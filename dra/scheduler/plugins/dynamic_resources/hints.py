@@ -8,14 +8,17 @@ from dra.api.base import Object
 from dra.api.claims import ResourceClaim
 from dra.api.cluster import Node
 from dra.api.contexts import PodSchedulingContext
+from dra.api.extended_resources import asked_for, asks_for_class, extended_owner
 from dra.api.pods import Pod
 from dra.api.slices import DeviceTaintRule, ResourceSlice
 from dra.scheduler.claims.memory import memory_of
-from dra.scheduler.claims.needs import ClaimNeeds, find_needs
+from dra.scheduler.claims.needs import ClaimNeeds, find_needs, uses_devices
 from dra.scheduler.framework import Action, ClusterEvent
 from dra.scheduler.snapshot.changes import ANY, NOMINATION, WRITTEN
+from dra.scheduler.snapshot.extended_resources import counted
 from dra.scheduler.snapshot.ownership import OWNERSHIP
 from dra.scheduler.snapshot.placement import Nomination
+from dra.scheduler.snapshot.requests import amounts
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 _NOBODY: Collection[str] = ()
@@ -36,6 +39,9 @@ class Hints:
             # A deleted ResourceClass uncovers the DeviceClass of its name.
             ClusterEvent(kinds.RESOURCE_CLASS, ANY, self._uses_class),
             ClusterEvent(kinds.DEVICE_CLASS, WRITTEN, self._uses_class),
+            ClusterEvent(kinds.DEVICE_CLASS, ANY, asks_for_class),
+            ClusterEvent(kinds.CLAIM, Action.ADD | Action.DELETE, affects=_owner_if_extended),
+            ClusterEvent(kinds.NODE, Action.UPDATE, _asks_for_any, _all_if_device_plugins_changed),
             ClusterEvent(OWNERSHIP, Action.UPDATE, short),
             ClusterEvent(kinds.SLICE, ANY, short, _all_if_spec_changed),
             ClusterEvent(
@@ -43,7 +49,7 @@ class Hints:
             ),
             ClusterEvent(kinds.NODE, WRITTEN, self._node_could_help, _all_if_relabelled),
             ClusterEvent(
-                NOMINATION, Action.UPDATE | Action.DELETE, short, _all_if_devices_were_held
+                NOMINATION, Action.UPDATE | Action.DELETE, short, self._all_if_devices_were_held
             ),
             ClusterEvent(
                 kinds.POD,
@@ -59,7 +65,12 @@ class Hints:
     def _all_if_holds_move(self, old: Pod, new: Pod | None) -> Collection[str] | None:
         """What is held for nominees depends on which claims are being freed."""
         leaves = not old.deleting and (new is None or new.deleting)
-        return _all_if(leaves and old.spec.resource_claims and self._snapshot.nominees)
+        return _all_if(leaves and self._snapshot.nominees and uses_devices(self._snapshot, old))
+
+    def _all_if_devices_were_held(
+        self, old: Nomination, new: Nomination | None
+    ) -> Collection[str] | None:
+        return _all_if(uses_devices(self._snapshot, old.pod))
 
     def _users_of_changed_claim(
         self, old: ResourceClaim | None, new: ResourceClaim | None
@@ -134,8 +145,19 @@ def _all_if_relabelled(old: Node | None, new: Node) -> Collection[str] | None:
     return _all_if(old is None or old.labels != new.labels)
 
 
-def _all_if_devices_were_held(old: Nomination, new: Nomination | None) -> Collection[str] | None:
-    return _all_if(old.pod.spec.resource_claims)
+def _all_if_device_plugins_changed(old: Node, new: Node) -> Collection[str] | None:
+    before, after = old.status.allocatable, new.status.allocatable
+    return _all_if(before != after and counted(amounts(before)) != counted(amounts(after)))
+
+
+def _asks_for_any(pod: Pod, old: Node, new: Node) -> bool:
+    return bool(asked_for(pod))
+
+
+def _owner_if_extended(old: ResourceClaim | None, new: ResourceClaim | None) -> Collection[str]:
+    claim = new or old
+    owner = claim and extended_owner(claim)
+    return [f"{claim.namespace}/{owner.name}"] if claim and owner else _NOBODY
 
 
 def _owner_if_answered(

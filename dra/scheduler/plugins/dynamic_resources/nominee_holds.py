@@ -13,7 +13,7 @@ from dra.devices.inventory.slices import PoolKey
 from dra.devices.placement.placer import DemandError, Placer
 from dra.devices.solver.demand import Claims
 from dra.scheduler.claims.memory import NomineeClaims, memory_of
-from dra.scheduler.claims.needs import ClaimNeeds, find_needs
+from dra.scheduler.claims.needs import ClaimNeeds, claims_of, find_needs
 from dra.scheduler.claims.negotiation import Answers
 from dra.scheduler.snapshot.nodes import PodInfo
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -58,9 +58,10 @@ def holds_against(
     nominees = [
         (nominee, needs)
         for nominee in sorted(ahead, key=lambda info: -info.pod.spec.priority)
-        if isinstance(needs := find_needs(snapshot, nominee.pod, most_consumers), ClaimNeeds)
+        for needs in [find_needs(snapshot, nominee.pod, most_consumers, nominee.nominated_node)]
+        if isinstance(needs, ClaimNeeds)
     ]
-    own = set(pod.claim_keys())
+    own = {claim.key for claim in claims_of(snapshot, pod, snapshot.pods[pod.uid].nominated_node)}
     holds.kept = [(claim, nominee.pod) for nominee, needs in nominees for claim in needs.allocated]
     freed = snapshot.claims.unheld - {claim.uid for claim, _ in holds.kept}
     joined = freed & {claim.uid for claim in map(snapshot.claims.current.get, own) if claim}

@@ -9,20 +9,23 @@ from typing import Literal
 from pydantic import Field
 
 from dra.api.claims import ResourceClaim
+from dra.api.extended_resources import ExtendedClaim
 from dra.devices.explain.reasons import Check
 from dra.devices.placement.placer import DemandError, Placer
 from dra.devices.placement.policy_calls import PolicyTimeout
 from dra.runtime.config import Section
 from dra.scheduler.claims.contention import Contention
 from dra.scheduler.claims.driver_questions import DriverQuestions, foreign_context
+from dra.scheduler.claims.extended_writes import ClaimRefused
 from dra.scheduler.claims.memory import ClaimMemory, memory_of
 from dra.scheduler.claims.needs import (
+    ClaimNeeds,
     NegotiatedElsewhere,
     find_claims,
     find_needs,
+    leftover_claims,
 )
 from dra.scheduler.claims.negotiation import Answers, Question, own_context
-from dra.scheduler.claims.ownership import Unowned, extended_limit
 from dra.scheduler.claims.progress import Progress
 from dra.scheduler.claims.readiness import (
     NOT_READY_REMEDY,
@@ -30,7 +33,8 @@ from dra.scheduler.claims.readiness import (
     seconds_left,
     unmet_condition,
 )
-from dra.scheduler.claims.writes import ClaimWrites
+from dra.scheduler.claims.refused_claim import RefusedClaim
+from dra.scheduler.claims.writes import ClaimWrites, claim_changed
 from dra.scheduler.framework import (
     ClusterEvent,
     Code,
@@ -47,9 +51,11 @@ from dra.scheduler.plugins.dynamic_resources.claims_in_the_way import (
     idle_claims_in_the_way,
     own_claims_in_the_way,
 )
+from dra.scheduler.plugins.dynamic_resources.demands import node_demands
 from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 from dra.scheduler.plugins.dynamic_resources.hints import Hints
 from dra.scheduler.plugins.dynamic_resources.nominee_holds import holds_against
+from dra.scheduler.snapshot.changes import Change
 from dra.scheduler.snapshot.placement import ClaimReservation, PodPlacement
 
 # On current clusters. A live scheduler asks its own.
@@ -67,6 +73,9 @@ class _Reserved:
     question: Question | None = None
     # The keys of the claims to which this attempt has sent a reservation.
     written: set[str] = field(default_factory=set)
+    # Whether it has sent the create of the claim for extended resources, and the pod's status.
+    created: bool = False
+    named: bool = False
 
 
 class DynamicResources(Plugin):
@@ -105,9 +114,15 @@ class DynamicResources(Plugin):
         return found if isinstance(found, Status) else None
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
-        if not pod.spec.resource_claims:
-            return Status.skip()
         snapshot = self._snapshot
+        if not state.added_to_trial and (leftovers := leftover_claims(snapshot, pod)):
+            return Status.unresolvable(
+                f"waiting for {_names(leftovers)} of an earlier attempt to be deleted",
+                "If that lasts, see which finalizers the claim has.",
+            )
+        extended = snapshot.extended_resources.to_claim(pod)
+        if not (pod.spec.resource_claims or extended):
+            return Status.skip()
         memory = ClaimMemory() if state.added_to_trial else memory_of(snapshot, pod)
         memory.short_of_devices = False
         needs = find_needs(snapshot, pod, self._most_consumers)
@@ -132,22 +147,18 @@ class DynamicResources(Plugin):
 
         holds = holds_against(snapshot, self._placer, pod, state.now, self._most_consumers)
         memory.short_of_devices = bool(
-            needs.published or holds.drivers & needs.drivers or holds.to_release or holds.kept
+            needs.published
+            or extended
+            or holds.drivers & needs.drivers
+            or holds.to_release
+            or holds.kept
         )
-        try:
-            pending = [(claim, route.classes) for claim, route in needs.published]
-            demand = self._placer.demand(pending, pod) if pending else None
-        except DemandError as error:
-            return Status.unresolvable(str(error), error.remedy)
-        limited = snapshot.claims.ownership.allocatable is not None
-        unowned = Unowned(snapshot, pending) if pending and limited else None
-        if unowned and (objection := unowned.objection()):
-            return objection
+        demands = node_demands(snapshot, self._placer, pod, needs, state.now)
+        if isinstance(demands, Status):
+            return demands
         failures = {c.key: self._binding_failure(c, state.now) for c in needs.allocated}
         failed = {key: failure for key, failure in failures.items() if failure}
-        fit = ClaimFit(
-            snapshot, self._placer, memory, needs, holds, answers, demand, failed, unowned
-        )
+        fit = ClaimFit(snapshot, self._placer, memory, needs, holds, answers, demands, failed)
         state.put(needs)
         state.put(fit).hold(pod)
         return None
@@ -161,15 +172,20 @@ class DynamicResources(Plugin):
     def post_filter(
         self, state: CycleState, pod: Pod, rejections: Rejections
     ) -> PostFilterResult | None:
+        leftovers = leftover_claims(self._snapshot, pod)
+        # Kubernetes sees to the rest once a claim is deleted and the pod has left it.
+        if stale := [each for each in leftovers if not each.deleting or each.is_reserved_for(pod)]:
+            return self._try_again(pod, f"deleting {_names(stale)} of an earlier attempt", stale)
         context = own_context(self._snapshot, pod)
         selected = context and context.spec.selected_node
         reserved = self._snapshot.claims.reserved_for(pod.uid)
         commit = partial(self._give_up, pod) if selected or reserved else None
+        refused = RefusedClaim.of(self._snapshot, pod)
+        if refused.claim and state.now >= refused.next_dry_run and not commit:
+            commit = partial(self._dry_run, refused, refused.claim)
         fit = state.get(ClaimFit)
-        limit = extended_limit(self._snapshot, pod)
         if fit is None:
-            result = PostFilterResult(Status(Code.UNRESOLVABLE, limit), commit=commit)
-            return result if commit or limit else None
+            return PostFilterResult(Status(Code.UNRESOLVABLE), commit=commit) if commit else None
         if fit.answers and fit.answers.forget_outdated_refusals(state.now):
             return self._try_again(pod, "asking the drivers again", [])
         if own := own_claims_in_the_way(fit, pod):
@@ -186,10 +202,9 @@ class DynamicResources(Plugin):
         ask = partial(self._canvass, fit, pod)
         held = Holders(fit)
         state.put(Contention(self.name, short, held.on, held.shortages, fit.try_harder, ask))
-        limit = limit or (fit.unowned.hint() if fit.unowned and fit.survey else "")
-        return PostFilterResult(
-            Status(Code.UNSCHEDULABLE, limit, cause=nearest_miss), commit=commit
-        )
+        hints = (each.unowned.hint() for each in fit.demands if each.unowned and fit.survey)
+        hint = next(filter(None, hints), "")
+        return PostFilterResult(Status(Code.UNSCHEDULABLE, hint, cause=nearest_miss), commit=commit)
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: int) -> Status | None:
         fit = state.get(ClaimFit)
@@ -214,7 +229,8 @@ class DynamicResources(Plugin):
                 fit.memory.policy_failed = True
                 return Status(Code.UNSCHEDULABLE, message, seconds=0)
             return Status.error(message)
-        published = (claim for claim, _ in fit.needs.published)
+        needs = state.put(fit.on(placement.node).needs)
+        published = (claim for claim, _ in needs.published)
         claims = (
             *map(ClaimReservation, fit.needs.allocated),
             *map(ClaimReservation, published, allocations),
@@ -235,6 +251,9 @@ class DynamicResources(Plugin):
     async def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         """Drivers first: what they refuse costs nothing to take back while it is only assumed."""
         fit, reserved = state.get(ClaimFit), state.get(_Reserved)
+        if not (fit and state[ClaimNeeds].extended) and self._writes.extended.names_a_claim(pod):
+            # The kubelet would wait for that claim, which an earlier attempt has deleted.
+            await self._writes.extended.name_in_pod(pod, None)
         if fit is None or reserved is None:
             return None
         progress = state.put(Progress(reserved.question, time.time()))
@@ -245,10 +264,9 @@ class DynamicResources(Plugin):
             ):
                 return objection
             progress.negotiated = time.time()
-        claims = fit.needs.claims
-        for claim in claims:
-            if objection := await self._writes.reserve(claim, pod, node_name, reserved.written):
-                return objection
+        if objection := await self._write_claims(state, pod, node_name):
+            return objection
+        claims = state[ClaimNeeds].claims
         progress.written = time.time()
         for reason, message in fit.survey.warnings.items() if fit.survey else ():
             self.handle.live.events.record(pod, "Warning", reason, message)
@@ -267,9 +285,51 @@ class DynamicResources(Plugin):
 
     async def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
         fit, reserved = state.get(ClaimFit), state.get(_Reserved)
-        for claim in fit.needs.claims if fit and reserved else ():
-            if reserved and claim.key in reserved.written:
+        if fit is None or reserved is None:
+            return
+        if reserved.created and (extended := state[ClaimNeeds].extended):
+            await self._writes.extended.undo(extended.claim, pod, named=reserved.named)
+        for claim in fit.needs.claims:
+            if claim.key in reserved.written:
                 await self._writes.undo(claim, pod)
+
+    async def _write_claims(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
+        reserved, extended = state[_Reserved], state[ClaimNeeds].extended
+        try:
+            if extended and (objection := await self._create(state, extended)):
+                return objection
+            for claim in state[ClaimNeeds].claims:
+                if objection := await self._writes.reserve(claim, pod, node_name, reserved.written):
+                    return objection
+            if extended:
+                reserved.named = True
+                await self._writes.extended.name_in_pod(pod, extended.status)
+        except ClaimRefused as error:
+            assert extended
+            refused = RefusedClaim.of(self._snapshot, pod)
+            refused.note(extended.claim, str(error), error.remedy, time.time())
+            # At once, since a node with a device plugin may do.
+            return replace(refused.status(time.time()), seconds=0.05)
+        return None
+
+    async def _create(self, state: CycleState, extended: ExtendedClaim) -> Status | None:
+        state[_Reserved].created = True
+        stored = await self._writes.extended.create(extended.claim)
+        if stored is None:
+            return claim_changed(extended.claim)
+        needs = state[ClaimNeeds]
+        *others, (_, route) = needs.published
+        state.put(replace(needs, published=[*others, (stored, route)]))
+        return None
+
+    async def _dry_run(self, refused: RefusedClaim, claim: ResourceClaim) -> None:
+        try:
+            await self._writes.extended.create(claim, dry_run=True)
+        except ClaimRefused as error:
+            refused.note(claim, str(error), error.remedy, time.time())
+        else:
+            refused.claim = None
+            self.handle.live.notify(Change(kinds.CLAIM, None, claim))  # Wakes the pod.
 
     async def _await_readiness(self, claim: ResourceClaim, pod: Pod) -> str:
         """Why the claim's binding conditions will not be met; empty once they are."""

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from dra.api.claims import ResourceClaim
 from dra.api.cluster import Node
 from dra.api.slices import ResourceSlice
+from dra.scheduler.claims.needs import uses_devices
 from dra.scheduler.framework import Action, ClusterEvent, Pod, kinds
 from dra.scheduler.snapshot.changes import NOMINATION, WRITTEN
 from dra.scheduler.snapshot.nodes import PodInfo
@@ -36,11 +37,15 @@ def events(snapshot: Snapshot) -> list[ClusterEvent]:
         return all_nominees() if any(key in users for key in all_nominees()) else ()
 
     def nominees_crowded(old: Pod | None, new: Pod) -> Collection[str]:
-        return [info.pod.key for info in snapshot.nominees.values() if _may_spoil(new, info)]
+        nominees = snapshot.nominees.values()
+        return [info.pod.key for info in nominees if _may_spoil(snapshot, new, info)]
 
     def nominees_of(old: Node, new: None) -> Collection[str]:
         nominees = snapshot.nominees.values()
         return [info.pod.key for info in nominees if info.nominated_node == old.name]
+
+    def has_claims(pod: Pod, old: object, new: object) -> bool:
+        return uses_devices(snapshot, pod)
 
     changed = Action.UPDATE | Action.DELETE
     return [
@@ -53,19 +58,23 @@ def events(snapshot: Snapshot) -> list[ClusterEvent]:
         ClusterEvent(kinds.NODE, Action.DELETE, affects=nominees_of),
         ClusterEvent(kinds.NODE, WRITTEN),
         ClusterEvent(kinds.CLAIM, Action.ADD, affects=nominees_if_holds_grow),
-        ClusterEvent(kinds.CLAIM, changed, _has_claims, _all_if_given_up),
-        ClusterEvent(kinds.SLICE, WRITTEN, _has_claims, _all_if_devices_changed),
+        ClusterEvent(kinds.CLAIM, changed, has_claims, _all_if_given_up),
+        ClusterEvent(kinds.SLICE, WRITTEN, has_claims, _all_if_devices_changed),
     ]
 
 
-def _may_spoil(placed: Pod, nominee: PodInfo) -> bool:
+def _may_spoil(snapshot: Snapshot, placed: Pod, nominee: PodInfo) -> bool:
     """Devices that are attached over a network, and the rules between pods, span nodes."""
     theirs, ours = placed.spec, nominee.pod.spec
     if placed.deleting:
         return bool(ours.affinity.pod_affinity.required or ours.topology_spread_constraints)
     return bool(
         theirs.node_name == nominee.nominated_node
-        or (theirs.resource_claims and ours.resource_claims and theirs.priority > ours.priority)
+        or (
+            theirs.priority > ours.priority
+            and uses_devices(snapshot, placed)
+            and uses_devices(snapshot, nominee.pod)
+        )
         or theirs.affinity.pod_anti_affinity.required
         or ours.affinity.pod_anti_affinity.required
         or ours.affinity.pod_affinity.required
@@ -79,10 +88,6 @@ def _all_if_leaving(old: Pod, new: Pod) -> Collection[str] | None:
 
 def _could_not_be_evicted(pod: Pod, old: Pod, new: Pod | None) -> bool:
     return old.spec.priority >= pod.spec.priority
-
-
-def _has_claims(pod: Pod, old: object, new: object) -> bool:
-    return bool(pod.spec.resource_claims)
 
 
 def _all_if_given_up(old: ResourceClaim, new: ResourceClaim | None) -> Collection[str] | None:

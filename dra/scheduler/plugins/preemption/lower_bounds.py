@@ -9,6 +9,7 @@ from dra.scheduler.framework import CycleState
 from dra.scheduler.plugins.preemption.costs import LAST, Cost, Costs
 from dra.scheduler.plugins.preemption.holder_index import HolderIndex
 from dra.scheduler.plugins.preemption.pods_by_priority import Estimate
+from dra.scheduler.snapshot.extended_resources import counted_requests
 from dra.scheduler.snapshot.nodes import NodeInfo
 from dra.scheduler.snapshot.requests import Amounts
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -41,6 +42,7 @@ class LowerBounds:
         self._costs = costs
         self._priority = pod.spec.priority
         self._requests = requests
+        self._backed = counted.backed
         self._contention = state.get(Contention)
         self._counter = counted.plugin
         # A shortage saves a trial in which its plugin would refuse, and must wake the pod likewise.
@@ -85,7 +87,8 @@ class LowerBounds:
     def missing(self, name: str, node: NodeInfo) -> Amounts:
         has, used = node.allocatable, node.requested
         missing = {}
-        for resource, amount in self._crowded.get(name, self._requests).items():
+        requests = counted_requests(self._crowded.get(name, self._requests), has, self._backed)
+        for resource, amount in requests.items():
             if (more := amount + used.get(resource, 0) - has.get(resource, 0)) > 0:
                 missing[resource] = more
                 self._refusers.add(self._counter)
