@@ -154,6 +154,7 @@ class Objects:
         for made in reversed(self._made):
             if not swept(made):
                 await self._remove([made])
+        self._kinds.pop(features.CRD_API, None)  # Those definitions may just have gone.
         for namespace in namespaces:
             await self._remove_namespace(namespace)
         shared = await self._shared_objects()

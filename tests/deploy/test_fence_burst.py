@@ -38,21 +38,46 @@ async def bound(cluster, at_least):
     return await cluster.wait_for(enough, 150)
 
 
-async def assert_each_has_its_own_device(cluster, count):
-    node_of = {p["metadata"]["name"]: p["spec"]["nodeName"] for p in await bound(cluster, count)}
-    given = Counter()
+async def devices_by_pod(cluster):
+    """Of the pods that are bound and not being deleted."""
+    pods = await cluster.list("Pod", fields="spec.nodeName!=")
+    node_of = {
+        each["metadata"]["name"]: each["spec"]["nodeName"]
+        for each in pods
+        if "deletionTimestamp" not in each["metadata"]
+    }
+    given = {}
     for claim in await cluster.list("ResourceClaim"):
-        if allocation := claim["status"].get("allocation"):
-            [result] = allocation["devices"]["results"]
-            [consumer] = claim["status"]["reservedFor"]
-            assert node_of.pop(consumer["name"]) == result["pool"]
-            given[result["pool"], result["device"]] += 1
-    # Its allocation came too late and was cleared, but nothing could stop its binding.
-    for name in node_of:
-        events = await cluster.events(await cluster.get("Pod", name))
-        assert "AllocationCleared" in {each["reason"] for each in events}
-    assert [device for device, times in given.items() if times > 1] == []
-    assert len(given) == count - len(node_of)
+        for consumer in claim["status"].get("reservedFor", ()):
+            if node := node_of.get(consumer["name"]):
+                [result] = claim["status"]["allocation"]["devices"]["results"]
+                assert result["pool"] == node
+                given[consumer["name"]] = (node, result["device"])
+    assert [device for device, times in Counter(given.values()).items() if times > 1] == []
+    return given
+
+
+async def assert_each_has_its_own_device(cluster, count):
+    await bound(cluster, count)
+    assert len(await devices_by_pod(cluster)) == count
+
+
+async def assert_no_device_stays_with_two_pods(cluster):
+    """A pod has none only if its allocation came too late, and it has been told so."""
+
+    async def settled():
+        assert not await cluster.list("Pod", fields="spec.nodeName=")
+        served = await devices_by_pod(cluster)
+        events = await cluster.list("Event")
+        told = {
+            each["involvedObject"]["name"]
+            for each in events
+            if each["reason"] in ("AllocationCleared", "Evicted")
+        }
+        assert {f"p{n}" for n in range(PODS)} - told <= served.keys()
+        return True
+
+    await cluster.wait_for(settled, 150)
 
 
 async def test_without_a_fence_only_kube_scheduler_allocates_and_with_one_all_fit(cluster, fenced):
@@ -74,7 +99,7 @@ async def test_a_fence_that_is_removed_and_put_back_in_mid_burst(cluster, fenced
     await fenced.tear_down()
     await fenced.put_up()
     await burst
-    await assert_each_has_its_own_device(cluster, PODS)
+    await assert_no_device_stays_with_two_pods(cluster)
 
 
 async def test_choices_from_behind_the_fence_that_land_after_it_has_gone(cluster, fenced):
@@ -94,4 +119,4 @@ async def test_choices_from_behind_the_fence_that_land_after_it_has_gone(cluster
     await bound(cluster, 1)
     await fenced.tear_down()
     await fenced.put_up()
-    await assert_each_has_its_own_device(cluster, PODS)
+    await assert_no_device_stays_with_two_pods(cluster)

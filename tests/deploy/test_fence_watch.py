@@ -245,9 +245,7 @@ async def test_a_choice_from_before_a_gap_in_the_fence_is_made_again(cluster, fe
 
 @live
 @pytest.mark.slow
-async def test_a_late_allocation_of_a_taken_device_is_cleared_unless_its_pod_is_bound(
-    cluster, fenced
-):
+async def test_a_late_allocation_of_a_taken_device_is_cleared_or_its_pod_evicted(cluster, fenced):
     async def allocate_late(name, device, **spec):
         pod = await fenced.add_pod(name, scheduler="another", **spec)
         await cluster.wait_for(lambda: pod["metadata"]["uid"] in scheduler.program.snapshot.pods)
@@ -265,10 +263,13 @@ async def test_a_late_allocation_of_a_taken_device_is_cleared_unless_its_pod_is_
     await allocate_late("free", "gpu-1")
     pod, _ = await allocate_late("late", "gpu-0")
     await event(cluster, pod, "AllocationCleared")
-    _, claim = await allocate_late("bound", "gpu-0", nodeName="n1")
-    await event(cluster, claim, "AllocatedTwice")
-    held = [await fenced.device_of(name) for name in ("ours", "free", "late", "bound")]
-    assert held == ["gpu-0", "gpu-1", None, "gpu-0"]
+    started, _ = await allocate_late("bound", "gpu-0", nodeName="n1")
+    await event(cluster, started, "Evicted")
+    pods = [each["metadata"] for each in await cluster.list("Pod")]
+    staying = {each["name"] for each in pods if "deletionTimestamp" not in each}
+    assert staying == {"ours", "free", "late"}
+    held = [await fenced.device_of(name) for name in ("ours", "free", "late")]
+    assert held == ["gpu-0", "gpu-1", None]
 
     # Its scheduler binds it all the same. It gets a device once there is a fence again.
     await bind(cluster, pod, "n1")

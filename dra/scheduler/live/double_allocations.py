@@ -56,11 +56,11 @@ class DoubleAllocations:
 
         async def handle(identity: tuple[str, ...]) -> None:
             claims = await self._confirmed(found[identity])
-            if claims and not any([await self._late.take_back(claim) for claim in claims]):
+            if claims and not await self._late.settle(claims):
                 reported.add(identity)
                 self._report(found[identity], claims)
 
-        # All at once: a late allocation can be taken back only until its pod is bound.
+        # All at once: a late allocation can be cleared only until its pod is bound.
         errors = await asyncio.gather(*map(handle, found.keys() - reported), return_exceptions=True)
         if not reported:
             del self._reported[key]
