@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from dra.api.cluster import Node
 from dra.api.extended_resources import asks_for_class
-from dra.scheduler.claims.contention import Counted
+from dra.scheduler.claims.preemption_inputs import CountedRequests
 from dra.scheduler.framework import (
     Action,
     ClusterEvent,
@@ -78,7 +78,7 @@ class NodeResourcesFit(Plugin):
         requests = snapshot.pods[pod.uid].requests
         extended = snapshot.extended_resources
         backed = extended.of(pod)
-        state.put(Counted(self.name, requests, backed))
+        state.put(CountedRequests(self.name, requests, backed))
         if nodes.bit_count() == 1:  # As in a trial, whose changes the amounts need not follow.
             node = snapshot.nodes[next(snapshot.index.names(nodes))]
             requests = counted_requests(requests, node.allocatable, backed)
@@ -121,13 +121,13 @@ class NodeResourcesFit(Plugin):
         return self._could_hold(pod, old.spec.node_name)
 
     def _could_hold(self, pod: Pod, node_name: str) -> bool:
-        """Now, or after evicting the pods of lower priority."""
-        snapshot = self.handle.snapshot
+        """Now, or after evicting every pod that it may."""
+        snapshot, policy = self.handle.snapshot, self.handle.eviction_policy
         if (node := snapshot.nodes.get(node_name)) is None:
             return False
         staying = dict(node.requested)
         for other in node.pods.values():
-            if other.pod.spec.priority < pod.spec.priority:
+            if policy.may_evict(pod, policy.victim_of(other.pod)):
                 for name, amount in other.requests.items():
                     staying[name] -= amount
         backed = snapshot.extended_resources.of(pod)

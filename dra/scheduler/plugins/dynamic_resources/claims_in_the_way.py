@@ -12,8 +12,8 @@ from dra.devices.inventory.node_devices import NodeDevices
 from dra.devices.inventory.node_index import positions
 from dra.devices.inventory.slices import PoolKey
 from dra.devices.solver.demand import Demand
-from dra.scheduler.claims.contention import Opening, Shortage
 from dra.scheduler.claims.needs import route_in
+from dra.scheduler.claims.preemption_inputs import DeviceShortage, DevicesToFree
 from dra.scheduler.framework.status import union
 from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 
@@ -36,11 +36,11 @@ class Holders:
             uids |= self._by_device_set[device_set]
         return sorted(uids)
 
-    def shortages(self, nodes: int) -> list[Shortage]:
+    def shortages(self, nodes: int) -> list[DeviceShortage]:
         groups = self._fit.demands_among(nodes)
         return [each for demand, among in groups for each in self._shortages(demand, among)]
 
-    def _shortages(self, demand: Demand, nodes: int) -> list[Shortage]:
+    def _shortages(self, demand: Demand, nodes: int) -> list[DeviceShortage]:
         fit, devices = self._fit, self._fit.snapshot.devices
         groups = fit.placer.shortfalls(demand, nodes)
         drivers = {
@@ -56,13 +56,15 @@ class Holders:
             driver_indexes = [
                 driver_index for driver_index, own in drivers.items() if own in widest.drivers
             ]
-            openings = partial(self._openings, demand, shortfalls)
-            found.append(Shortage(mask, widest.releases, partial(_pools, driver_indexes), openings))
+            to_free = partial(self._to_free, demand, shortfalls)
+            found.append(
+                DeviceShortage(mask, widest.releases, partial(_pools, driver_indexes), to_free)
+            )
         return found
 
-    def _openings(
+    def _to_free(
         self, demand: Demand, shortfalls: Sequence[Shortfall], node: str
-    ) -> Iterator[list[Opening]]:
+    ) -> Iterator[list[DevicesToFree]]:
         ledger = self._fit.snapshot.devices.ledger
         devices = self._fit.placer.devices(demand, node)
 
@@ -77,7 +79,7 @@ class Holders:
 
         for shortfall in shortfalls:
             yield [
-                Opening(release_option.missing, claims(release_option.blocked))
+                DevicesToFree(release_option.missing, claims(release_option.blocked))
                 for release_option in shortfall.release_options
             ]
 

@@ -14,6 +14,7 @@ from dra.api.slices import DeviceTaintRule, ResourceSlice
 from dra.scheduler.claims.memory import memory_of
 from dra.scheduler.claims.needs import ClaimNeeds, find_needs, uses_devices
 from dra.scheduler.framework import Action, ClusterEvent
+from dra.scheduler.framework.eviction import EvictionPolicy
 from dra.scheduler.snapshot.changes import ANY, NOMINATION, WRITTEN
 from dra.scheduler.snapshot.extended_resources import counted
 from dra.scheduler.snapshot.ownership import OWNERSHIP
@@ -25,8 +26,9 @@ _NOBODY: Collection[str] = ()
 
 
 class Hints:
-    def __init__(self, snapshot: Snapshot, most_consumers: int) -> None:
+    def __init__(self, snapshot: Snapshot, policy: EvictionPolicy, most_consumers: int) -> None:
         self._snapshot = snapshot
+        self._policy = policy
         self._most_consumers = most_consumers
 
     def events(self) -> list[ClusterEvent]:
@@ -34,7 +36,7 @@ class Hints:
         return [
             ClusterEvent(kinds.CLAIM, ANY, affects=self._users_of_changed_claim),
             ClusterEvent(kinds.CLAIM, Action.UPDATE | Action.DELETE, short, _all_if_deallocated),
-            ClusterEvent(kinds.CLAIM, Action.UPDATE, self._outranks_users, _all_if_a_user_left),
+            ClusterEvent(kinds.CLAIM, Action.UPDATE, self._may_evict_users, _all_if_a_user_left),
             ClusterEvent(kinds.CONTEXT, ANY, affects=_owner_if_answered),
             # A deleted ResourceClass uncovers the DeviceClass of its name.
             ClusterEvent(kinds.RESOURCE_CLASS, ANY, self._uses_class),
@@ -92,11 +94,11 @@ class Hints:
     def _short_of_devices(self, pod: Pod, old: object, new: object) -> bool:
         return memory_of(self._snapshot, pod).short_of_devices
 
-    def _outranks_users(self, pod: Pod, old: ResourceClaim, new: ResourceClaim) -> bool:
-        """Preemption does not listen for a pod that had nobody below it when it was tried."""
+    def _may_evict_users(self, pod: Pod, old: ResourceClaim, new: ResourceClaim) -> bool:
+        """Preemption does not listen for a pod that could evict nobody when it was tried."""
         users = (self._snapshot.pods.get(each.uid) for each in new.status.reserved_for)
         return self._short_of_devices(pod, old, new) and all(
-            user.pod.spec.priority < pod.spec.priority for user in users if user
+            self._policy.may_evict(pod, self._policy.victim_of(user.pod)) for user in users if user
         )
 
     def _uses_class(self, pod: Pod, old: Object | None, new: Object | None) -> bool:

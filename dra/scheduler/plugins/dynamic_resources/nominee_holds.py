@@ -16,6 +16,7 @@ from dra.scheduler.claims.memory import NomineeClaims, memory_of
 from dra.scheduler.claims.needs import ClaimNeeds, claims_of, find_needs
 from dra.scheduler.claims.negotiation import Answers
 from dra.scheduler.snapshot.nodes import PodInfo
+from dra.scheduler.snapshot.nominees import nominees_ahead_of
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 _Nominees = Sequence[tuple[PodInfo, ClaimNeeds]]
@@ -50,9 +51,9 @@ def holds_against(
 ) -> NomineeHolds:
     """What nominees of the pod's priority or higher are waiting for."""
     holds = NomineeHolds()
-    ahead = [n for n in snapshot.nominees.values() if n.pod.spec.priority >= pod.spec.priority]
-    if all(nominee.pod.uid == pod.uid for nominee in ahead):
+    if not (others := set(nominees_ahead_of(snapshot, pod))):
         return holds
+    ahead = [info for uid, info in snapshot.nominees.items() if info in others or uid == pod.uid]
     # In the order in which they were planned, the pod included, so that each gets what its own
     # evictions were for.
     nominees = [

@@ -14,7 +14,6 @@ from dra.devices.explain.reasons import Check
 from dra.devices.placement.placer import DemandError, Placer
 from dra.devices.placement.policy_calls import PolicyTimeout
 from dra.runtime.config import Section
-from dra.scheduler.claims.contention import Contention
 from dra.scheduler.claims.driver_questions import DriverQuestions, foreign_context
 from dra.scheduler.claims.extended_writes import ClaimRefused
 from dra.scheduler.claims.memory import ClaimMemory, memory_of
@@ -26,6 +25,7 @@ from dra.scheduler.claims.needs import (
     leftover_claims,
 )
 from dra.scheduler.claims.negotiation import Answers, Question, own_context
+from dra.scheduler.claims.preemption_inputs import DevicesInUse
 from dra.scheduler.claims.progress import Progress
 from dra.scheduler.claims.readiness import (
     NOT_READY_REMEDY,
@@ -107,7 +107,7 @@ class DynamicResources(Plugin):
         await self._writes.void_predecessors_writes()
 
     def events(self) -> Iterable[ClusterEvent]:
-        return Hints(self._snapshot, self._most_consumers).events()
+        return Hints(self._snapshot, self.handle.eviction_policy, self._most_consumers).events()
 
     def pre_enqueue(self, pod: Pod) -> Status | None:
         found = find_claims(self._snapshot, pod)
@@ -201,7 +201,7 @@ class DynamicResources(Plugin):
             fit.try_harder()
         ask = partial(self._canvass, fit, pod)
         held = Holders(fit)
-        state.put(Contention(self.name, short, held.on, held.shortages, fit.try_harder, ask))
+        state.put(DevicesInUse(self.name, short, held.on, held.shortages, fit.try_harder, ask))
         hints = (each.unowned.hint() for each in fit.demands if each.unowned and fit.survey)
         hint = next(filter(None, hints), "")
         return PostFilterResult(Status(Code.UNSCHEDULABLE, hint, cause=nearest_miss), commit=commit)

@@ -1,1 +1,1 @@
-"""Making room for a pod by evicting pods of lower priority."""
+"""Making room for a pod by evicting others."""

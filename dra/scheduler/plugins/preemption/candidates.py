@@ -2,18 +2,19 @@
 
 import heapq
 import random
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from dra.api.pods import Pod
-from dra.scheduler.claims.contention import Contention, Opening, Shortage
-from dra.scheduler.plugins.preemption.costs import Cost, Costs, Standing
-from dra.scheduler.plugins.preemption.lower_bounds import LowerBounds, Prospect
-from dra.scheduler.plugins.preemption.node_candidate import Lack, NodeCandidate
+from dra.scheduler.claims.preemption_inputs import DeviceShortage, DevicesInUse, DevicesToFree
+from dra.scheduler.plugins.preemption.costs import EvictionCost, EvictionCosts, TieBreak, VictimPods
+from dra.scheduler.plugins.preemption.lower_bounds import LowerBounds, NodeEstimate
+from dra.scheduler.plugins.preemption.node_candidate import AmountToFree, NodeCandidate
 from dra.scheduler.snapshot.claims import releasable
 from dra.scheduler.snapshot.nodes import PodInfo
 from dra.scheduler.snapshot.snapshot import Snapshot
 
-# Looked at closely: this many of the most promising, then as many at random.
+# The pods of the most promising nodes are examined until one of these is reached, and then as many
+# on nodes taken at random. If there are no victims, a later attempt takes another sample.
 MOST_NODES = 500
 MOST_CANDIDATES = 10_000
 # Deleting a static pod's mirror stops nothing.
@@ -21,103 +22,105 @@ _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 
 
 class CandidateNodes:
-    """Hands out the nodes by their floors, lowest first, and looks at no more than it must."""
+    """Hands out the nodes by their lower bounds, and examines no more of them than it must."""
 
     def __init__(
         self,
         snapshot: Snapshot,
         pod: Pod,
-        contention: Contention | None,
-        floors: LowerBounds,
-        costs: Costs,
+        devices: DevicesInUse | None,
+        bounds: LowerBounds,
+        costs: EvictionCosts,
     ) -> None:
         # Whether some nodes were left out to bound the work.
         self.sampled = False
         self._snapshot = snapshot
         self._pod = pod
-        self._contention = contention
-        self._floors = floors
+        self._devices = devices
+        self._bounds = bounds
         self._costs = costs
         # Such a node's filters are run with its nominees too, and may then lack more than devices.
-        self._promised = {info.nominated_node for info in snapshot.nominees.values()}
-        # Two heaps: the nodes with only a first estimate, and those that have had a close look.
-        self._unseen: list[Prospect] = []
-        self._seen: list[tuple[tuple[Cost, Standing], str, NodeCandidate]] = []
+        self._nominated = {info.nominated_node for info in snapshot.nominees.values()}
+        # Two heaps: the nodes with only an estimate, and those whose pods have been examined.
+        self._estimated: list[NodeEstimate] = []
+        self._examined: list[tuple[tuple[EvictionCost, TieBreak], str, NodeCandidate]] = []
         self._random = random.Random()
         self._sampling = False
         self._nodes = self._pods = 0
         self._users: dict[str, list[PodInfo]] = {}
+        # Empty for a pod that may not be evicted.
+        self._victims: dict[PodInfo, VictimPods] = {}
 
     def gather(self, nodes: int, now: float) -> None:
-        self._unseen = list(self._floors.of(nodes))
-        heapq.heapify(self._unseen)
+        self._estimated = list(self._bounds.of(nodes))
+        heapq.heapify(self._estimated)
         self._random.seed(f"{self._pod.uid} {now}")
 
-    def next(self, to_beat: Cost | None) -> NodeCandidate | None:
+    def next(self, to_beat: EvictionCost | None) -> NodeCandidate | None:
         """None once no node is left on which victims could cost less."""
-        while self._unseen:
-            floor, (_, standing) = self._unseen[0].floor, self._unseen[0].estimate
-            if to_beat and floor >= to_beat:
+        while self._estimated:
+            first = self._estimated[0]
+            if to_beat and first.lower_bound >= to_beat:
                 break
-            if self._seen and self._seen[0][0] <= (floor, standing):
+            if self._examined and self._examined[0][0] <= (first.lower_bound, first.estimate[1]):
                 break
-            if self._unseen[0].rough:
-                if prospect := self._floors.refined(heapq.heappop(self._unseen)):
-                    heapq.heappush(self._unseen, prospect)
+            if first.rough:
+                if refined := self._bounds.refined(heapq.heappop(self._estimated)):
+                    heapq.heappush(self._estimated, refined)
             elif self._nodes >= MOST_NODES or self._pods >= MOST_CANDIDATES:
                 self._leave_some_out(to_beat)
             else:
-                prospect = heapq.heappop(self._unseen)
-                self._look_at(prospect.node, prospect.shortage)
-        lead = heapq.heappop(self._seen)[2] if self._seen else None
-        return lead if lead and not (to_beat and lead.floor >= to_beat) else None
+                self._examine(heapq.heappop(self._estimated))
+        best = heapq.heappop(self._examined)[2] if self._examined else None
+        return best if best and not (to_beat and best.lower_bound >= to_beat) else None
 
-    def _leave_some_out(self, to_beat: Cost | None) -> None:
+    def _leave_some_out(self, to_beat: EvictionCost | None) -> None:
         """The estimates have misled. One sample after another covers the whole cluster."""
-        refined = filter(None, (self._floors.refined(p) if p.rough else p for p in self._unseen))
-        rest = sorted(p for p in refined if not to_beat or p.floor < to_beat)
+        refined = (self._bounds.refined(each) if each.rough else each for each in self._estimated)
+        rest = sorted(e for e in refined if e and (not to_beat or e.lower_bound < to_beat))
         size = 0 if self._sampling else min(MOST_NODES, len(rest))
         self.sampled |= size < len(rest)
-        self._unseen = sorted(self._random.sample(rest, size))
+        self._estimated = sorted(self._random.sample(rest, size))
         self._sampling = True
         self._nodes = self._pods = 0
 
-    def _look_at(self, node: str, shortage: Shortage | None) -> None:
-        pods = self._for(node)
+    def _examine(self, estimate: NodeEstimate) -> None:
+        node = estimate.node
+        victims = {info: self._victim_of(info) for info in self._evictable_for(node)}
         self._nodes += 1
-        self._pods += len(pods)
-        lead = NodeCandidate(node, pods, self._needs(node, pods, shortage), self._costs)
-        if not lead.hopeless:
-            heapq.heappush(self._seen, ((lead.floor, lead.standing()), node, lead))
+        self._pods += len(victims)
+        needs = self._needs(node, victims, estimate.shortage)
+        candidate = NodeCandidate(node, victims, needs, self._costs)
+        if not candidate.hopeless:
+            order = candidate.lower_bound, candidate.tie_break()
+            heapq.heappush(self._examined, (order, node, candidate))
 
     def _needs(
-        self, name: str, pods: list[PodInfo], shortage: Shortage | None
-    ) -> Iterator[list[Lack]]:
+        self, name: str, pods: Collection[PodInfo], shortage: DeviceShortage | None
+    ) -> Iterator[list[AmountToFree]]:
         node = self._snapshot.nodes[name]
-        for resource, missing in self._floors.missing(name, node).items():
+        for resource, missing in self._bounds.missing(name, node).items():
             users = (p for p in pods if p.pod.uid in node.pods and resource in p.requests)
-            yield [Lack(missing, {frozenset([p]): p.requests[resource] for p in users})]
-        for openings in shortage.openings(name) if shortage else ():
-            yield [self._lack(opening) for opening in openings]
+            yield [AmountToFree(missing, {frozenset([p]): p.requests[resource] for p in users})]
+        for alternatives in shortage.to_free(name) if shortage else ():
+            yield [self._in_pods(each) for each in alternatives]
 
-    def _lack(self, opening: Opening) -> Lack:
+    def _in_pods(self, devices: DevicesToFree) -> AmountToFree:
         frees: dict[frozenset[PodInfo], int] = {}
-        for claims in opening.claims:
+        for claims in devices.claims:
             users = [self._evictions_to_free(uid) for uid in claims]
             if all(users):
                 group = frozenset().union(*users)
                 frees[group] = frees.get(group, 0) + 1
-        return Lack(opening.missing, frees)
+        return AmountToFree(devices.missing, frees)
 
-    def _for(self, node: str) -> list[PodInfo]:
-        snapshot, contention = self._snapshot, self._contention
-        found: dict[PodInfo, None] = {}
-        only_devices = contention and contention.nodes & snapshot.index.bit(node)
-        if not only_devices or node in self._promised:
-            found = dict.fromkeys(filter(self._may_evict, snapshot.nodes[node].pods.values()))
-        for uid in contention.holders(node) if contention else ():
-            found.update(dict.fromkeys(self._evictions_to_free(uid)))
-        return list(found)
+    def _evictable_for(self, node: str) -> Iterator[PodInfo]:
+        snapshot, devices = self._snapshot, self._devices
+        lacks_only_devices = devices and devices.nodes & snapshot.index.bit(node)
+        if not lacks_only_devices or node in self._nominated:
+            yield from filter(self._victim_of, snapshot.nodes[node].pods.values())
+        for uid in devices.holders(node) if devices else ():
+            yield from self._evictions_to_free(uid)
 
     def _evictions_to_free(self, claim_uid: str) -> list[PodInfo]:
         if claim_uid not in self._users:
@@ -132,14 +135,17 @@ class CandidateNodes:
         consumers = claim.status.reserved_for
         users = (self._snapshot.pods.get(consumer.uid) for consumer in consumers)
         staying = [info for info in users if info and not info.leaving]
-        possible = all(c.is_pod for c in consumers) and all(map(self._may_evict, staying))
+        possible = all(c.is_pod for c in consumers) and all(map(self._victim_of, staying))
         return staying if possible else []
 
-    def _may_evict(self, info: PodInfo) -> bool:
-        other = info.pod
-        return (
-            other.spec.priority < self._pod.spec.priority
-            and bool(other.spec.node_name)
-            and not info.leaving
-            and _MIRROR_ANNOTATION not in other.metadata.annotations
-        )
+    def _victim_of(self, info: PodInfo) -> VictimPods:
+        if info not in self._victims:
+            policy = self._costs.policy
+            members = (self._snapshot.pods.get(pod.uid) for pod in policy.victim_of(info.pod))
+            placed = (m for m in members if m and m.pod.spec.node_name and not m.leaving)
+            victim = tuple(sorted(placed, key=lambda member: member.pod.key))
+            pods = tuple([member.pod for member in victim])
+            static = any(_MIRROR_ANNOTATION in pod.metadata.annotations for pod in pods)
+            allowed = info in victim and not static and policy.may_evict(self._pod, pods)
+            self._victims[info] = victim if allowed else ()
+        return self._victims[info]

@@ -1,4 +1,4 @@
-"""What evicting a set of pods costs. A set always costs more than any part of it."""
+"""What evicting pods costs: first the PodDisruptionBudgets, then the policy."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -7,24 +7,31 @@ from typing import NamedTuple
 
 from dra.api.base import parse_time
 from dra.api.cluster import PodDisruptionBudget
+from dra.scheduler.framework.eviction import EvictionPolicy
 from dra.scheduler.snapshot.nodes import PodInfo
 
-# Lowest for the pod that is missed least: by priority, then unbound, then the one that ran least.
-Standing = tuple[float, bool, float]
-LAST: Standing = inf, True, inf
+# The pods of one of the policy's victims that are placed, and not leaving yet.
+VictimPods = tuple[PodInfo, ...]
+# Lowest for the pod that is missed least: by rank, then unbound, then the one that ran least.
+TieBreak = tuple[float, bool, float]
+LAST: TieBreak = inf, True, inf
 
 
-def standing(info: PodInfo) -> Standing:
+def tie_break(policy: EvictionPolicy, info: PodInfo) -> TieBreak:
     started = parse_time(info.pod.status.start_time)
-    return info.pod.spec.priority, not info.assumed, -(started or inf)
+    return policy.rank(info.pod), not info.assumed, -(started or inf)
 
 
-class Cost(NamedTuple):
+def pods_of(victims: Iterable[VictimPods]) -> dict[PodInfo, None]:
+    """Each once and in order, since one victim may be part of another."""
+    return {info: None for victim in victims for info in victim}
+
+
+class EvictionCost(NamedTuple):
     # Evictions beyond what PodDisruptionBudgets allow.
     violations: int
-    # Highest first. So any number of pods cost less than one of higher priority, and among equals
-    # fewer cost less.
-    priorities: tuple[int, ...]
+    # The policy's cost. In a lower bound, the ranks of some pods, highest first.
+    ranks: tuple[int, ...]
 
 
 def _scope(budget: PodDisruptionBudget) -> str:
@@ -33,21 +40,25 @@ def _scope(budget: PodDisruptionBudget) -> str:
     return repr((budget.namespace, terms, budget.status.disrupted_pods))
 
 
-class Costs:
-    """Lives for one attempt."""
+class EvictionCosts:
+    """Prices pods and victims during one attempt."""
 
     def __init__(
-        self, budgets: Collection[PodDisruptionBudget], leaving: Iterable[PodInfo]
+        self,
+        policy: EvictionPolicy,
+        budgets: Collection[PodDisruptionBudget],
+        leaving: Iterable[PodInfo],
     ) -> None:
+        self.policy = policy
         # By namespace, and one label that their pods must have, if there is one.
-        self._filed: dict[str, dict[tuple[str, str] | None, list[PodDisruptionBudget]]] = {}
+        self._budgets: dict[str, dict[tuple[str, str] | None, list[PodDisruptionBudget]]] = {}
         self._allowed: dict[str, int] = {}
         self._covering: dict[PodInfo, list[str]] = {}
-        self._ranks: dict[PodInfo, tuple[int, Standing, str]] = {}
+        self._sort_keys: dict[PodInfo, tuple[int, TieBreak, str]] = {}
         for budget in budgets:
             if selector := budget.spec.selector:
                 label = next(iter(selector.match_labels.items()), None)
-                self._filed.setdefault(budget.namespace, {}).setdefault(label, []).append(budget)
+                self._budgets.setdefault(budget.namespace, {}).setdefault(label, []).append(budget)
             self._allowed[budget.key] = max(budget.status.disruptions_allowed, 0)
         # No budget's status can show yet the evictions that are only decided.
         for info in leaving:
@@ -57,34 +68,44 @@ class Costs:
         # With the pod, all that `guarded` depends on. As text, which is quick to compare.
         self.spent_budgets = "".join(_scope(each) for each in budgets if each.key in self._spent)
 
-    def of(self, victims: Collection[PodInfo]) -> Cost:
-        violations = 0
-        if self._allowed:
-            spent = Counter(key for victim in victims for key in self._budgets_of(victim))
-            violations = sum(max(count - self._allowed[key], 0) for key, count in spent.items())
-        priorities = sorted((victim.pod.spec.priority for victim in victims), reverse=True)
-        return Cost(violations, tuple(priorities))
+    def of(self, victims: Collection[VictimPods]) -> EvictionCost | None:
+        """None if the policy does not let them all go."""
+        cost = self.policy.cost([tuple([info.pod for info in victim]) for victim in victims])
+        return None if cost is None else EvictionCost(self._violations(pods_of(victims)), cost)
+
+    def lower_bound(self, pods: Collection[PodInfo]) -> EvictionCost:
+        """For any victims that include these pods."""
+        return EvictionCost(self._violations(pods), self.ranks(pods))
+
+    def ranks(self, pods: Iterable[PodInfo]) -> tuple[int, ...]:
+        return tuple(sorted([self.policy.rank(info.pod) for info in pods], reverse=True))
 
     def guarded(self, info: PodInfo) -> bool:
         """Whether evicting it breaks a budget, whoever else goes."""
         return bool(self._spent) and not self._spent.isdisjoint(self._budgets_of(info))
 
-    def rank(self, info: PodInfo) -> tuple[int, Standing, str]:
+    def sort_key(self, info: PodInfo) -> tuple[int, TieBreak, str]:
         """Lowest for the pod that is missed least."""
-        if info not in self._ranks:
+        if info not in self._sort_keys:
             violations = len(self._spent.intersection(self._budgets_of(info)))
-            self._ranks[info] = violations, standing(info), info.pod.key
-        return self._ranks[info]
+            self._sort_keys[info] = violations, tie_break(self.policy, info), info.pod.key
+        return self._sort_keys[info]
+
+    def _violations(self, pods: Iterable[PodInfo]) -> int:
+        if not self._allowed:
+            return 0
+        spent = Counter(key for info in pods for key in self._budgets_of(info))
+        return sum(max(count - self._allowed[key], 0) for key, count in spent.items())
 
     def _budgets_of(self, info: PodInfo) -> list[str]:
         if info not in self._covering:
             pod = info.pod
-            labels, filed = pod.labels, self._filed.get(pod.namespace, {})
+            labels, by_label = pod.labels, self._budgets.get(pod.namespace, {})
             # A budget has counted those in `disruptedPods` already, and never counts unbound pods.
             self._covering[info] = [
                 budget.key
-                for label in ((None, *labels.items()) if filed and not info.assumed else ())
-                for budget in filed.get(label, ())
+                for label in ((None, *labels.items()) if by_label and not info.assumed else ())
+                for budget in by_label.get(label, ())
                 if budget.spec.selector
                 and budget.spec.selector.matches(labels)
                 and pod.name not in budget.status.disrupted_pods

@@ -11,13 +11,14 @@ from dra.api.cluster import Node
 from dra.api.slices import ResourceSlice
 from dra.scheduler.claims.needs import uses_devices
 from dra.scheduler.framework import Action, ClusterEvent, Pod, kinds
+from dra.scheduler.framework.eviction import EvictionPolicy
 from dra.scheduler.snapshot.changes import NOMINATION, WRITTEN
 from dra.scheduler.snapshot.nodes import PodInfo
 from dra.scheduler.snapshot.placement import Nomination, on_node
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 
-def events(snapshot: Snapshot) -> list[ClusterEvent]:
+def events(snapshot: Snapshot, policy: EvictionPolicy) -> list[ClusterEvent]:
     def all_nominees() -> list[str]:
         return [info.pod.key for info in snapshot.nominees.values()]
 
@@ -47,14 +48,17 @@ def events(snapshot: Snapshot) -> list[ClusterEvent]:
     def has_claims(pod: Pod, old: object, new: object) -> bool:
         return uses_devices(snapshot, pod)
 
+    def could_not_be_evicted(pod: Pod, old: Pod, new: Pod | None) -> bool:
+        return not policy.may_evict(pod, policy.victim_of(old))
+
     changed = Action.UPDATE | Action.DELETE
     return [
-        ClusterEvent(kinds.POD, Action.DELETE, _could_not_be_evicted),
+        ClusterEvent(kinds.POD, Action.DELETE, could_not_be_evicted),
         ClusterEvent(NOMINATION, changed, affects=lambda old, new: [old.pod.key]),
         ClusterEvent(NOMINATION, WRITTEN, affects=nominees_beside),
         ClusterEvent(kinds.POD, Action.UPDATE, affects=nominees_if_victim_stays),
         ClusterEvent(kinds.POD, WRITTEN, affects=nominees_crowded),
-        ClusterEvent(kinds.POD, Action.UPDATE, _could_not_be_evicted, _all_if_leaving),
+        ClusterEvent(kinds.POD, Action.UPDATE, could_not_be_evicted, _all_if_leaving),
         ClusterEvent(kinds.NODE, Action.DELETE, affects=nominees_of),
         ClusterEvent(kinds.NODE, WRITTEN),
         ClusterEvent(kinds.CLAIM, Action.ADD, affects=nominees_if_holds_grow),
@@ -84,10 +88,6 @@ def _may_spoil(snapshot: Snapshot, placed: Pod, nominee: PodInfo) -> bool:
 
 def _all_if_leaving(old: Pod, new: Pod) -> Collection[str] | None:
     return None if new.deleting and not old.deleting else ()
-
-
-def _could_not_be_evicted(pod: Pod, old: Pod, new: Pod | None) -> bool:
-    return old.spec.priority >= pod.spec.priority
 
 
 def _all_if_given_up(old: ResourceClaim, new: ResourceClaim | None) -> Collection[str] | None:

@@ -1,4 +1,4 @@
-"""DefaultPreemption: evicts pods of lower priority for a pod that fits nowhere.
+"""DefaultPreemption: evicts what the eviction policy allows, for a pod that fits nowhere.
 
 It remembers nothing. That room is being made shows in the cluster: the pod would fit once the
 leaving pods have gone, and the claims that only they reserve are released.
@@ -7,7 +7,7 @@ leaving pods have gone, and the claims that only they reserve are released.
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from dra.scheduler.claims.contention import Contention
+from dra.scheduler.claims.preemption_inputs import DevicesInUse
 from dra.scheduler.framework import (
     ClusterEvent,
     Code,
@@ -21,10 +21,11 @@ from dra.scheduler.framework import (
 from dra.scheduler.framework.status import Rejections, Unanswered, refused_for, union
 from dra.scheduler.plugins.preemption import hints
 from dra.scheduler.plugins.preemption.candidates import CandidateNodes
-from dra.scheduler.plugins.preemption.costs import Costs
+from dra.scheduler.plugins.preemption.costs import EvictionCosts
 from dra.scheduler.plugins.preemption.holder_index import HolderIndex
 from dra.scheduler.plugins.preemption.lower_bounds import LowerBounds
 from dra.scheduler.plugins.preemption.search import VictimSearch
+from dra.scheduler.snapshot.nominees import nominees_ahead_of
 
 _NEXT_SAMPLE_SECONDS = 10.0
 _STILL_UNDECIDED = "nobody is evicted while the search for devices is undecided"
@@ -35,14 +36,15 @@ class DefaultPreemption(Plugin):
 
     def setup(self) -> None:
         self._snapshot = self.handle.snapshot
-        self._census = HolderIndex(self._snapshot)
+        self._policy = self.handle.eviction_policy
+        self._holders = HolderIndex(self._snapshot, self._policy)
 
     def events(self) -> Iterable[ClusterEvent]:
-        return hints.events(self._snapshot)
+        return hints.events(self._snapshot, self._policy)
 
     def may_evict_for(self, pod: Pod) -> bool:
-        spec = pod.spec
-        return spec.preemption_policy != "Never" and self._census.lowest_priority() < spec.priority
+        has_victims = self._holders.lowest_rank() < self._policy.rank_limit(pod)
+        return has_victims and pod.spec.preemption_policy != "Never"
 
     def post_filter(
         self, state: CycleState, pod: Pod, rejections: Rejections
@@ -57,7 +59,7 @@ class DefaultPreemption(Plugin):
             nodes &= nominated
         if not nodes:
             return None
-        leaving = list(self._census.leaving.values())
+        leaving = list(self._holders.leaving.values())
         with self.handle.trial(state, pod) as trial:
             rest = leaving
             # First, since one node is far cheaper to try than all, and this one is usually open.
@@ -72,11 +74,13 @@ class DefaultPreemption(Plugin):
             for info in rest:
                 trial.remove(info.pod)
             later = trial.rejections(nodes)
-            if opening := nodes & ~union(later):
-                return self._room(pod, next(index.names(opening & nominated or opening)), ())
+            if freeing := nodes & ~union(later):
+                return self._room(pod, next(index.names(freeing & nominated or freeing)), ())
             if not may_evict:
                 return None
-            costs = Costs(self._snapshot.objects(kinds.DISRUPTION_BUDGET).values(), leaving)
+            costs = EvictionCosts(
+                self._policy, self._snapshot.objects(kinds.DISRUPTION_BUDGET).values(), leaving
+            )
             search = VictimSearch(self._snapshot, trial, costs)
             return self._preempt(state, pod, search, costs, rejections, later)
 
@@ -85,12 +89,12 @@ class DefaultPreemption(Plugin):
         state: CycleState,
         pod: Pod,
         search: VictimSearch,
-        costs: Costs,
+        costs: EvictionCosts,
         now: Rejections,
         later: Rejections,
     ) -> PostFilterResult:
         """`later` is why each node would still be refused once the leaving pods have gone."""
-        contention = state.get(Contention)
+        devices = state.get(DevicesInUse)
         # The pod may yet turn out to fit as things are.
         if any(s.cause is Unanswered.UNDECIDED and s.seconds is not None for _, s in now):
             return _no_room(_STILL_UNDECIDED)
@@ -98,21 +102,21 @@ class DefaultPreemption(Plugin):
         unasked = refused_for(later, Unanswered.UNASKED)
         nominated = self._snapshot.pods[pod.uid].nominated_node
         if undecided & self._snapshot.index.bit(nominated):
-            retry = 0.0 if contention and contention.try_harder() else None
+            retry = 0.0 if devices and devices.try_harder() else None
             return self._room(pod, nominated, (), retry)
 
-        floors = LowerBounds(self._snapshot, self._census, costs, state, pod)
-        candidates = CandidateNodes(self._snapshot, pod, contention, floors, costs)
+        bounds = LowerBounds(self._snapshot, self._holders, costs, state, pod)
+        candidates = CandidateNodes(self._snapshot, pod, devices, bounds, costs)
         candidates.gather(union([e for e in later if e[1].code is Code.UNSCHEDULABLE]), state.now)
         search.run(candidates, monotone=_is_monotone(pod))
 
-        if contention and (undecided or search.undecided) and contention.try_harder():
+        if devices and (undecided or search.undecided) and devices.try_harder():
             return _no_room(_STILL_UNDECIDED, 0.0)
         if search.best and not unasked:
-            return self._room(pod, search.best.node, [info.pod for info in search.best.victims])
-        if contention and (unasked := unasked | search.unasked):
+            return self._room(pod, search.best.node, [info.pod for info in search.best.pods])
+        if devices and (unasked := unasked | search.unasked):
             status = Status.unschedulable("Preemption: asking the drivers before anyone is evicted")
-            return PostFilterResult(status, commit=partial(contention.ask, unasked))
+            return PostFilterResult(status, commit=partial(devices.ask, unasked))
         if undecided or search.undecided:
             return _no_room("nobody is evicted, as the search for devices ran out of budget")
         if candidates.sampled:
@@ -124,10 +128,11 @@ class DefaultPreemption(Plugin):
     ) -> PostFilterResult:
         displaced = []
         if victims or node != self._snapshot.pods[pod.uid].nominated_node:
+            staying = {self._snapshot.pods[pod.uid], *nominees_ahead_of(self._snapshot, pod)}
             displaced = [
                 info.pod
                 for info in self._snapshot.nominees.values()
-                if info.nominated_node == node and info.pod.spec.priority < pod.spec.priority
+                if info.nominated_node == node and info not in staying
             ]
         reason = f"Preemption: waiting for room that is being freed on node {node}"
         if victims:

@@ -3,9 +3,9 @@
 The filters are a black box, and evicting more can make a pod fit less. So a set is proposed only
 after a trial of exactly that set, and of that set without each one of its members.
 
-Nodes come by their floors, lowest first, until no floor is below the best cost so far. Each gets a
-guess and a greedy answer. Then all sets that would be cheaper than the best are tried, the small
-ones first and on all nodes alike. If the work lasts, the result is the optimum.
+Nodes come by their lower bounds, until no bound is below the best cost so far. Each gets a guess
+and a greedy answer. Then all sets that would be cheaper than the best are tried, the small ones
+first and on all nodes alike. If the work lasts, the result is the optimum.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -15,34 +15,37 @@ from dataclasses import dataclass
 from dra.scheduler.framework.handle import Trial
 from dra.scheduler.framework.status import Unanswered
 from dra.scheduler.plugins.preemption.candidates import CandidateNodes
-from dra.scheduler.plugins.preemption.costs import Cost, Costs
+from dra.scheduler.plugins.preemption.costs import EvictionCost, EvictionCosts, VictimPods, pods_of
 from dra.scheduler.plugins.preemption.node_candidate import NodeCandidate
 from dra.scheduler.snapshot.nodes import PodInfo
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 # Work is counted, not timed, so that a decision can be repeated. One unit is about what it takes
-# to move a pod in a trial. Each of the two passes may spend this much.
+# to move a pod in a trial. Each of the two passes may spend this much: about 1,000 trials.
 WORK_PER_PASS = 20_000
 _FILTER_WORK = 12
-_PODS_COUNTED_PER_WORK = 32
+_VICTIMS_COUNTED_PER_WORK = 32
 _UNDECIDED_WORK = WORK_PER_PASS // 4
+# The greedy pass ends once so many nodes have an answer.
 _MOST_VIABLE_NODES = 100
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenVictims:
     node: str
-    victims: Sequence[PodInfo]
-    cost: Cost
+    pods: Sequence[PodInfo]
+    cost: EvictionCost
 
 
 class _UndecidedError(Exception):
-    pass
+    """The search for devices ran out of budget in a trial."""
 
 
 class VictimSearch:
-    def __init__(self, snapshot: Snapshot, trial: Trial, costs: Costs) -> None:
-        self.best: Choice | None = None
+    """Lives for one attempt. After `run`, `best` has the answer."""
+
+    def __init__(self, snapshot: Snapshot, trial: Trial, costs: EvictionCosts) -> None:
+        self.best: ChosenVictims | None = None
         self.undecided = False
         # The nodes on which evictions would do, if the drivers agree.
         self.unasked = 0
@@ -68,98 +71,106 @@ class VictimSearch:
             if self._work > WORK_PER_PASS and (self.best or self.undecided):
                 break
             self._remove_only(())
-            if not (lead := candidates.next(self.best.cost if self.best else None)):
+            if not (candidate := candidates.next(self.best.cost if self.best else None)):
                 break
             with suppress(_UndecidedError):
-                self._propose(lead, lead.guess())
-                if not self._could_improve(lead):
+                self._propose(candidate, candidate.guess())
+                if not self._could_improve(candidate):
                     continue
-                if self._fits(lead, pods := self._affordable(lead)):
-                    self._propose(lead, self._halve(lead, [], pods))
-                    viable.append(lead)
+                if self._fits(candidate, options := self._affordable(candidate)):
+                    self._propose(candidate, self._halve(candidate, [], options))
+                    viable.append(candidate)
                 else:
-                    doubtful.append(lead)
+                    doubtful.append(candidate)
         return viable, doubtful
 
     def _halve(
-        self, lead: NodeCandidate, taken: list[PodInfo], pods: list[PodInfo]
-    ) -> list[PodInfo]:
-        """Those of `pods` that must join `taken`, which is not enough. Spares the last ones first.
+        self, candidate: NodeCandidate, taken: list[VictimPods], options: list[VictimPods]
+    ) -> list[VictimPods]:
+        """Those of `options` that must join `taken`, which is not enough. Spares the last first.
 
         That takes a number of trials that grows with the victims, and hardly with the candidates.
         """
-        if len(pods) <= 1:
-            return pods
-        cheap, dear = pods[: len(pods) // 2], pods[len(pods) // 2 :]
-        if self._fits(lead, taken + cheap):
-            return self._halve(lead, taken, cheap)
-        dear = self._halve(lead, taken + cheap, dear)
-        if self._fits(lead, taken + dear):
-            return dear
-        return self._halve(lead, taken + dear, cheap) + dear
+        if len(options) <= 1:
+            return options
+        cheap, costly = options[: len(options) // 2], options[len(options) // 2 :]
+        if self._fits(candidate, taken + cheap):
+            return self._halve(candidate, taken, cheap)
+        costly = self._halve(candidate, taken + cheap, costly)
+        if self._fits(candidate, taken + costly):
+            return costly
+        return self._halve(candidate, taken + costly, cheap) + costly
 
-    def _exact_pass(self, leads: list[NodeCandidate]) -> None:
+    def _exact_pass(self, candidates: list[NodeCandidate]) -> None:
         self._work = size = 0
-        while leads:
+        while candidates:
             size += 1
-            leads = [lead for lead in leads if self._try_all(lead, size)]
+            candidates = [candidate for candidate in candidates if self._try_all(candidate, size)]
 
-    def _try_all(self, lead: NodeCandidate, size: int) -> bool:
+    def _try_all(self, candidate: NodeCandidate, size: int) -> bool:
         """Whether larger sets are worth trying on this node."""
         tried = False
         try:
-            for victims in self._cheaper_sets(lead, [], self._affordable(lead), size):
+            for victims in self._cheaper_sets(candidate, [], self._affordable(candidate), size):
                 tried = True
-                self._propose(lead, victims)
+                self._propose(candidate, victims)
         except _UndecidedError:
             return False
         return tried
 
     def _cheaper_sets(
-        self, lead: NodeCandidate, taken: list[PodInfo], pods: list[PodInfo], more: int
-    ) -> Iterator[list[PodInfo]]:
-        for position in range(len(pods) - more + 1):
-            if self._work > WORK_PER_PASS or not self._could_improve(lead):
+        self,
+        candidate: NodeCandidate,
+        taken: list[VictimPods],
+        options: list[VictimPods],
+        more: int,
+    ) -> Iterator[list[VictimPods]]:
+        for position in range(len(options) - more + 1):
+            if self._work > WORK_PER_PASS or not self._could_improve(candidate):
                 return
             self._work += 1
-            victims = [*taken, pods[position]]
+            victims = [*taken, options[position]]
             if not self._would_improve(victims):
                 continue
-            self._work += len(lead.pods) // _PODS_COUNTED_PER_WORK
-            if not lead.may_suffice(taken + pods[position:]):
+            self._work += len(candidate.victims) // _VICTIMS_COUNTED_PER_WORK
+            if not candidate.may_suffice(taken + options[position:]):
                 return
             if more == 1:
                 yield victims
             else:
-                yield from self._cheaper_sets(lead, victims, pods[position + 1 :], more - 1)
+                yield from self._cheaper_sets(candidate, victims, options[position + 1 :], more - 1)
 
-    def _propose(self, lead: NodeCandidate, victims: list[PodInfo]) -> None:
-        if not (self._would_improve(victims) and self._fits(lead, victims)):
+    def _propose(self, candidate: NodeCandidate, victims: list[VictimPods]) -> None:
+        if not (self._would_improve(victims) and self._fits(candidate, victims)):
             return
-        node = lead.node
+        node = candidate.node
         while spare := next((v for v in victims[::-1] if self._can_spare(node, victims, v)), None):
             victims = [victim for victim in victims if victim is not spare]
-        self.best = Choice(node, victims, self._costs.of(victims))
+        if cost := self._costs.of(victims):
+            self.best = ChosenVictims(node, list(pods_of(victims)), cost)
 
-    def _can_spare(self, node: str, victims: list[PodInfo], one: PodInfo) -> bool:
+    def _can_spare(self, node: str, victims: list[VictimPods], one: VictimPods) -> bool:
         return self._passes_trial(node, [victim for victim in victims if victim is not one])
 
-    def _would_improve(self, victims: Collection[PodInfo]) -> bool:
-        return self.best is None or self._costs.of(victims) < self.best.cost
+    def _would_improve(self, victims: Collection[VictimPods]) -> bool:
+        cost = self._costs.of(victims)
+        return cost is not None and (self.best is None or cost < self.best.cost)
 
-    def _could_improve(self, lead: NodeCandidate) -> bool:
-        return self.best is None or lead.floor < self.best.cost
+    def _could_improve(self, candidate: NodeCandidate) -> bool:
+        return self.best is None or candidate.lower_bound < self.best.cost
 
-    def _affordable(self, lead: NodeCandidate) -> list[PodInfo]:
-        return [info for info in lead.pods if self._would_improve([info])]
+    def _affordable(self, candidate: NodeCandidate) -> list[VictimPods]:
+        return [victim for victim in candidate.victims if self._would_improve([victim])]
 
-    def _fits(self, lead: NodeCandidate, victims: Collection[PodInfo]) -> bool:
+    def _fits(self, candidate: NodeCandidate, victims: Collection[VictimPods]) -> bool:
         return (
-            bool(victims) and lead.may_suffice(victims) and self._passes_trial(lead.node, victims)
+            bool(victims)
+            and candidate.may_suffice(victims)
+            and self._passes_trial(candidate.node, victims)
         )
 
-    def _remove_only(self, victims: Collection[PodInfo]) -> None:
-        wanted = dict.fromkeys(victims)
+    def _remove_only(self, victims: Collection[VictimPods]) -> None:
+        wanted = pods_of(victims)
         for info in self._removed:
             if info not in wanted:
                 self._trial.add(info.pod)
@@ -168,10 +179,10 @@ class VictimSearch:
                 self._trial.remove(info.pod)
         self._removed = wanted
 
-    def _passes_trial(self, node: str, victims: Collection[PodInfo]) -> bool:
+    def _passes_trial(self, node: str, victims: Collection[VictimPods]) -> bool:
         """Raises _UndecidedError, since neither answer would be safe."""
         self._remove_only(victims)
-        self._work += _FILTER_WORK + 2 * len(victims)
+        self._work += _FILTER_WORK + 2 * len(self._removed)
         bit = self._snapshot.index.bit(node)
         causes = [status.cause for _, status in self._trial.rejections(bit)]
         if Unanswered.UNDECIDED in causes:

@@ -1,4 +1,4 @@
-"""The floors save trials, and never change what the victims cost."""
+"""The lower bounds save trials, and never change what the victims cost."""
 
 import random
 from collections import Counter
@@ -9,10 +9,11 @@ import pytest
 
 from dra.api import kinds
 from dra.scheduler.config import SchedulerConfig
+from dra.scheduler.framework.eviction import EvictByPriority
 from dra.scheduler.offline import simulation
 from dra.scheduler.plugins.dynamic_resources import nominee_holds
 from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
-from dra.scheduler.plugins.preemption.costs import Costs
+from dra.scheduler.plugins.preemption.costs import EvictionCosts
 from dra.scheduler.profiles import build_profiles
 from dra.scheduler.snapshot.slots import Slots
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -93,7 +94,8 @@ class World:
 
     def costs(self):
         leaving = [info for info in self.snapshot.pods.values() if info.leaving]
-        return Costs(self.snapshot.objects(kinds.DISRUPTION_BUDGET).values(), leaving)
+        budgets = self.snapshot.objects(kinds.DISRUPTION_BUDGET).values()
+        return EvictionCosts(EvictByPriority(), budgets, leaving)
 
     def least_cost(self, state, pod):
         """By trials of every set on every node, cheapest first."""
@@ -104,12 +106,12 @@ class World:
             sets += [(name, s) for n in range(len(pods) + 1) for s in combinations(pods, n)]
         costs = self.costs()
         leaving = [info for info in self.snapshot.pods.values() if info.leaving]
-        for name, victims in sorted(sets, key=lambda each: costs.of(each[1])):
+        for name, victims in sorted(sets, key=lambda each: costs.of([each[1]])):
             with self._trial(state, pod) as trial:
                 for info in (*leaving, *victims):
                     trial.remove(info.pod)
                 if not trial.rejections(self.snapshot.index.bit(name)):
-                    return costs.of(victims)
+                    return costs.of([victims])
         return None
 
     @contextmanager
@@ -132,7 +134,7 @@ class World:
             seen["placed"] += 1
             return
         room = decision.room
-        cost = room and self.costs().of([snapshot.pods[victim.uid] for victim in room.victims])
+        cost = room and self.costs().of([(snapshot.pods[victim.uid],) for victim in room.victims])
         assert cost == self.least_cost(decision.state, pod), decision.message(None)
         seen[min(len(room.victims), 3) if room else "hopeless"] += 1
         seen["violation"] += bool(cost and cost.violations)
@@ -263,7 +265,7 @@ def test_a_claim_that_changes_hands_after_an_attempt_is_seen_by_the_next():
     assert [victim.name for victim in decision_of(profile, urgent, NOW).room.victims] == ["low"]
 
 
-def test_cpu_sets_no_floor_when_no_filter_counts_it():
+def test_cpu_sets_no_lower_bound_when_no_filter_counts_it():
     scene = Scene()
     scene.node("n", gpus(1), cpu=1)
     scene.holder("low", 1, "n", 0)
@@ -299,13 +301,13 @@ def test_a_spent_budget_over_all_pods_is_not_looked_up_for_all_again(monkeypatch
     # Its controller writes it again whenever one of its pods comes or goes.
     budget = snapshot.objects(kinds.DISRUPTION_BUDGET)["default/all"]
     snapshot.put(budget.replace(metadata=budget.metadata.replace(resource_version="7")))
-    nodes, guarded = set(), Costs.guarded
+    nodes, guarded = set(), EvictionCosts.guarded
 
     def noting(self, info):
         nodes.add(info.pod.spec.node_name)
         return guarded(self, info)
 
-    monkeypatch.setattr(Costs, "guarded", noting)
+    monkeypatch.setattr(EvictionCosts, "guarded", noting)
     assert len(decision_of(profile, urgent, NOW).room.victims) == 3
     assert len(nodes) <= 2
 

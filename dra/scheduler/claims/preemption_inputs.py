@@ -9,7 +9,7 @@ from dra.scheduler.snapshot.requests import Amounts
 
 
 @dataclass(frozen=True)
-class Counted:
+class CountedRequests:
     """A filter refuses every node that has less than these amounts left."""
 
     plugin: str
@@ -18,7 +18,9 @@ class Counted:
     backed: Collection[str] = ()
 
 
-class Opening(NamedTuple):
+class DevicesToFree(NamedTuple):
+    """One way to meet a request on one node."""
+
     # How many more devices must become free.
     missing: int
     # For each that can, the UIDs of the claims that must all be released first.
@@ -26,26 +28,28 @@ class Opening(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shortage:
+class DeviceShortage:
     """What must be released on some nodes, at the least, once the leaving pods have gone."""
 
     nodes: int
     # So many of the held devices in `pools(node)`. 0 if no release would help.
     releases: int
     pools: Callable[[str], Sequence[PoolKey]]
-    # openings(node): of each list, one has to be made.
-    openings: Callable[[str], Iterable[Sequence[Opening]]]
+    # to_free(node): of each list, one has to be freed.
+    to_free: Callable[[str], Iterable[Sequence[DevicesToFree]]]
 
 
 @dataclass(frozen=True)
-class Contention:
+class DevicesInUse:
+    """Which claims hold the devices that a pod lacks."""
+
     plugin: str
     # The nodes on which nothing but devices was lacking.
     nodes: int
     # holders(node): the UIDs of the claims whose release could help there, wherever their pods are.
     holders: Callable[[str], Collection[str]]
     # shortages(nodes): for those of them on which counting shows that devices are lacking.
-    shortages: Callable[[int], Sequence[Shortage]]
+    shortages: Callable[[int], Sequence[DeviceShortage]]
     # Raises the next attempt's budget for the search. False if it is at its cap.
     try_harder: Callable[[], bool]
     # Asks the drivers about these nodes. Their answer wakes the pod.
