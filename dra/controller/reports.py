@@ -35,6 +35,10 @@ ANNOTATIONS = (AllocatorActivity.annotation, AllocatorProblem.annotation)
 
 # Work that is over sooner than this is not worth two writes.
 _NOTICEABLE_SECONDS = 0.5
+# A long queue may still be a fast one, which those writes would slow down. The longest delay is
+# well within the time for which the scheduler keeps a pod's room by default.
+_DELAY_PER_ACTIVE_CLAIM = 0.05
+_LONGEST_DELAY = 10.0
 _SHORTEST_VALIDITY = 10
 _RENEWALS_PER_VALIDITY = 3
 # With many claims, each report lasts longer instead.
@@ -101,7 +105,8 @@ class ClaimReports:
             timer.cancel()
             timer = loop.call_at(due, renew)
 
-        timer = loop.call_later(_NOTICEABLE_SECONDS, renew)
+        delay = min(_DELAY_PER_ACTIVE_CLAIM * len(self._active), _LONGEST_DELAY)
+        timer = loop.call_later(max(delay, _NOTICEABLE_SECONDS), renew)
         self._active.update(claim.uid for claim in claims)
         try:
             yield started
