@@ -90,8 +90,9 @@ async def test_its_commands_attach_break_release_and_install(dra_version, port, 
                     return sum("deletionTimestamp" in pod["metadata"] for pod in pods) == 1
 
                 await cluster.wait_for(one_is_evicted)
-                await cluster.wait_for(lambda: run(clean_up.splitlines()[0]))
-                assert "accel-0 does not answer" in await run(clean_up)
+                events, delete = clean_up.splitlines()
+                assert "accel-0 does not answer" in await cluster.wait_for(lambda: run(events))
+                await run(f"{delete} --force")  # There is no kubelet to confirm it.
                 fabric = FabricClient(f"http://127.0.0.1:{port}", (tmp_path / "token").read_text)
 
                 async def is_empty():
