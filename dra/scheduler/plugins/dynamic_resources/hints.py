@@ -1,6 +1,7 @@
 """Which changes can help a pod that the plugin has rejected."""
 
 from collections.abc import Collection
+from functools import partial
 
 from dra.api import kinds
 from dra.api.allocator_reports import AllocatorActivity
@@ -11,6 +12,7 @@ from dra.api.contexts import PodSchedulingContext
 from dra.api.extended_resources import asked_for, asks_for_class, extended_owner
 from dra.api.pods import Pod
 from dra.api.slices import DeviceTaintRule, ResourceSlice
+from dra.scheduler.claims.hold_changes import HoldChanges, MovedHolds
 from dra.scheduler.claims.memory import memory_of
 from dra.scheduler.claims.needs import ClaimNeeds, find_needs, uses_devices
 from dra.scheduler.framework import Action, ClusterEvent
@@ -53,21 +55,14 @@ class Hints:
             ClusterEvent(
                 NOMINATION, Action.UPDATE | Action.DELETE, short, self._all_if_devices_were_held
             ),
-            ClusterEvent(
-                kinds.POD,
-                Action.UPDATE | Action.DELETE,
-                self._behind_nominees,
-                self._all_if_holds_move,
+            *(
+                ClusterEvent(kind, ANY, self._behind_nominees, partial(_all_if_holds_move, moved))
+                for kind, moved in HoldChanges(self._snapshot).by_kind().items()
             ),
         ]
 
-    def _behind_nominees(self, pod: Pod, old: Pod, new: Pod | None) -> bool:
+    def _behind_nominees(self, pod: Pod, old: object, new: object) -> bool:
         return pod.uid not in self._snapshot.nominees and self._short_of_devices(pod, old, new)
-
-    def _all_if_holds_move(self, old: Pod, new: Pod | None) -> Collection[str] | None:
-        """What is held for nominees depends on which claims are being freed."""
-        leaves = not old.deleting and (new is None or new.deleting)
-        return _all_if(leaves and self._snapshot.nominees and uses_devices(self._snapshot, old))
 
     def _all_if_devices_were_held(
         self, old: Nomination, new: Nomination | None
@@ -120,6 +115,10 @@ class Hints:
 
 def _all_if(condition: object) -> Collection[str] | None:
     return None if condition else _NOBODY
+
+
+def _all_if_holds_move(moved: MovedHolds, old: object, new: object) -> Collection[str] | None:
+    return _all_if(moved(old, new))
 
 
 def _all_if_deallocated(old: ResourceClaim, new: ResourceClaim | None) -> Collection[str] | None:

@@ -5,14 +5,18 @@ gone. These are for the changes that only let evictions do more, or that spoil a
 """
 
 from collections.abc import Collection
+from itertools import starmap
+from typing import Any
 
 from dra.api.claims import ResourceClaim
 from dra.api.cluster import Node
+from dra.api.kinds import Kind
 from dra.api.slices import ResourceSlice
+from dra.scheduler.claims.hold_changes import HoldChanges, MovedHolds
 from dra.scheduler.claims.needs import uses_devices
 from dra.scheduler.framework import Action, ClusterEvent, Pod, kinds
 from dra.scheduler.framework.eviction import EvictionPolicy
-from dra.scheduler.snapshot.changes import NOMINATION, WRITTEN
+from dra.scheduler.snapshot.changes import ANY, NOMINATION, WRITTEN
 from dra.scheduler.snapshot.nodes import PodInfo
 from dra.scheduler.snapshot.placement import Nomination, on_node
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -32,10 +36,15 @@ def events(snapshot: Snapshot, policy: EvictionPolicy) -> list[ClusterEvent]:
         ours = info and info.nomination_is_ours
         return nominees_crowded(None, on_node(*new)) if ours else all_nominees()
 
-    def nominees_if_holds_grow(old: None, new: ResourceClaim) -> Collection[str]:
-        """A nominee's claim that is made anew may ask for more."""
-        users = snapshot.claim_users.get(new.key, ())
-        return all_nominees() if any(key in users for key in all_nominees()) else ()
+    def nominees_if_holds_move(kind: Kind[Any], moved: MovedHolds) -> ClusterEvent:
+        # A pod that leaves takes no room, unless it moves one nominee's hold onto another's.
+        fewest = 2 if kind is kinds.POD else 1
+
+        def affects(old: object, new: object) -> Collection[str]:
+            nominees = moved(old, new)
+            return [info.pod.key for info in nominees] if len(nominees) >= fewest else ()
+
+        return ClusterEvent(kind, ANY, affects=affects)
 
     def nominees_crowded(old: Pod | None, new: Pod) -> Collection[str]:
         nominees = snapshot.nominees.values()
@@ -61,9 +70,9 @@ def events(snapshot: Snapshot, policy: EvictionPolicy) -> list[ClusterEvent]:
         ClusterEvent(kinds.POD, Action.UPDATE, could_not_be_evicted, _all_if_leaving),
         ClusterEvent(kinds.NODE, Action.DELETE, affects=nominees_of),
         ClusterEvent(kinds.NODE, WRITTEN),
-        ClusterEvent(kinds.CLAIM, Action.ADD, affects=nominees_if_holds_grow),
         ClusterEvent(kinds.CLAIM, changed, has_claims, _all_if_given_up),
         ClusterEvent(kinds.SLICE, WRITTEN, has_claims, _all_if_devices_changed),
+        *starmap(nominees_if_holds_move, HoldChanges(snapshot).by_kind().items()),
     ]
 
 
