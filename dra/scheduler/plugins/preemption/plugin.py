@@ -1,11 +1,13 @@
 """DefaultPreemption: evicts what the eviction policy allows, for a pod that fits nowhere.
 
-It remembers nothing. That room is being made shows in the cluster: the pod would fit once the
-leaving pods have gone, and the claims that only they reserve are released.
+It keeps no record of its evictions. That room is being made shows in the cluster: the pod would
+fit once the leaving pods have gone, and the claims that only they reserve are released.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
+from math import inf
 
 from dra.scheduler.claims.preemption_inputs import DevicesInUse
 from dra.scheduler.framework import (
@@ -18,14 +20,21 @@ from dra.scheduler.framework import (
     Status,
     kinds,
 )
-from dra.scheduler.framework.status import Rejections, Unanswered, refused_for, union
+from dra.scheduler.framework.status import (
+    MAX_SCORE,
+    Rejections,
+    Scores,
+    Unanswered,
+    refused_for,
+    union,
+)
 from dra.scheduler.plugins.preemption import hints
 from dra.scheduler.plugins.preemption.candidates import CandidateNodes
 from dra.scheduler.plugins.preemption.costs import EvictionCosts
 from dra.scheduler.plugins.preemption.holder_index import HolderIndex
 from dra.scheduler.plugins.preemption.lower_bounds import LowerBounds
 from dra.scheduler.plugins.preemption.search import VictimSearch
-from dra.scheduler.snapshot.nominees import nominees_ahead_of
+from dra.scheduler.snapshot.nominees import nominees_behind
 
 _NEXT_SAMPLE_SECONDS = 10.0
 _STILL_UNDECIDED = "nobody is evicted while the search for devices is undecided"
@@ -33,20 +42,47 @@ _STILL_UNDECIDED = "nobody is evicted while the search for devices is undecided"
 
 class DefaultPreemption(Plugin):
     watches = (kinds.DISRUPTION_BUDGET,)
+    # Above that of packing devices, which is drawn to the nodes that are partly freed.
+    weight = 3
 
     def setup(self) -> None:
         self._snapshot = self.handle.snapshot
         self._policy = self.handle.eviction_policy
         self._holders = HolderIndex(self._snapshot, self._policy)
+        # Of all the pods that have been queued. Such a pod may come again at any time.
+        self._lowest_queued_rank = inf
 
     def events(self) -> Iterable[ClusterEvent]:
         return hints.events(self._snapshot, self._policy)
 
+    def pre_enqueue(self, pod: Pod) -> Status | None:
+        self._lowest_queued_rank = min(self._lowest_queued_rank, self._policy.rank(pod))
+        return None
+
     def may_evict_for(self, pod: Pod) -> bool:
-        has_victims = self._holders.lowest_rank() < self._policy.rank_limit(pod)
-        return has_victims and pod.spec.preemption_policy != "Never"
+        """Also if it could evict only a pod that took its room, which a nomination prevents."""
+        lowest = min(self._holders.lowest_rank(), self._lowest_queued_rank)
+        return lowest < self._policy.rank_limit(pod) and pod.spec.preemption_policy != "Never"
+
+    def pre_score(self, state: CycleState, pod: Pod, nodes: int) -> Status | None:
+        return None if nodes & self._awaited_by_lesser_pods(pod) else Status.skip()
+
+    def score_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Scores:
+        """A nominee whose room is taken has to evict again."""
+        awaited = self._awaited_by_lesser_pods(pod)
+        return [(nodes & ~awaited, MAX_SCORE), (nodes & awaited, 0)]
 
     def post_filter(
+        self, state: CycleState, pod: Pod, rejections: Rejections
+    ) -> PostFilterResult | None:
+        result = self._find_room(state, pod, rejections)
+        if not (result and (node := result.nominated_node)):
+            return result
+        if not result.victims and node == self._snapshot.pods[pod.uid].nominated_node:
+            return result
+        return replace(result, displaced=self._displaced(pod, node))
+
+    def _find_room(
         self, state: CycleState, pod: Pod, rejections: Rejections
     ) -> PostFilterResult | None:
         index = self._snapshot.index
@@ -70,12 +106,13 @@ class DefaultPreemption(Plugin):
                     if info.pod.spec.node_name == name:
                         trial.remove(info.pod)
                 if not trial.rejections(nominated):
-                    return self._room(pod, name, ())
+                    return _room(name)
             for info in rest:
                 trial.remove(info.pod)
             later = trial.rejections(nodes)
             if freeing := nodes & ~union(later):
-                return self._room(pod, next(index.names(freeing & nominated or freeing)), ())
+                best = freeing & nominated or freeing & ~self._awaited_by_lesser_pods(pod)
+                return _room(next(index.names(best or freeing)))
             if not may_evict:
                 return None
             costs = EvictionCosts(
@@ -103,7 +140,7 @@ class DefaultPreemption(Plugin):
         nominated = self._snapshot.pods[pod.uid].nominated_node
         if undecided & self._snapshot.index.bit(nominated):
             retry = 0.0 if devices and devices.try_harder() else None
-            return self._room(pod, nominated, (), retry)
+            return _room(nominated, (), retry)
 
         bounds = LowerBounds(self._snapshot, self._holders, costs, state, pod)
         candidates = CandidateNodes(self._snapshot, pod, devices, bounds, costs)
@@ -113,7 +150,7 @@ class DefaultPreemption(Plugin):
         if devices and (undecided or search.undecided) and devices.try_harder():
             return _no_room(_STILL_UNDECIDED, 0.0)
         if search.best and not unasked:
-            return self._room(pod, search.best.node, [info.pod for info in search.best.pods])
+            return _room(search.best.node, [info.pod for info in search.best.pods])
         if devices and (unasked := unasked | search.unasked):
             status = Status.unschedulable("Preemption: asking the drivers before anyone is evicted")
             return PostFilterResult(status, commit=partial(devices.ask, unasked))
@@ -123,22 +160,30 @@ class DefaultPreemption(Plugin):
             return _no_room("no victims were found on a sample of the nodes", _NEXT_SAMPLE_SECONDS)
         return _no_room("no pods of lower priority were found whose eviction would make room")
 
-    def _room(
-        self, pod: Pod, node: str, victims: Sequence[Pod], retry: float | None = None
-    ) -> PostFilterResult:
-        displaced = []
-        if victims or node != self._snapshot.pods[pod.uid].nominated_node:
-            staying = {self._snapshot.pods[pod.uid], *nominees_ahead_of(self._snapshot, pod)}
-            displaced = [
-                info.pod
-                for info in self._snapshot.nominees.values()
-                if info.nominated_node == node and info not in staying
-            ]
-        reason = f"Preemption: waiting for room that is being freed on node {node}"
-        if victims:
-            reason = f"Preemption: evicting {len(victims)} pod(s) to make room on node {node}"
-        status = Status(Code.SUCCESS, reason, retry)
-        return PostFilterResult(status, node, victims, displaced=displaced)
+    def _awaited_by_lesser_pods(self, pod: Pod) -> int:
+        lesser = nominees_behind(self._snapshot, pod)
+        return self._snapshot.index.mask(info.nominated_node for info in lesser)
+
+    def _displaced(self, pod: Pod, node: str) -> list[Pod]:
+        """The lesser nominees on the node that lose it at once.
+
+        Our own are only woken, so that they keep their hold if there is room for both. But no
+        eviction that is still to be sent may go out in the name of a pod that could lose the room.
+        """
+        there = self._snapshot.nodes[node].pods.values()
+        unsent = any(info.evicted and not info.pod.deleting for info in there)
+        return [
+            info.pod
+            for info in nominees_behind(self._snapshot, pod)
+            if info.nominated_node == node and (unsent or not info.nomination_is_ours)
+        ]
+
+
+def _room(node: str, victims: Sequence[Pod] = (), retry: float | None = None) -> PostFilterResult:
+    reason = f"Preemption: waiting for room that is being freed on node {node}"
+    if victims:
+        reason = f"Preemption: evicting {len(victims)} pod(s) to make room on node {node}"
+    return PostFilterResult(Status(Code.SUCCESS, reason, retry), node, victims)
 
 
 def _no_room(why: str, retry: float | None = None) -> PostFilterResult:

@@ -249,8 +249,8 @@ async def test_nobody_is_evicted_for_a_pod_that_has_gone_meanwhile(stage, cluste
         await cluster.wait_for(lambda: nomination.hits)
         await cluster.delete_pod("fleeting")
         nomination.lift()
-        census = scheduler.program.snapshot.pods.values
-        await cluster.wait_for(lambda: [info.leaving for info in census()] == [False])
+        known = scheduler.program.snapshot.pods.values
+        await cluster.wait_for(lambda: [info.leaving for info in known()] == [False])
         await scheduler.stop()
     assert await stage.staying() == {"low"}
 
