@@ -92,7 +92,7 @@ async def test_its_commands_attach_break_release_and_install(dra_version, port, 
                 await cluster.wait_for(one_is_evicted)
                 events, delete = clean_up.splitlines()
                 assert "accel-0 does not answer" in await cluster.wait_for(lambda: run(events))
-                await run(f"{delete} --force")  # There is no kubelet to confirm it.
+                await run(delete.replace("--now", "--force"))  # No kubelet would confirm it.
                 fabric = FabricClient(f"http://127.0.0.1:{port}", (tmp_path / "token").read_text)
 
                 async def is_empty():
