@@ -8,6 +8,7 @@ from functools import partial
 
 from dra.api import kinds
 from dra.api.base import VERSION_BUMP_ANNOTATION, format_time
+from dra.api.nomination import nomination_annotations
 from dra.api.pods import Pod
 from dra.kube.client import STRATEGIC_PATCH, Client
 from dra.kube.conflicts import MOST_CONFLICTS, retry_on_conflict
@@ -25,6 +26,11 @@ class PodWriter:
         """Conditions merge by type. Raises Conflict if the pod has changed."""
         patched = await self._client.patch(pod, {"status": status}, "status", STRATEGIC_PATCH)
         return self._pods.observe(patched)
+
+    async def annotate_nomination(self, pod: Pod, node_name: str) -> None:
+        """An empty name ends it. Raises Conflict if the pod has changed."""
+        mark = {"metadata": {"annotations": nomination_annotations(pod, node_name)}}
+        self._pods.observe(await self._client.patch(pod, mark, "status"))
 
     async def evict(self, pod: Pod, reason: str, message: str) -> None:
         """Mark this very pod as disrupted, then delete it. Budgets are the caller's business."""

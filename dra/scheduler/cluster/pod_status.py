@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dra.api.base import format_time
+from dra.api.nomination import annotated_nomination
 from dra.api.pods import Pod
 from dra.api.text import printable
 from dra.kube import ApiError, Conflict, Informer, NotFound
@@ -29,7 +30,7 @@ class _WantedStatus:
 
 class PodStatusWriter:
     def __init__(self, pods: Informer[Pod], writer: PodWriter) -> None:
-        # Another scheduler would write its own word back.
+        # Another scheduler would write its own word back, so its pods get only an annotation.
         self.speaks_for: Callable[[Pod], bool] = lambda pod: True
         self._pods = pods
         self._writer = writer
@@ -43,7 +44,7 @@ class PodStatusWriter:
         self, pod: Pod, message: str, reason: str = "Unschedulable", delay: float = 0.0
     ) -> None:
         """With a delay, nothing is written if the pod moves on within it."""
-        if wanted := self._wanted_for(pod):
+        if self.speaks_for(pod) and (wanted := self._wanted_for(pod)):
             wanted.condition = (reason, printable(message, _LONGEST_MESSAGE))
             self._queue.add_after(pod.key, delay)
 
@@ -61,7 +62,7 @@ class PodStatusWriter:
         current = self._pods.objects.get(pod.key)
         if current is None or current.uid != pod.uid or current.spec.node_name:
             return None
-        return self._wanted.setdefault(pod.key, _WantedStatus()) if self.speaks_for(pod) else None
+        return self._wanted.setdefault(pod.key, _WantedStatus())
 
     def _drop_when_settled(self, old: Pod | None, new: Pod | None) -> None:
         if old and (new is None or new.spec.node_name):
@@ -70,11 +71,11 @@ class PodStatusWriter:
     async def _write(self, key: str) -> None:
         async with self._slots:
             pod, wanted = self._pods.objects.get(key), self._wanted.get(key)
-            if not (pod and wanted and (status := _difference(pod, wanted))):
+            if not (pod and wanted):
                 return
             try:
                 try:
-                    await self._writer.patch_status(pod, status)
+                    await self._send(pod, wanted)
                 except Conflict:
                     if await self._pods.reread(pod):
                         self._queue.add(key)
@@ -83,6 +84,13 @@ class PodStatusWriter:
             except ApiError as error:
                 log.warning("Cannot update the status of pod %s: %s", key, error)
                 raise Retry from error
+
+    async def _send(self, pod: Pod, wanted: _WantedStatus) -> None:
+        if self.speaks_for(pod):
+            if status := _difference(pod, wanted):
+                await self._writer.patch_status(pod, status)
+        elif (node := wanted.nominated_node) is not None and node != annotated_nomination(pod):
+            await self._writer.annotate_nomination(pod, node)
 
 
 def _difference(pod: Pod, wanted: _WantedStatus) -> dict[str, object]:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 
+from dra.api.nomination import stored_nomination
 from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.cycle.plan import Eviction
 from dra.scheduler.framework import Code, Pod, Status, kinds
@@ -44,7 +45,7 @@ class Evictor:
 
         def settled() -> bool:
             stored = pods.objects.get(pod.key)
-            return stored is None or stored.status.nominated_node_name == node or not nominated()
+            return stored is None or stored_nomination(stored) == node or not nominated()
 
         def nominated() -> bool:
             info = self._snapshot.pods.get(pod.uid)

@@ -204,7 +204,7 @@ class Scheduler:
                 keys = likeness.of(decision)
                 self.queue.decided(entry, keys, decision.nominated_node, decision.commits)
             executor = (
-                self._foreign.executor(plan)
+                self._foreign.executor(plan, self._attempts)
                 if entry.profile == FOREIGN
                 else LiveExecutor(plan, profile, self._live, self._attempts)
             )

@@ -16,6 +16,7 @@ from dra.api import kinds
 from dra.api.base import Object, ObjectMeta
 from dra.api.cluster import Node
 from dra.api.kinds import Kind, kind_of
+from dra.api.nomination import stored_nomination
 from dra.api.pods import Pod
 from dra.devices.inventory.inventory import Inventory
 from dra.devices.inventory.node_index import NodeIndex
@@ -356,7 +357,7 @@ class Snapshot:
 
 def _nominated(pod: Pod) -> str:
     """No room is held for a pod that nobody will try."""
-    return "" if pod.spec.scheduling_gates else pod.status.nominated_node_name
+    return "" if pod.spec.scheduling_gates else stored_nomination(pod)
 
 
 def _placement_facts(node: Node) -> object:

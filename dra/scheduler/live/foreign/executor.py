@@ -1,7 +1,7 @@
 """Carrying a plan out for another scheduler's pod: it ends when the claims are written."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.cycle.decision import Decision
@@ -10,7 +10,6 @@ from dra.scheduler.cycle.profile import Profile
 from dra.scheduler.framework import Code, Status
 from dra.scheduler.live.executor import LiveExecutor
 from dra.scheduler.live.foreign.claims import ForeignClaims
-from dra.scheduler.snapshot.placement import Nomination
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +25,11 @@ class ForeignExecutor(LiveExecutor):
         plan: Plan,
         profile: Profile,
         live: ClusterConnection,
+        running: Mapping[str, LiveExecutor],
         claims: ForeignClaims,
         on_end: Callable[[], bool] = lambda: False,
     ) -> None:
-        super().__init__(plan, profile, live, {})
+        super().__init__(plan, profile, live, running)
         [self.decision] = plan.decisions
         self.decision.binds = False
         self._claims = claims
@@ -51,9 +51,6 @@ class ForeignExecutor(LiveExecutor):
             decision.failure = Status.pending("its allocation was cleared", 0)
         self._report(decision)
         return False
-
-    def _nominate(self, nomination: Nomination) -> None:
-        """The pod's nomination is its own scheduler's."""
 
     async def _bind(self, decision: Decision) -> Status | None:
         await self._claims.settle(decision.pod)

@@ -102,7 +102,7 @@ class LateBindings:
 
     async def _allocate(self, pod: Pod, node: str) -> Status | None:
         plan = self._profile.plan_on(pod, node, time.time())
-        executor = ForeignExecutor(plan, self._profile, self._live, self._claims)
+        executor = ForeignExecutor(plan, self._profile, self._live, {}, self._claims)
         executor.begin()
         await executor.finish()
         return executor.decision.failure

@@ -17,6 +17,7 @@ from functools import partial
 
 from dra.api import kinds
 from dra.api.claims import ResourceClaim
+from dra.api.nomination import annotated_nomination
 from dra.api.pods import Pod
 from dra.kube import ApiError, Conflict
 from dra.runtime.lifecycle import Background
@@ -27,16 +28,19 @@ from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.config import OwnershipConfig
 from dra.scheduler.cycle.plan import Plan
 from dra.scheduler.cycle.profile import Profile
+from dra.scheduler.live.executor import LiveExecutor
 from dra.scheduler.live.foreign.claims import ForeignClaims
+from dra.scheduler.live.foreign.declined_nodes import DeclinedNodes
 from dra.scheduler.live.foreign.executor import ForeignExecutor
 from dra.scheduler.live.foreign.late_bindings import LateBindings
-from dra.scheduler.live.foreign.profile import DeclinedNodes, foreign_profile
+from dra.scheduler.live.foreign.preemption import FIRST_REPORT, is_reported
+from dra.scheduler.live.foreign.profile import foreign_profile
 from dra.scheduler.live.foreign.selection import needs_us, why_stranded
 from dra.scheduler.live.telemetry import SchedulerTelemetry
 from dra.scheduler.queue.queue import Queue
 from dra.scheduler.snapshot.changes import Change
 from dra.scheduler.snapshot.ownership import OWNERSHIP
-from dra.scheduler.snapshot.placement import PodPlacement
+from dra.scheduler.snapshot.placement import Nomination, PodPlacement
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -77,7 +81,9 @@ class ForeignPods:
         self._live = live
         self._claims = ForeignClaims(snapshot, live)
         first = next(iter(profiles.values()))
-        self.profile = foreign_profile(FOREIGN, first, not self._claims.negotiates)
+        self.profile = foreign_profile(
+            FOREIGN, first, not self._claims.negotiates, config.hold_seconds
+        )
         # By pod key.
         self._followed: dict[str, _ForeignPod] = {}
         self._chores = WorkQueue(self._tend, longest_backoff=10.0)
@@ -111,12 +117,14 @@ class ForeignPods:
         tasks.start(self._survey())
         tasks.start(LateBindings(self.profile, self._live, self._claims, self._is_foreign).run())
 
-    def executor(self, plan: Plan) -> ForeignExecutor:
+    def executor(self, plan: Plan, running: Mapping[str, LiveExecutor]) -> ForeignExecutor:
         [decision] = plan.decisions
         foreign = self._followed[decision.pod.key]
         on_end = partial(self._attempt_ended, foreign)
         foreign.node = decision.node
-        foreign.attempt = ForeignExecutor(plan, self.profile, self._live, self._claims, on_end)
+        foreign.attempt = ForeignExecutor(
+            plan, self.profile, self._live, running, self._claims, on_end
+        )
         return foreign.attempt
 
     def _is_foreign(self, pod: Pod) -> bool:
@@ -143,6 +151,8 @@ class ForeignPods:
                 foreign = self._followed.setdefault(new.key, _ForeignPod(new))
                 foreign.pod = new
                 self._reconsider(foreign)
+                if old and is_reported(new) and not is_reported(old):
+                    self._queue.notify(Change(FIRST_REPORT, None, new))
         elif ended := self._followed.pop(pod.key, None):
             ended.pod, ended.over = pod, True
             self._dequeue(pod)
@@ -210,13 +220,28 @@ class ForeignPods:
             self._chores.add(foreign)
         self._count_on(foreign, self._node_of(foreign, claims) if kept and complete else "")
         if needs_us(self._snapshot, claims):
+            self._take_nomination_over(pod)
             self._enqueue(pod)
             return
         self._dequeue(pod)
+        self._end_nomination(pod)
         problem = why_stranded(self._snapshot, pod, claims)
         if problem and problem != foreign.told:
             self._live.events.record(pod, "Warning", "FailedAllocation", problem)
         foreign.told = problem
+
+    def _take_nomination_over(self, pod: Pod) -> None:
+        """`nominatedNodeName` may only say where its scheduler would have bound it but for the
+        fence. If that scheduler does evict, our cycle sees the victims, and nominates their node.
+        """
+        if not self._snapshot.pods[pod.uid].nomination_is_ours:
+            self._snapshot.nominate(Nomination(pod, annotated_nomination(pod)))
+
+    def _end_nomination(self, pod: Pod) -> None:
+        info = self._snapshot.pods[pod.uid]
+        if annotated_nomination(pod) or (info.nomination_is_ours and info.nominated_node):
+            self._snapshot.nominate(Nomination(pod, ""))
+            self._live.pod_status.nominate(pod, "")
 
     def _enqueue(self, pod: Pod) -> None:
         self._telemetry.queued(pod)

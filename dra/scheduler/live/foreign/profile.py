@@ -1,10 +1,8 @@
 """The cycle for foreign pods: our first profile's rules, less what belongs to binding."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
 from dra.api.cluster import Node
-from dra.runtime.workqueue import backoff
 from dra.scheduler.claims.needs import NegotiatedElsewhere
 from dra.scheduler.claims.ownership import negotiators_of
 from dra.scheduler.cycle.placing import Placements
@@ -20,45 +18,13 @@ from dra.scheduler.framework import (
     kinds,
 )
 from dra.scheduler.framework.status import PlainCause, Rejections
+from dra.scheduler.live.foreign.declined_nodes import DeclinedNodes
+from dra.scheduler.live.foreign.preemption import ForeignPreemption
 from dra.scheduler.plugins.dynamic_resources.plugin import DynamicResources
+from dra.scheduler.plugins.preemption.plugin import DefaultPreemption
 from dra.scheduler.snapshot.changes import WRITTEN
-from dra.scheduler.snapshot.snapshot import Snapshot
 
 _NOT_BOUND = PlainCause("Read the pod's events to see why its own scheduler refuses the node.")
-_LONGEST_PAUSE = 600.0
-
-
-@dataclass
-class DeclinedNodes:
-    """The nodes on which the pod's scheduler would not have it.
-
-    They are forgotten together, once no other node is left. If each lapsed by itself, we could
-    circle among our favourites and never reach a node that it accepts.
-    """
-
-    # As they were then.
-    nodes: dict[str, Node] = field(default_factory=dict)
-    rounds: int = 0
-    next_round: float = 0.0
-    expiries: int = 0
-    not_before: float = 0.0
-
-    @staticmethod
-    def of(snapshot: Snapshot, pod: Pod) -> "DeclinedNodes":
-        memory = snapshot.pods[pod.uid].memory
-        return memory.get(DeclinedNodes) or memory.put(DeclinedNodes())
-
-    def refuse(self, node: Node, now: float, first_pause: float) -> None:
-        self.nodes[node.name] = node
-        self.next_round = now + _pause(self.rounds + 1, first_pause)
-
-    def expire(self, now: float, first_pause: float) -> None:
-        self.expiries += 1
-        self.not_before = now + _pause(self.expiries, first_pause)
-
-    def stands(self, node: Node) -> bool:
-        then = self.nodes.get(node.name)
-        return then is not None and (then.labels, then.spec) == (node.labels, node.spec)
 
 
 class OtherScheduler(Plugin):
@@ -99,8 +65,7 @@ class OtherScheduler(Plugin):
         snapshot = self.handle.snapshot
         refusals = DeclinedNodes.of(snapshot, pod)
         if state.now >= refusals.next_round and any(s.plugin == self.name for _, s in rejections):
-            refusals.nodes.clear()
-            refusals.rounds += 1
+            refusals.start_round()
             return PostFilterResult(Status(Code.SUCCESS, "trying those nodes again", 0))
         claims = filter(None, map(snapshot.claims.current.get, pod.claim_keys()))
         if self._negotiates_itself and any(negotiators_of(snapshot, each) for each in claims):
@@ -112,23 +77,24 @@ class OtherScheduler(Plugin):
         return not DeclinedNodes.of(self.handle.snapshot, pod).stands(new)
 
 
-def foreign_profile(name: str, base: Profile, negotiates_itself: bool) -> Profile:
-    """Shares the plugins of `base`. Only DynamicResources gets to act: nobody is evicted for a pod
-    whose scheduler may not use the room, and volumes and permits are that scheduler's business.
+def foreign_profile(name: str, base: Profile, negotiates_itself: bool, patience: float) -> Profile:
+    """Shares the plugins of `base`. Only DynamicResources and preemption get to act: volumes and
+    permits are the other scheduler's business. It has `patience` seconds for its own evictions.
     """
     other = OtherScheduler(negotiates_itself)
     other.handle = base.plugins[0].handle
     devices = [plugin for plugin in base.plugins if isinstance(plugin, DynamicResources)]
     profile = Profile(name, [*base.plugins, other], other.handle.snapshot)
-    profile.events = {**base.events, other.name: list(other.events())}
+    preemption = [
+        ForeignPreemption(plugin, devices, patience)
+        for plugin in base.plugins
+        if isinstance(plugin, DefaultPreemption)
+    ]
+    profile.events = base.events | {each.name: [*each.events()] for each in (other, *preemption)}
     for hook in ("start", "permit", "bind", "post_bind", "unreserve"):
         profile.at[hook] = []
     profile.placements = Placements(profile.snapshot, devices)
     profile.filters.pre_filters = [other, *base.filters.pre_filters]
-    profile.at["post_filter"] = [other, *devices]
+    profile.at["post_filter"] = [other, *devices, *preemption]
     profile.at["reserve"] = profile.at["pre_bind"] = [*devices]
     return profile
-
-
-def _pause(count: int, first: float) -> float:
-    return backoff(count, first, max(first, _LONGEST_PAUSE))

@@ -1,0 +1,24 @@
+"""Where a pod's nomination is stored.
+
+A scheduler clears `nominatedNodeName` when it finds no room to make, so what we nominate for
+another scheduler's pod goes in an annotation. That has the pod's UID, so a copy inherits nothing.
+"""
+
+from dra.api.base import GROUP
+from dra.api.pods import Pod
+
+_ANNOTATION = f"{GROUP}/nominated-node"
+
+
+def stored_nomination(pod: Pod) -> str:
+    return annotated_nomination(pod) or pod.status.nominated_node_name
+
+
+def annotated_nomination(pod: Pod) -> str:
+    node_name, _, uid = pod.metadata.annotations.get(_ANNOTATION, "").partition("/")
+    return node_name if uid == pod.uid else ""
+
+
+def nomination_annotations(pod: Pod, node_name: str) -> dict[str, str | None]:
+    """For a merge patch. An empty name ends the nomination."""
+    return {_ANNOTATION: f"{node_name}/{pod.uid}" if node_name else None}
