@@ -52,6 +52,13 @@ class CapacityRequests(Guarded):
     requests: dict[str, Quantity] = Field(default_factory=dict)
 
 
+class DerivedAttribute(Guarded):
+    """What constraints see under this name, for the devices of one request."""
+
+    name: str
+    expression: str
+
+
 class ExactRequest(Guarded):
     """A request's `exactly`, or one of its `firstAvailable` (which has a name)."""
 
@@ -63,6 +70,7 @@ class ExactRequest(Guarded):
     admin_access: bool = False
     tolerations: tuple[Toleration, ...] = ()
     capacity: CapacityRequests = Field(default_factory=CapacityRequests)
+    derived_attributes: tuple[DerivedAttribute, ...] = ()
 
 
 class DeviceRequest(Guarded):

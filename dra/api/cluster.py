@@ -19,6 +19,7 @@ class NodeStatus(Model):
     capacity: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
     node_info: NodeSystemInfo = NodeSystemInfo()
+    declared_features: tuple[str, ...] = ()
 
 
 class Node(Object):

@@ -71,6 +71,32 @@ class CounterSet(Guarded):
 class CounterUse(Guarded):
     counter_set: str
     counters: dict[str, Annotated[Counter, _shared(Counter)]] = {}
+    compatibility_groups: tuple[str, ...] = ()
+
+
+class NodeResourceMapping(Guarded):
+    capacity_key: str = ""
+    capacity_multiplier: Quantity | None = None
+    device_multiplier: Quantity | None = None
+
+
+class NodeResourceOverhead(Guarded):
+    per_pod: Quantity | None = None
+    per_container: Quantity | None = None
+
+
+class NodeAllocatableResource(Guarded):
+    """How much of a resource of its node a device stands for, and how much it needs besides."""
+
+    mapping: NodeResourceMapping | None = None
+    overhead: NodeResourceOverhead = NodeResourceOverhead()
+
+
+class FlatNodeResourceMapping(Guarded):
+    """What Kubernetes 1.36 has in place of a NodeAllocatableResource."""
+
+    capacity_key: str = ""
+    allocation_multiplier: Quantity | None = None
 
 
 class Device(Guarded):
@@ -86,6 +112,10 @@ class Device(Guarded):
     binding_conditions: tuple[str, ...] = ()
     binding_failure_conditions: tuple[str, ...] = ()
     allow_multiple_allocations: bool = False
+    node_allocatable_resources: dict[str, NodeAllocatableResource] = Field(default_factory=dict)
+    node_allocatable_resource_mappings: dict[str, FlatNodeResourceMapping] = Field(
+        default_factory=dict
+    )
 
 
 class Pool(Guarded):

@@ -115,11 +115,32 @@ def covers(scope, name):
     return not scope or name in scope or name.split("/")[0] in scope
 
 
-def meets(constraint, devices):
-    values = [
-        d.values(constraint.get("matchAttribute") or constraint["distinctAttribute"])
-        for d in devices
-    ]
+def compared(attribute, request, device):
+    """Reads derived attributes of the form `size % 2` and `[size, size + 1]`."""
+    for derived in request.get("derivedAttributes", ()):
+        if derived["name"] == attribute:
+            [(_, size)] = device.values("example.com/size")
+            if modulus := re.fullmatch(r".*\.size % ([0-9])", derived["expression"]):
+                return {("int", size % int(modulus[1]))}
+            assert re.fullmatch(r"\[.*\.size, .*\.size \+ 1\]", derived["expression"])
+            return {("int", size), ("int", size + 1)}
+    return device.values(attribute)
+
+
+def compatible(devices):
+    """Whether, on each counter set, they have a group in common or all have none."""
+    groups = {}
+    for device in devices:
+        for use in device.spec.get("consumesCounters", ()):
+            own = set(use.get("compatibilityGroups") or [None])
+            groups.setdefault((device.id[:2], use["counterSet"]), []).append(own)
+    return all(set.intersection(*each) for each in groups.values())
+
+
+def meets(constraint, picks):
+    """`picks` are pairs of a request and a device."""
+    attribute = constraint.get("matchAttribute") or constraint["distinctAttribute"]
+    values = [compared(attribute, request, device) for request, device in picks]
     if constraint.get("matchAttribute"):
         return not values or bool(set.intersection(*values))
     return all(values) and not any(a & b for a, b in combinations(values, 2))
@@ -158,6 +179,8 @@ class Checker:
                 found.append(f"{key} is handed out {len(held)} times")
             elif len({result.get("shareID") for result in held}) < len(held):
                 found.append(f"{key} has one share ID twice")
+        if not compatible(self.devices[key] for key in users if key in self.devices):
+            found.append("devices of one counter set have no group in common")
         return found + [f"{key} is overdrawn" for key, n in spent.items() if n > self.total(key)]
 
     def usage(self, claims):
@@ -308,7 +331,8 @@ class Checker:
         if len(set(whole)) < len(whole) or len(picked) > 32:
             yield "the claim has a device twice, or more than 32"
         for constraint in spec.get("constraints", ()):
-            bound = [d for r, d in picked if covers(constraint.get("requests"), r["request"])]
+            scope = constraint.get("requests")
+            bound = [(chosen[r["request"]], d) for r, d in picked if covers(scope, r["request"])]
             if not meets(constraint, bound):
                 yield f"{constraint} is not met"
         yield from self._of_reach(allocation, [device for _, device in picked], node)

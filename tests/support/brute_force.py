@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import combinations, product
 
-from tests.support.allocation_checker import covers, meets, options, share
+from tests.support.allocation_checker import compatible, covers, meets, options, share
 
 
 def first_fit(checker, claims, held, node):
@@ -57,13 +57,13 @@ class _Trial:
 
     def _valid(self, picked):
         for number, claim in enumerate(self.claims):
-            own = [(name, device) for owner, name, _, device in picked if owner == number]
-            whole = [device for _, device in own if not device.shared]
+            own = [(name, r, device) for owner, name, r, device in picked if owner == number]
+            whole = [device for _, _, device in own if not device.shared]
             if len(set(whole)) < len(whole) or len(own) > 32:
                 return False
             for constraint in claim["spec"]["devices"].get("constraints", ()):
                 if not meets(
-                    constraint, [d for n, d in own if covers(constraint.get("requests"), n)]
+                    constraint, [(r, d) for n, r, d in own if covers(constraint.get("requests"), n)]
                 ):
                     return False
         return self._available([(r, d) for _, _, r, d in picked if not r.get("adminAccess")])
@@ -85,4 +85,7 @@ class _Trial:
                     return False
                 spent.update(costs)
             opened.add(device.id)
+        devices = self.checker.devices
+        if not compatible(devices[key] for key in opened if key in devices):
+            return False
         return all(self.spent[key] + n <= self.checker.total(key) for key, n in spent.items())

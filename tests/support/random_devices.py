@@ -30,6 +30,7 @@ FEATURES_1_34 = frozenset(
     }
 )
 ALL_FEATURES = FEATURES_1_34 | {"counter-slices", "invalid", "lists"}
+FEATURES_1_37 = ALL_FEATURES | {"derived", "groups"}
 
 
 @dataclass
@@ -137,6 +138,7 @@ class Generator:
                 )
                 scope = rand.sample(names, rand.randint(0, min(2, len(names))))
                 devices["constraints"].append({f"{kind}Attribute": attribute, "requests": scope})
+        self._derive_attributes(devices)
         if self._uses("config", 0.5):
             scope = rand.sample(names, rand.randint(0, 1))
             devices["config"].append({"requests": scope} | _opaque("claim"))
@@ -144,6 +146,20 @@ class Generator:
         claim = api_object("ResourceClaim", f"claim-{self._claims}", {"devices": devices})
         claim["metadata"]["namespace"] = self.namespace
         return claim
+
+    def _derive_attributes(self, devices):
+        """Some of the requests compute a compared attribute, each in its own way."""
+        size = f'device.attributes["{DOMAIN}"].size'
+        expressions = [f"{size} % 2", f"{size} % 3", f"[{size}, {size} + 1]"]
+        names = sorted(
+            {c.get("matchAttribute") or c["distinctAttribute"] for c in devices["constraints"]}
+        )
+        for request in devices["requests"]:
+            for option in request.get("firstAvailable") or [request["exactly"]]:
+                for name in names:
+                    if self._uses("derived", 0.6):
+                        derived = {"name": name, "expression": self.random.choice(expressions)}
+                        option.setdefault("derivedAttributes", []).append(derived)
 
     def _uses(self, feature, chance):
         return feature in self.features and self.random.random() < chance
@@ -194,7 +210,11 @@ class Generator:
     def _counter_use(self, counter_set):
         names = self.random.sample(sorted(counter_set["counters"]), self.random.randint(1, 2))
         counters = {name: {"value": str(self.random.randint(1, 3))} for name in names}
-        return {"counterSet": counter_set["name"], "counters": counters}
+        use = {"counterSet": counter_set["name"], "counters": counters}
+        if self._uses("groups", 0.85):
+            use["compatibilityGroups"] = self.random.sample("abc", self.random.randint(1, 2))
+            use["counters"] = {name: {"value": "1"} for name in names}  # The groups decide.
+        return use
 
     def _taint(self):
         key, effect = self.random.choice(["hot", "worn"]), self.random.choice(_EFFECTS)

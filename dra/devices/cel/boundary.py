@@ -30,7 +30,9 @@ _NEVER_PLAIN = _Wrapping(math.inf)
 
 def require_convertible(tree: Expr) -> None:
     if _wrapping(tree, {DEVICE: _PLAIN, FLAT: _PLAIN}).layers:
-        raise unsupported("a result that may be an optional, a type or a time", "it must be a bool")
+        raise unsupported(
+            "a result that may be an optional, a type or a time", "give a plain value"
+        )
 
 
 def _wrapping(node: Expr, scope: Mapping[str, _Wrapping]) -> _Wrapping:

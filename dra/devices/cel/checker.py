@@ -75,7 +75,7 @@ _LEFT_OUT = {
 
 
 def check(expression: str) -> Expr:
-    """The typed tree of a valid selector."""
+    """The typed tree of a valid expression."""
     try:
         if len(expression.encode()) > MOST_BYTES:
             raise SelectorError(f"the expression is longer than {MOST_BYTES} bytes")
@@ -86,8 +86,6 @@ def check(expression: str) -> Expr:
         raise SelectorError("the expression is not valid Unicode") from None
     except RuntimeError as error:
         raise _explain(str(error)) from None
-    if tree.type.name not in ("bool", "dyn"):
-        raise SelectorError(f"the expression must give a bool, not {tree.type.name}")
     return tree
 
 

@@ -1,4 +1,4 @@
-"""Compile a CEL device selector once, and evaluate it once for each distinct input.
+"""Compile a CEL expression about a device once, and evaluate it once for each distinct input.
 
 cel-expr-python parses, type-checks and evaluates. Between the last two steps we find what is read
 (`lookups`), put in Kubernetes' own functions (`rewrite`, `boundary`), and bound the cost (`cost`).
@@ -8,7 +8,7 @@ import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from cachetools import FIFOCache
 from cel_expr_python import cel
@@ -22,7 +22,7 @@ from dra.devices.cel.messages import POOL
 from dra.devices.cel.quantities import Amount
 from dra.devices.cel.semver import Semver
 from dra.devices.cel.tree import encode
-from dra.devices.cel.values import to_library
+from dra.devices.cel.values import from_library, to_library
 
 __all__ = [
     "AttributeValue",
@@ -30,11 +30,14 @@ __all__ = [
     "Reads",
     "Selector",
     "SelectorError",
+    "compile_derivation",
     "compile_selector",
 ]
 
 Scalar = int | bool | str | Semver
 AttributeValue = Scalar | tuple[Scalar, ...]
+
+T = TypeVar("T")
 
 _MOST_SELECTORS = 512
 _MOST_ANSWERS = 1 << 15
@@ -58,16 +61,22 @@ class _Failure:
     key: str | None = None
 
 
-_answers: FIFOCache[Hashable, bool | _Failure] = FIFOCache(_MOST_ANSWERS)
+_answers: FIFOCache[Hashable, Any] = FIFOCache(_MOST_ANSWERS)
 
 
-class Selector:
-    """A valid selector. `reads` is None if it may read any attribute or capacity."""
+class _Expression(Generic[T]):
+    """A valid expression. `reads` is None if it may read any attribute or capacity."""
+
+    # The types that it may give, by the checker's names and in words.
+    _types: ClassVar[tuple[str, ...]]
+    _gives: ClassVar[str]
 
     def __init__(self, expression: str) -> None:
         self.expression = expression
         try:
             self._tree = checker.check(expression)
+            if self._tree.type.name not in (*self._types, "dyn"):
+                raise SelectorError(self._wrong_type(self._tree.type.name))
             resolved, self.reads = lookups.resolve(self._tree)
             rewritten = rewrite.rewrite(resolved)
             boundary.require_convertible(rewritten)
@@ -76,13 +85,14 @@ class Selector:
         except (ProtobufError, RuntimeError):  # protobuf and Python both limit depth
             raise checker.too_deep() from None
 
-    def matches(self, facts: DeviceFacts) -> bool:
+    def evaluate(self, facts: DeviceFacts) -> T:
         """Raises SelectorError if the expression fails on this device."""
         attributes, capacity = facts.attributes, facts.capacity
         if self.reads is not None:
             attributes = _only(self.reads.attributes, attributes, facts.driver)
             capacity = _only(self.reads.capacity, capacity, facts.driver)
         key = (
+            self._gives,
             self.expression,
             facts.driver,
             facts.allow_multiple_allocations,
@@ -97,9 +107,16 @@ class Selector:
             )
         if isinstance(answer, _Failure):
             raise SelectorError(answer.message, answer.key)
-        return answer
+        return cast("T", answer)
 
-    def _evaluate(self, facts: DeviceFacts) -> bool | _Failure:
+    def _read(self, result: cel.Value) -> T | None:
+        """None if it is of the wrong type."""
+        raise NotImplementedError
+
+    def _wrong_type(self, name: str) -> str:
+        return f"the expression must give {self._gives}, not {name}"
+
+    def _evaluate(self, facts: DeviceFacts) -> T | _Failure:
         try:
             # Only a device that no API server has validated can exceed what the estimate assumed.
             if (longest := _longest(facts)) > cost.LONGEST_VALUE:
@@ -107,25 +124,58 @@ class Selector:
             result = self._program.eval(data=_variables(facts))
         except (SelectorError, RuntimeError, ValueError) as error:
             return _explain(str(error))
-        if result.type() == cel.Type.BOOL:
-            return bool(result.value())
         if result.type() == cel.Type.ERROR:
             return _explain(result.value())
-        return _Failure(f"the expression must give a bool, not {result.type().name().lower()}")
+        if (value := self._read(result)) is None:
+            return _Failure(self._wrong_type(result.type().name().lower()))
+        return value
+
+
+class Selector(_Expression[bool]):
+    _types = ("bool",)
+    _gives = "a bool"
+
+    def matches(self, facts: DeviceFacts) -> bool:
+        return self.evaluate(facts)
+
+    def _read(self, result: cel.Value) -> bool | None:
+        return bool(result.value()) if result.type() == cel.Type.BOOL else None
+
+
+class Derivation(_Expression[AttributeValue]):
+    """The expression of a derived attribute."""
+
+    _types = ("string", "int", "bool", "Semver", "list")
+    _gives = "a string, an int, a bool, a version or a list of one of these"
+
+    def _read(self, result: cel.Value) -> AttributeValue | None:
+        value = from_library(result.plain_value())
+        types = set(map(type, value)) if isinstance(value, list) else {type(value)}
+        if len(types) > 1 or not types <= {str, int, bool, Semver}:
+            return None
+        return tuple(value) if isinstance(value, list) else cast("Scalar", value)
 
 
 def compile_selector(expression: str) -> Selector:
     """Raises SelectorError if the expression is invalid or unsupported."""
-    compiled = _compile(expression)
+    return cast("Selector", _valid(_compile(Selector, expression)))
+
+
+def compile_derivation(expression: str) -> Derivation:
+    """Raises SelectorError if the expression is invalid or unsupported."""
+    return cast("Derivation", _valid(_compile(Derivation, expression)))
+
+
+def _valid(compiled: _Expression[Any] | _Failure) -> _Expression[Any]:
     if isinstance(compiled, _Failure):
         raise SelectorError(compiled.message)
     return compiled
 
 
 @lru_cache(maxsize=_MOST_SELECTORS)
-def _compile(expression: str) -> Selector | _Failure:
+def _compile(kind: type[_Expression[Any]], expression: str) -> _Expression[Any] | _Failure:
     try:
-        return Selector(expression)
+        return kind(expression)
     except SelectorError as error:
         return _Failure(str(error))
 

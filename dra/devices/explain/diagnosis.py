@@ -8,7 +8,7 @@ from dra.devices.explain.reasons import Check, Reason
 from dra.devices.inventory.capacity import PublishedCapacity
 from dra.devices.inventory.node_devices import idle_state
 from dra.devices.inventory.node_index import positions
-from dra.devices.solver.demand import RequestOption
+from dra.devices.solver.demand import UNDECLARED, RequestOption
 from dra.devices.solver.node_problem import NodeProblem
 from dra.devices.solver.problem import (
     AttributeRule,
@@ -23,7 +23,14 @@ from dra.devices.solver.solve import solve
 
 _STEPS = 1_000
 # No release mends these, so one of them is the cause even if another request lacks free devices.
-_LASTING = (Check.SELECTORS, Check.UNUSABLE, Check.POOL, Check.TAINT, Check.ATTRIBUTE)
+_LASTING = (
+    Check.SELECTORS,
+    Check.UNUSABLE,
+    Check.UNDECLARED,
+    Check.POOL,
+    Check.TAINT,
+    Check.ATTRIBUTE,
+)
 
 
 class NodeMiss(NamedTuple):
@@ -181,14 +188,15 @@ def _unmet_option(
         return short(Check.SELECTORS, stages.matched)
     if stages.usable.bit_count() < need.wanted:
         flaw = problem.ranking[lowest(stages.matched & ~stages.usable)].traits.problem
-        return short(Check.UNUSABLE if flaw else Check.POOL, stages.usable, flaw)
+        test = {"": Check.POOL, UNDECLARED: Check.UNDECLARED}.get(flaw, Check.UNUSABLE)
+        return short(test, stages.usable, flaw)
     if stages.tolerated.bit_count() < need.wanted:
         accepted = problem.accepted(
             option, problem.ranking[lowest(stages.usable & ~stages.tolerated)]
         )
         return short(Check.TAINT, stages.tolerated, (accepted and accepted.taint) or "")
     for rule in need.rules:
-        if (having := stages.tolerated & union(rule.groups)).bit_count() < need.wanted:
+        if (having := stages.tolerated & union(need.view(rule).groups)).bit_count() < need.wanted:
             return short(Check.ATTRIBUTE, having, _attribute(problem, rule))
     if stages.free.bit_count() < need.wanted and _frozen(problem, blocked):
         return short(Check.VANISHED, stages.free)
@@ -203,8 +211,18 @@ def _unmet_option(
             miss = short(Check.CAPACITY, stages.free, full.capacity.name, blocked)
             return miss._replace(distance=miss.distance - full.fraction)
         return short(Check.FREE, stages.free, blocked=blocked)
+    if _only_incompatible(problem, [need], budget):
+        return short(Check.COMPATIBILITY, stages.free, blocked=blocked)
     counters = _unmet(problem, [need._replace(rules=())], budget)
     return short(Check.COUNTERS if counters else Check.TOGETHER, stages.free, blocked=blocked)
+
+
+def _only_incompatible(problem: NodeProblem, needs: Sequence[Need], budget: StepBudget) -> bool:
+    """Whether they could be met but for compatibility groups."""
+    ungrouped = replace(problem.supply, compatibility=())
+    return bool(problem.supply.compatibility) and not _fails(
+        lambda: solve(needs, ungrouped, budget)
+    )
 
 
 def _frozen(problem: NodeProblem, devices: int) -> bool:
@@ -220,23 +238,30 @@ def _unmet_rule(
     problem: NodeProblem, rule: AttributeRule, options: Sequence[RequestOption]
 ) -> NodeMiss:
     attribute = _attribute(problem, rule).rpartition("/")[2]
-    needs = [(problem.needs[o.number].wanted, problem.stages[o.number]) for o in options]
-    needed = sum(wanted for wanted, _ in needs)
-    free, blocked = union(stages.free for _, stages in needs), blocked_devices(problem, options)
+    needs = [problem.needs[option.number] for option in options]
+    stages = [problem.stages[option.number] for option in options]
+    needed, blocked = sum(need.wanted for need in needs), blocked_devices(problem, options)
+    # For each value, its devices as each need sees them.
+    values = list(zip(*(need.view(rule).groups for need in needs), strict=True))
+
+    def free(groups: Sequence[int]) -> list[int]:
+        return [own.free & group for own, group in zip(stages, groups, strict=True)]
+
     if rule.distinct:
-        present = [group for group in rule.groups if group & free]
+        present = [union(groups) for groups in values if any(free(groups))]
         return _miss(
             Check.DISTINCT, options, needed, len(present), attribute, blocked & ~union(present)
         )
 
-    def merit(group: int) -> tuple[bool, int]:
-        """Whether the group could ever do, and how much of what is needed it has free."""
-        large = all((stages.tolerated & group).bit_count() >= wanted for wanted, stages in needs)
-        useful = sum(min((stages.free & group).bit_count(), wanted) for wanted, stages in needs)
-        return large, min(useful, (free & group).bit_count())
+    def merit(groups: Sequence[int]) -> tuple[bool, int]:
+        """Whether the value could ever do, and how much of what is needed it has free."""
+        each = list(zip(needs, stages, groups, strict=True))
+        large = all((own.tolerated & group).bit_count() >= need.wanted for need, own, group in each)
+        useful = sum(min((own.free & group).bit_count(), need.wanted) for need, own, group in each)
+        return large, min(useful, union(free(groups)).bit_count())
 
-    best = max(rule.groups, key=merit, default=0)
-    return _miss(Check.MATCH, options, needed, merit(best)[1], attribute, blocked & best)
+    best = max(values, key=merit, default=(0,) * len(needs))
+    return _miss(Check.MATCH, options, needed, merit(best)[1], attribute, blocked & union(best))
 
 
 def _conflict(problem: NodeProblem, budget: StepBudget) -> NodeMiss:
@@ -268,6 +293,8 @@ def _conflict(problem: NodeProblem, budget: StepBudget) -> NodeMiss:
     test = Check.TOGETHER
     if free.bit_count() < needed and not free & problem.supply.shared:
         test = Check.FREE
+    elif _only_incompatible(problem, needs, budget):
+        test = Check.COMPATIBILITY
     elif not free & problem.supply.shared and all(
         d in problem.supply.counters for d in positions(free)
     ):

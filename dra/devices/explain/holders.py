@@ -10,13 +10,15 @@ from dra.devices.inventory.capacity import qualified
 from dra.devices.inventory.ledger import Holding, Ledger, vanished
 from dra.devices.inventory.node_devices import NodeDevices
 from dra.devices.inventory.node_index import positions
+from dra.devices.inventory.pools import DevicePool
+from dra.devices.inventory.slices import PoolKey
 from dra.devices.inventory.views import holders_of
 from dra.devices.solver.demand import Demand
 from dra.devices.solver.node_problem import NodeProblem
 from dra.devices.solver.problem import union
 
 # Shares and partitions of the free devices stand in the way too.
-_COMPETING = (Check.COUNTERS, Check.TOGETHER, Check.POLICY)
+_COMPETING = (Check.COUNTERS, Check.COMPATIBILITY, Check.TOGETHER, Check.POLICY)
 
 
 def locate(
@@ -46,7 +48,7 @@ def locate(
         )
         involved |= union(problem.stages[option.number].free for option in options)
     names = set()
-    counters = set()
+    contested = set()
     unheld = 0
     for number in positions(involved):
         ranked = problem.ranking[number]
@@ -54,11 +56,10 @@ def locate(
         names.add((device.pool, device.name))
         if device.name not in ledger.holdings(device.pool):
             unheld |= 1 << number
-            counters |= {(device.pool, counter) for counter, _ in device.counters}
+            contested |= _drawn_on(pools[device.pool], device.name)
     for key, pool in pools.items():
         for name, own in ledger.holdings(key).items():
-            drawn = pool.devices[name].counters if name in pool.devices else ()
-            if (key, name) in names or any((key, counter) in counters for counter, _ in drawn):
+            if (key, name) in names or _drawn_on(pool, name) & contested:
                 holdings += own
     if not holdings:
         return reason
@@ -68,6 +69,13 @@ def locate(
         overlapped=(blocked & unheld).bit_count(),
         holders=holders_of(holdings, ledger),
     )
+
+
+def _drawn_on(pool: DevicePool, name: str) -> set[tuple[PoolKey, object]]:
+    """The device's counters, and those of its counter sets that have compatibility groups."""
+    counters = [key for key, _ in pool.devices[name].counters] if name in pool.devices else []
+    sets = pool.grouped_sets & {key.counter_set for key in counters}
+    return {(pool.key, each) for each in (*counters, *sets)}
 
 
 def _capacity_shortage(reason: Reason, demand: Demand, problem: NodeProblem) -> CapacityShortage:

@@ -20,6 +20,7 @@ class Check(StrEnum):
     LIMIT = "limit"
     SELECTORS = "selectors"
     UNUSABLE = "unusable"
+    UNDECLARED = "undeclared"
     POOL = "pool"
     TAINT = "taint"
     ATTRIBUTE = "attribute"
@@ -27,6 +28,7 @@ class Check(StrEnum):
     CAPACITY = "capacity"
     VANISHED = "vanished"
     COUNTERS = "counters"
+    COMPATIBILITY = "compatibility"
     MATCH = "match"
     DISTINCT = "distinct"
     TOGETHER = "together"
@@ -55,6 +57,12 @@ _WORDING = {
         "{subject} {needs} {devices}",
         "has {free} usable, because {detail}",
         "Upgrade dra, or have the field removed or corrected.",
+    ),
+    Check.UNDECLARED: (
+        "devices for {subject} set skipNodeOperations, but {detail}",
+        "{subject} {needs} {devices}",
+        "has {free} usable, because the others set skipNodeOperations and {detail}",
+        "Turn that feature on in the node's kubelet, or have the driver drop skipNodeOperations.",
     ),
     Check.POOL: (
         "a pool is incomplete or invalid",
@@ -98,6 +106,12 @@ _WORDING = {
         "has {free} free, but too little of the counters that they share",
         "Free some partitions, or ask for fewer or smaller ones.",
     ),
+    Check.COMPATIBILITY: (
+        "the devices for {subject} have no compatibility group in common",
+        "{subject} {needs} {devices}",
+        "has {free} free, but their compatibilityGroups do not allow that many at once",
+        "Free some partitions, or ask for ones that are compatible.",
+    ),
     Check.MATCH: (
         "too few free devices with the same {detail} for {subject}",
         "{subject} {needs} {needed} with the same {detail}",
@@ -140,6 +154,7 @@ _SHORTAGES = (
     Check.FREE,
     Check.CAPACITY,
     Check.COUNTERS,
+    Check.COMPATIBILITY,
     Check.MATCH,
     Check.DISTINCT,
     Check.TOGETHER,

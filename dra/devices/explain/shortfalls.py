@@ -130,9 +130,9 @@ def _groups(
     """Its devices all come from one of these."""
     for distinct, attribute in (requirements.constraints[number] for number in option.constraints):
         if not distinct:
-            column = requirements.compared.index(attribute)
+            columns = (part.match.values_of(attribute, requirements, option) for part in parts)
             groups: dict[Hashable, int] = {}
-            for n, values in enumerate(own for part in parts for own in part.match.values[column]):
+            for n, values in enumerate(own for column in columns for own in column):
                 for value in values:
                     groups[value] = groups.get(value, 0) | 1 << n
             return list(groups.values())

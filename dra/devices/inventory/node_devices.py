@@ -16,6 +16,7 @@ from weakref import WeakValueDictionary
 
 from dra.devices.cel.selector import DeviceFacts, Reads
 from dra.devices.inventory.capacity import qualified
+from dra.devices.inventory.compatibility import CompatibilityRule, compatibility_rules
 from dra.devices.inventory.ledger import Ledger, capacity_spent, counters_spent, is_taken, vanished
 from dra.devices.inventory.pools import DevicePool
 from dra.devices.inventory.slices import CounterKey, PublishedDevice, Traits
@@ -61,6 +62,8 @@ class DeviceStructure:
     # The devices of pools that are incomplete or invalid, and whether there is such a pool.
     unsettled: int
     has_unsettled_pool: bool
+    # While nothing is held.
+    compatibility: tuple[CompatibilityRule, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,7 @@ class HoldState:
     # Their pool's counters are not handed out, because a held device has vanished.
     frozen: int
     left: tuple[int, ...]
+    compatibility: tuple[CompatibilityRule, ...]
 
 
 class AttributeProjection(NamedTuple):
@@ -142,6 +146,7 @@ class NodeDevices:
             rare,
             unsettled,
             any(pool.problem for pool in self.pools),
+            self._compatibility(Ledger()),
         )
 
     @property
@@ -195,11 +200,21 @@ class NodeDevices:
             else:
                 used = capacity_spent(self._ledger.holdings(pool.key).get(name, ()))[capacity]
             left.append(max(resource.total - used, 0))
-        return interned(HoldState, taken, in_use, frozen, tuple(left))
+        compatibility = self.structure.compatibility and self._compatibility(self._ledger)
+        return interned(HoldState, taken, in_use, frozen, tuple(left), compatibility)
+
+    def _compatibility(self, ledger: Ledger) -> tuple[CompatibilityRule, ...]:
+        rules: list[CompatibilityRule] = []
+        first = 0
+        for pool, devices in self.pools.items():
+            rules += compatibility_rules(pool, devices, first, ledger.holdings(pool.key))
+            first += len(devices)
+        return tuple(rules)
 
 
 def idle_state(structure: DeviceStructure) -> HoldState:
-    return interned(HoldState, 0, 0, 0, tuple(max(r.total, 0) for r in structure.resources))
+    left = tuple(max(r.total, 0) for r in structure.resources)
+    return interned(HoldState, 0, 0, 0, left, structure.compatibility)
 
 
 def _seen(facts: Sequence[DeviceFacts], reads: Reads | None, driver: str) -> Hashable:

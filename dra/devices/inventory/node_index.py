@@ -1,7 +1,7 @@
 """Sets of nodes as bit masks, so that a rule can test every node in a few operations."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from dra.api.selectors import NAME_FIELD, NodeSelector, NodeSelectorTerm, Requirement
 
@@ -26,6 +26,7 @@ class NodeIndex:
         self._unused: list[int] = []
         self._labels: dict[str, Mapping[str, str]] = {}
         self._by_label: dict[str, dict[str, int]] = {}
+        self._by_feature: dict[str, int] = {}
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -45,8 +46,20 @@ class NodeIndex:
             values[value] = values.get(value, 0) | self.bit(name)
         self.version += 1
 
+    def declare(self, name: str, features: Collection[str]) -> None:
+        """The node's `declaredFeatures`, in place of those before."""
+        bit = self.bit(name)
+        for feature in {*features, *self._by_feature}:
+            others = self._by_feature.pop(feature, 0) & ~bit
+            if mask := others | bit if feature in features else others:
+                self._by_feature[feature] = mask
+
+    def declaring(self, feature: str) -> int:
+        return self._by_feature.get(feature, 0)
+
     def remove(self, name: str) -> None:
         if name in self._positions:
+            self.declare(name, ())
             self._drop_labels(name)
             position = self._positions.pop(name)
             del self._names[position]

@@ -9,6 +9,7 @@ from dra.api.claims import DeviceClass
 from dra.api.slices import DeviceTaintRule
 from dra.devices.cel.selector import SelectorError, compile_selector
 from dra.devices.inventory.slices import (
+    UNGROUPED,
     CounterKey,
     PoolKey,
     PublishedDevice,
@@ -86,6 +87,8 @@ class DevicePool:
             for counter_set, counters in s.counter_sets
             for name, amount in counters.items()
         }
+        # The counter sets on which some device has compatibility groups.
+        self.grouped_sets = {name for d in devices for name, own in d.groups if own != UNGROUPED}
         # No device of a pool with a problem is handed out.
         self.problem = _incomplete(current) or self._invalid(current, devices)
         self.by_reach: dict[Reach, list[PublishedDevice]] = {}
@@ -125,6 +128,11 @@ class DevicePool:
         if len(sets) > len(set(sets)):
             return f"is invalid: it lists counter set {_repeated(sets)} twice"
         for device in devices:
+            for name, _ in device.groups:
+                if name in self.grouped_sets and all(
+                    key.counter_set != name for key, _ in device.counters
+                ):
+                    return f"is invalid: device {device.name} consumes no counter of set {name}"
             for counter, _ in device.counters:
                 if counter not in self.counters:
                     return (

@@ -12,6 +12,7 @@ from dra.devices.cel.selector import AttributeValue, DeviceFacts
 from dra.devices.cel.semver import Semver
 from dra.devices.inventory.capacity import PublishedCapacity, qualified
 from dra.devices.inventory.node_index import NodeIndex
+from dra.devices.inventory.node_resources import NodeResourceRate, read_rates
 
 H = TypeVar("H", bound=Hashable)
 
@@ -19,6 +20,10 @@ H = TypeVar("H", bound=Hashable)
 NUMA, PCIE_ROOT = "<numa>", "<pcie>"
 PLACES = (NUMA, PCIE_ROOT)
 _STANDARD = {NUMA: "resource.kubernetes.io/numaNode", PCIE_ROOT: "resource.kubernetes.io/pcieRoot"}
+# What a node must declare for devices with `skipNodeOperations`.
+OPTIONAL_NODE_OPERATIONS = "DRAOptionalNodeOperations"
+# Devices without `compatibilityGroups` go together as if they were in a group with no name.
+UNGROUPED = frozenset({""})
 _NUMA_NAMES = frozenset({"numa", "numanode", "numanodeid"})
 _MODEL_NAMES = frozenset({"model", "productname", "product", "family", "type", "profile"})
 
@@ -58,6 +63,8 @@ class Traits(NamedTuple):
     binding_conditions: tuple[str, ...]
     # Devices of one model have the same driver, capacity and descriptive attributes.
     model: Hashable
+    node_resources: tuple[NodeResourceRate, ...]
+    skip_node_operations: tuple[str, ...]
     # Why the device cannot be used. Names neither the device nor its node.
     problem: str
 
@@ -70,23 +77,20 @@ class PublishedDevice:
     traits: Traits
     reach: Reach
     counters: tuple[tuple[CounterKey, int], ...]
+    # Each of its counter sets, with its compatibility groups there.
+    groups: tuple[tuple[str, frozenset[str]], ...]
     binds_to_node: bool
     binding_failure_conditions: tuple[str, ...]
-    skip_node_operations: tuple[str, ...]
 
     def __str__(self) -> str:
         return f"{self.pool}/{self.name}"
 
     def values(self, attribute: str) -> tuple[Hashable, ...]:
-        """As constraints see it: a set, in which values of different types differ."""
         attributes = self.facts.attributes
         value = attributes.get(_STANDARD.get(attribute) or qualified(attribute, self.pool.driver))
         if value is None and attribute == NUMA:
             value = next((v for name, v in attributes.items() if is_numa(name)), None)
-        if value is None:
-            return ()
-        items = value if isinstance(value, tuple) else (value,)
-        return tuple({(type(item).__name__, str(item)): None for item in items})
+        return () if value is None else comparable(value)
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +124,12 @@ def read_slice(resource_slice: slices.ResourceSlice) -> PublishedSlice:
         ),
         problem,
     )
+
+
+def comparable(value: AttributeValue) -> tuple[Hashable, ...]:
+    """As constraints see it: a set, in which values of different types differ."""
+    items = value if isinstance(value, tuple) else (value,)
+    return tuple({(type(item).__name__, str(item)): None for item in items})
 
 
 def unimplemented(owner: str, fields: Iterator[str]) -> str:
@@ -162,23 +172,31 @@ def _read_device(
     shared = device.allow_multiple_allocations
     model = (driver, tuple((c.key, c.total) for c in capacity), described)
     counters: dict[CounterKey, int] = {}
+    groups: dict[str, frozenset[str]] = {}
     for use in device.consumes_counters:
+        groups[use.counter_set] = frozenset(use.compatibility_groups) or UNGROUPED
         for name, counter in use.counters.items():
             key = CounterKey(use.counter_set, name)
             counters[key] = counters.get(key, 0) + max(counter.value.nanos, 0)
     amounts = {qualified(name, driver): c.value for name, c in device.capacity.items()}
+    rates: tuple[NodeResourceRate, ...] = ()
+    try:
+        rates = read_rates(device, driver)
+    except ValueError as error:
+        problem = problem or f"the device's {error}"
+    conditions, skipped = device.binding_conditions, spec.skip_node_operations
     return PublishedDevice(
         pool,
         sys.intern(device.name),
         DeviceFacts(driver, attributes, amounts, shared),
         _one_copy(
-            Traits(shared, capacity, device.taints, device.binding_conditions, model, problem)
+            Traits(shared, capacity, device.taints, conditions, model, rates, skipped, problem)
         ),
         reach,
         _one_copy(tuple(counters.items())),
+        _one_copy(tuple(groups.items())),
         device.binds_to_node,
         device.binding_failure_conditions,
-        spec.skip_node_operations,
     )
 
 
@@ -188,6 +206,8 @@ def _may_have_unknown_fields(device: slices.Device) -> bool:
         device.model_extra
         or device.taints
         or device.node_selector
+        or device.node_allocatable_resources
+        or device.node_allocatable_resource_mappings
         or any(attribute.model_extra for attribute in device.attributes.values())
         or any(c.model_extra or c.request_policy for c in device.capacity.values())
         or any(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dra.api.quantity import Quantity
 from dra.api.selectors import Taint
 from dra.devices.cel.selector import AttributeValue
+from dra.devices.inventory.compatibility import OpenGroups, incompatible_set, open_groups
 from dra.devices.inventory.ledger import (
     Holder,
     Holding,
@@ -48,7 +49,8 @@ class DeviceView:
     shares: tuple[Share, ...]
     # Why a request without tolerations could get nothing of it; empty if it could.
     obstacle: str
-    # Whether that is only that other partitions have used up a counter that it needs.
+    # Whether that is only that other partitions have used up a counter that it needs, or are of
+    # another compatibility group.
     overlapped: bool
 
     @property
@@ -137,6 +139,11 @@ def overbookings(key: PoolKey, pool: DevicePool | None, ledger: Ledger) -> Itera
                 users = (name for name, d in devices.items() if dict(d.counters).get(counter))
                 held = [holding for name in users for holding in holdings.get(name, ())]
                 yield found(f"counter {counter.name} of set {counter.counter_set}", held)
+        for counter_set, groups in sorted(open_groups(pool, holdings).items()):
+            if not groups:
+                users = (name for name, d in devices.items() if counter_set in dict(d.groups))
+                held = [holding for name in users for holding in holdings.get(name, ())]
+                yield found(f"counter set {counter_set}, in incompatible groups,", held)
 
 
 def _view_device(
@@ -169,14 +176,18 @@ def _obstacles(
     spent = counters_spent(pool, holdings)
     known = not (pool.counters and vanished(pool, holdings))
     left = {key: total - spent[key] for key, total in pool.counters.items()} if known else None
+    still_open = open_groups(pool, holdings)
     for name, device in pool.devices.items():
         problem = f"the pool {pool.problem}" if pool.problem else device.traits.problem
         held = holdings.get(name, ())
-        yield device, _Obstacle(problem) if problem else _obstacle(device, held, left)
+        yield device, _Obstacle(problem) if problem else _obstacle(device, held, left, still_open)
 
 
 def _obstacle(
-    device: PublishedDevice, held: Sequence[Holding], left: Mapping[CounterKey, int] | None
+    device: PublishedDevice,
+    held: Sequence[Holding],
+    left: Mapping[CounterKey, int] | None,
+    still_open: OpenGroups,
 ) -> _Obstacle | None:
     if is_taken(device, held):
         return _Obstacle("held")
@@ -195,4 +206,7 @@ def _obstacle(
         if amount > max(left[counter], 0):
             text = f"counter {counter.name} of set {counter.counter_set} is used up"
             return _Obstacle(text, overlapped=True)
+    if name := incompatible_set(device, still_open):
+        text = f"counter set {name} is in use by another compatibility group"
+        return _Obstacle(text, overlapped=True)
     return None

@@ -80,7 +80,7 @@ def _results(demand: Demand, claim: ResourceClaim, pick: RequestPick) -> Iterato
                 capacity.name: Quantity(amount)
                 for capacity, amount in zip(device.traits.capacity, share, strict=False)
             },
-            skip_node_operations=device.skip_node_operations,
+            skip_node_operations=device.traits.skip_node_operations,
         )
 
 

@@ -1,7 +1,7 @@
 """Where a pod's published claims fit, which devices they get, and why not."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from weakref import WeakSet
 
 from dra.api.claims import AllocationResult
@@ -13,7 +13,7 @@ from dra.devices.explain.reasons import Check, Reason
 from dra.devices.explain.shortfalls import Shortfall, ShortfallCache
 from dra.devices.inventory.inventory import Inventory
 from dra.devices.inventory.node_devices import AttributeProjection, NodeDevices
-from dra.devices.inventory.slices import PublishedDevice
+from dra.devices.inventory.slices import OPTIONAL_NODE_OPERATIONS, PublishedDevice
 from dra.devices.placement.allocations import RequestPick, allocations
 from dra.devices.placement.policy_cache import PolicyCache, reads_only_devices
 from dra.devices.placement.policy_calls import (
@@ -27,19 +27,20 @@ from dra.devices.placement.selector_failures import FailedSelector, failed_selec
 from dra.devices.placement.solver_cache import (
     MOST_EFFORT,
     NodeFit,
+    NodeUses,
     Parts,
     SearchBudget,
     SolverCache,
     Undecided,
 )
 from dra.devices.policy import DevicePolicy
-from dra.devices.solver.demand import Claims, Demand, DemandError, DeviceMatcher
+from dra.devices.solver.demand import Claims, Demand, DemandError, DeviceMatcher, LayoutMatch
 from dra.devices.solver.node_problem import NodeProblem
 from dra.devices.solver.packing import MatchedDevices
 from dra.devices.solver.problem import OutOfBudgetError, union
 from dra.devices.solver.quality import Grade, scores
 
-__all__ = ["MOST_EFFORT", "Demand", "DemandError", "DeviceSurvey", "Placer"]
+__all__ = ["MOST_EFFORT", "Demand", "DemandError", "DeviceSurvey", "NodeUses", "Placer"]
 
 _Outcome = NodeFit | NodeMiss | Undecided
 
@@ -57,6 +58,8 @@ class DeviceSurvey:
     steps: int
     # A selector's and a policy's failure on these nodes, if any, by the reason of its event.
     warnings: Mapping[str, str]
+    # Those of `fits` on which the devices take some of the node's own resources.
+    node_uses: Mapping[NodeUses, int] = field(default_factory=dict)
 
 
 class Placer:
@@ -100,7 +103,9 @@ class Placer:
     def situation(self, node: str) -> object:
         """All that `allocate` depends on but the holdings of its pools. None with a policy."""
         inventory = self._inventory
-        where = inventory.nodes.bit(node), inventory.node_devices(node)
+        bit = inventory.nodes.bit(node)
+        declares = bit & inventory.nodes.declaring(OPTIONAL_NODE_OPERATIONS)
+        where = bit, declares, inventory.node_devices(node)
         return None if self._policies else (self, inventory.scarcity(), where)
 
     def demand(self, claims: Claims, pod: Pod | None) -> Demand:
@@ -111,6 +116,7 @@ class Placer:
         search_budget = SearchBudget(effort)
         grades: dict[Grade, int] = {}
         refusals: dict[tuple[Reason, int | None], int] = {}
+        node_uses: dict[NodeUses, int] = {}
         undecided = 0
         groups = self._groups(demand.matcher, nodes)
         failed = self._failed_selectors(demand, groups)
@@ -118,6 +124,8 @@ class Placer:
         for mask, outcome in self._outcomes(demand, groups, search_budget):
             if isinstance(outcome, NodeFit):
                 grades[outcome.grade] = grades.get(outcome.grade, 0) | mask
+                if uses := outcome.node_uses:
+                    node_uses[uses] = node_uses.get(uses, 0) | mask
             elif isinstance(outcome, NodeMiss):
                 key = outcome.reason, outcome.claim
                 if outcome.reason.error:
@@ -133,6 +141,7 @@ class Placer:
             undecided,
             search_budget.spent,
             warnings,
+            node_uses,
         )
 
     def rules_out(self, demand: Demand) -> bool:
@@ -264,12 +273,19 @@ class Placer:
             only = next(self._inventory.nodes.names(nodes))
         for driver_index in self._inventory.driver_indexes():
             yield [
-                (MatchedDevices(match, state), among)
+                (MatchedDevices(own, state), among)
                 for layout, states in driver_index.groups(projection, only).items()
                 if union(states.values()) & nodes and (match := matcher.match(layout))
+                for own, where in self._by_feature(match, nodes)
                 for state, mask in states.items()
-                if (among := mask & nodes)
+                if (among := mask & where)
             ]
+
+    def _by_feature(self, match: LayoutMatch, nodes: int) -> list[tuple[LayoutMatch, int]]:
+        if limited := match.without_optional_operations:
+            declaring = self._inventory.nodes.declaring(OPTIONAL_NODE_OPERATIONS)
+            return [(match, nodes & declaring), (limited, nodes & ~declaring)]
+        return [(match, nodes)]
 
     def _device_sets(self, matcher: DeviceMatcher, node: str) -> list[NodeDevices]:
         """One for each of the node's parts."""

@@ -1,11 +1,12 @@
 """Solving each distinct node state once, within a budget."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 from dra.devices.explain.diagnosis import NodeMiss, diagnose
+from dra.devices.inventory.node_resources import NodeResourceUse, node_resource_uses
 from dra.devices.solver.demand import DeviceRequirements, RequestOption
 from dra.devices.solver.node_problem import DeviceRef, NodeProblem, Solution
 from dra.devices.solver.packing import MatchedDevices, PackingStrategy
@@ -22,6 +23,8 @@ _EASY_STEPS = 1_500
 _MOST_RESULTS = 30_000
 
 Parts = tuple[MatchedDevices, ...]
+# What the chosen devices take of their node's own resources, each with its claim's number.
+NodeUses = tuple[tuple[int, NodeResourceUse], ...]
 
 
 class NodeFit(NamedTuple):
@@ -31,6 +34,7 @@ class NodeFit(NamedTuple):
     grade: Grade
     # The solution again, in a form that needs no `NodeProblem`.
     refs: Sequence[tuple[RequestOption, Sequence[DeviceRef]]]
+    node_uses: NodeUses
 
     def scored(self, policy_score: float) -> "NodeFit":
         tier = self.grade.tier._replace(policy_rank=-policy_score)
@@ -39,9 +43,20 @@ class NodeFit(NamedTuple):
     @staticmethod
     def of(problem: NodeProblem, solution: Solution) -> "NodeFit":
         picks = zip(problem.options(solution), solution.picks, strict=True)
-        return NodeFit(
-            solution, grade(problem, solution), [(o, problem.refs(o, own)) for o, own in picks]
-        )
+        refs = [(option, problem.refs(option, own)) for option, own in picks]
+        uses = tuple(use for each in refs for use in _node_uses(problem.parts, *each))
+        return NodeFit(solution, grade(problem, solution), refs, uses)
+
+
+def _node_uses(
+    parts: Sequence[MatchedDevices], option: RequestOption, refs: Sequence[DeviceRef]
+) -> Iterator[tuple[int, NodeResourceUse]]:
+    for part, position, amounts in refs:
+        traits = parts[part].match.structure.traits[position]
+        if traits.node_resources:
+            share = {own.key: n for own, n in zip(traits.capacity, amounts, strict=False)}
+            uses = node_resource_uses(traits.node_resources, traits.capacity, share, option.admin)
+            yield from ((option.claim, use) for use in uses)
 
 
 class Undecided(NamedTuple):

@@ -7,8 +7,8 @@ Demand               a matcher, and the claims themselves
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -16,7 +16,7 @@ from dra.api.claims import MOST_RESULTS, DeviceClass, DeviceConfig, ExactRequest
 from dra.api.pods import Pod
 from dra.api.selectors import Taint, Toleration
 from dra.api.text import printable
-from dra.devices.cel.selector import Reads, SelectorError, compile_selector
+from dra.devices.cel.selector import Reads, SelectorError, compile_derivation, compile_selector
 from dra.devices.inventory.capacity import share_of
 from dra.devices.inventory.inventory import Inventory
 from dra.devices.inventory.node_devices import (
@@ -26,7 +26,7 @@ from dra.devices.inventory.node_devices import (
     Values,
     interned,
 )
-from dra.devices.inventory.slices import PLACES, Traits
+from dra.devices.inventory.slices import OPTIONAL_NODE_OPERATIONS, PLACES, Traits, comparable
 from dra.devices.inventory.views import BLOCKING_EFFECTS
 from dra.devices.solver.problem import union
 from dra.devices.solver.solve import OpenChoices
@@ -35,6 +35,7 @@ MOST_CONFIGS = 64
 _MOST_MATCHERS = 1024
 _LONGEST_ERROR = 900
 CORRECT_SELECTOR = "Correct the selector."
+UNDECLARED = f"the node does not declare the feature {OPTIONAL_NODE_OPERATIONS}"
 
 Claims = Sequence[tuple[ResourceClaim, Mapping[str, DeviceClass]]]
 
@@ -60,6 +61,8 @@ class RequestOption(NamedTuple):
     configs: frozenset[Hashable]
     # Its place among all the options of the pod.
     number: int
+    # The names of its `derivedAttributes`.
+    derived: tuple[str, ...]
 
 
 class Comparison(NamedTuple):
@@ -107,6 +110,8 @@ class DeviceFilter(NamedTuple):
     selectors: tuple[str, ...]
     tolerations: tuple[Toleration, ...]
     capacity: tuple[tuple[str, int], ...]
+    # The expressions of its derived attributes. They count as its last selectors.
+    derivations: tuple[str, ...]
 
     def obstructing_taint(self, traits: Traits) -> Taint | None:
         for taint in traits.taints:
@@ -123,6 +128,8 @@ class Accepted(NamedTuple):
     share: tuple[int, ...]
     # The key of a taint that it does not tolerate.
     taint: str | None
+    # The values of each derived attribute.
+    derived: tuple[tuple[Hashable, ...], ...]
 
 
 class SelectorFailure(NamedTuple):
@@ -144,6 +151,26 @@ class LayoutMatch:
     accepted: tuple[tuple[Accepted | None, ...], ...]
     failures: tuple[SelectorFailure, ...]
 
+    def values_of(
+        self, attribute: str, requirements: DeviceRequirements, option: RequestOption | None
+    ) -> Sequence[tuple[Hashable, ...]]:
+        """For each device: what the option derives under this name, or else what is published."""
+        if option and attribute in option.derived:
+            column = option.derived.index(attribute)
+            return [own.derived[column] if own else () for own in self.accepted[option.number]]
+        return self.values[requirements.compared.index(attribute)]
+
+    @cached_property
+    def without_optional_operations(self) -> "LayoutMatch | None":
+        """As it is on a node whose kubelet would not skip them. None if that is no different."""
+        traits = tuple(
+            own._replace(problem=own.problem or UNDECLARED) if own.skip_node_operations else own
+            for own in self.structure.traits
+        )
+        if traits == self.structure.traits:
+            return None
+        return replace(self, structure=replace(self.structure, traits=traits))
+
 
 class DeviceMatcher:
     """Applies a pod's filters to layouts, once each. Pods with alike claims share one."""
@@ -158,18 +185,22 @@ class DeviceMatcher:
         self._only = only
         self._filters = filters
         self._selectors = [[compile_selector(e) for e in own.selectors] for own in filters]
+        self._derivations = [[compile_derivation(e) for e in own.derivations] for own in filters]
         self._wants_all = any(option.wanted is None for option in requirements.options())
         self._matches: WeakKeyDictionary[DeviceLayout, LayoutMatch | None] = WeakKeyDictionary()
         # Each option and selector that was true or false for some device, without failing.
         self._answered: WeakKeyDictionary[DeviceLayout, set[tuple[int, int]]] = WeakKeyDictionary()
         each = [selector.reads for own in self._selectors for selector in own]
+        each += (derivation.reads for own in self._derivations for derivation in own)
         known = [reads for reads in each if reads is not None]
         reads = Reads(
             frozenset(name for own in known for name in own.attributes),
             frozenset(name for own in known for name in own.capacity),
         )
+        # A derived value may have to equal a published one.
+        literal = any(self._derivations)
         self.projection = AttributeProjection(
-            reads if len(known) == len(each) else None, requirements.compared, literal=False
+            reads if len(known) == len(each) else None, requirements.compared, literal
         )
 
     def match(self, layout: DeviceLayout) -> LayoutMatch | None:
@@ -207,12 +238,14 @@ class DeviceMatcher:
         if self._only is not None and structure.driver not in self._only:
             return None
         traits = structure.traits[device]
+        # Such a device is never handed out, but may explain why nothing is.
+        unusable = traits.problem or structure.unsettled >> device & 1
         for number, selector in enumerate(self._selectors[n]):
             try:
                 matches = selector.matches(layout.facts[device])
             except SelectorError as error:
-                if traits.problem or structure.unsettled >> device & 1:
-                    break  # It is never handed out, but may explain why nothing is.
+                if unusable:
+                    break
                 failures.append(SelectorFailure(n, number, device, str(error)))
                 return None
             self._answered[layout].add((n, number))
@@ -221,8 +254,20 @@ class DeviceMatcher:
         share = share_of(traits.capacity, dict(own.capacity), structure.driver)
         if share is None:
             return None
+        derived: list[tuple[Hashable, ...]] = []
+        for number, derivation in enumerate(self._derivations[n], len(own.selectors)):
+            try:
+                derived.append(comparable(derivation.evaluate(layout.facts[device])))
+                self._answered[layout].add((n, number))
+            except SelectorError as error:
+                if not unusable:
+                    failures.append(SelectorFailure(n, number, device, str(error)))
+                    return None
+                derived.append(())
         taint = own.obstructing_taint(traits)
-        return Accepted(share if traits.shared else (), taint.key if taint else None)
+        return Accepted(
+            share if traits.shared else (), taint.key if taint else None, tuple(derived)
+        )
 
 
 class Demand:
@@ -277,7 +322,7 @@ class Demand:
 
     def describe(self, failure: SelectorFailure, device: str) -> str:
         option = list(self.matcher.requirements.options())[failure.option]
-        where = _selector_name(self.sources[failure.option][1], failure.selector)
+        where = _selector_name(*self.sources[failure.option], failure.selector)
         return (
             f"claim {self.claims[option.claim].name}, request {option.name}: "
             f"{where} failed on device {device}: {failure.message}"
@@ -314,6 +359,7 @@ class Demand:
                         tuple(n for n, scope in scopes.items() if _names(scope, name)),
                         frozenset(configs),
                         len(self.sources),
+                        tuple(each.name for each in exact.derived_attributes),
                     )
                 )
                 self.sources.append((exact, device_class))
@@ -353,13 +399,21 @@ def _checked(exact: ExactRequest, classes: Mapping[str, DeviceClass], where: str
                 raise SelectorError("it has no cel expression")
             compile_selector(selector.cel.expression)
         except SelectorError as error:
-            name = _selector_name(device_class, number)
+            name = _selector_name(exact, device_class, number)
             raise DemandError(f"{where}: {name} is invalid: {error}", CORRECT_SELECTOR) from None
+    for number, derived in enumerate(exact.derived_attributes):
+        try:
+            compile_derivation(derived.expression)
+        except SelectorError as error:
+            raise DemandError(f"{where}: derivedAttributes[{number}] is invalid: {error}") from None
     return device_class
 
 
-def _selector_name(device_class: DeviceClass, number: int) -> str:
-    if (own := number - len(device_class.spec.selectors)) >= 0:
+def _selector_name(exact: ExactRequest, device_class: DeviceClass, number: int) -> str:
+    own = number - len(device_class.spec.selectors)
+    if own >= len(exact.selectors):
+        return f"derivedAttributes[{own - len(exact.selectors)}]"
+    if own >= 0:
         return f"selectors[{own}]"
     return f"selectors[{number}] of class {device_class.name}"
 
@@ -370,6 +424,7 @@ def _filter(exact: ExactRequest, device_class: DeviceClass) -> DeviceFilter:
         tuple(selector.cel.expression for selector in selectors if selector.cel),
         exact.tolerations,
         tuple((name, amount.nanos) for name, amount in exact.capacity.requests.items()),
+        tuple(each.expression for each in exact.derived_attributes),
     )
 
 

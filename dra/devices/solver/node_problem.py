@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from dra.devices.inventory.compatibility import CompatibilityRule
 from dra.devices.inventory.node_devices import Costs
 from dra.devices.inventory.node_index import positions
 from dra.devices.solver.demand import Accepted, DeviceRequirements, LayoutMatch, RequestOption
@@ -55,10 +56,9 @@ class NodeProblem:
         for part in parts:
             self._offsets.append(self._offsets[-1] + len(part.state.left))
         self.supply = self._supply()
-        self.rules = [
-            AttributeRule(distinct, self.groups(name))
-            for distinct, name in requirements.constraints
-        ]
+        # By option number: as `Need.derived`.
+        self._derived: dict[int, dict[AttributeRule, AttributeRule]] = {}
+        self.rules = [self._rule(number) for number in range(len(requirements.constraints))]
         # For each option.
         self.stages: list[FilterStages] = []
         self.needs = [self._need(option) for option in requirements.options()]
@@ -84,13 +84,8 @@ class NodeProblem:
         ]
 
     def groups(self, attribute: str) -> tuple[int, ...]:
-        """The devices with each value."""
-        column = self.requirements.compared.index(attribute)
-        groups: dict[Hashable, int] = {}
-        for bit, ranked in enumerate(self.ranking):
-            for value in self.parts[ranked.part].match.values[column][ranked.position]:
-                groups[value] = groups.get(value, 0) | 1 << bit
-        return tuple(groups.values())
+        """The devices with each published value."""
+        return tuple(self._by_value(attribute).values())
 
     def accepted(self, option: RequestOption, ranked: RankedDevice) -> Accepted | None:
         return self.parts[ranked.part].match.accepted[option.number][ranked.position]
@@ -104,6 +99,48 @@ class NodeProblem:
         """In the order in which they are published."""
         return sorted(self.ref(option, device) for device in positions(devices))
 
+    def _by_value(self, attribute: str, option: RequestOption | None = None) -> dict[Hashable, int]:
+        columns = [
+            part.match.values_of(attribute, self.requirements, option) for part in self.parts
+        ]
+        groups: dict[Hashable, int] = {}
+        for bit, ranked in enumerate(self.ranking):
+            for value in columns[ranked.part][ranked.position]:
+                groups[value] = groups.get(value, 0) | 1 << bit
+        return groups
+
+    def _rule(self, number: int) -> AttributeRule:
+        distinct, attribute = self.requirements.constraints[number]
+        published = self._by_value(attribute)
+        derived = {
+            option.number: self._by_value(attribute, option)
+            for option in self.requirements.options()
+            if attribute in option.derived and number in option.constraints
+        }
+        values = dict.fromkeys(value for own in (published, *derived.values()) for value in own)
+        rule = AttributeRule(distinct, tuple(published.get(value, 0) for value in values))
+        # Equal views are one object, so that the solver sees which needs are alike.
+        views = {rule.groups: rule}
+        for option, own in derived.items():
+            groups = tuple(own.get(value, 0) for value in values)
+            view = views.setdefault(groups, AttributeRule(distinct, groups))
+            if view is not rule:
+                self._derived.setdefault(option, {})[rule] = view
+        return rule
+
+    def _compatibility(self) -> Iterator[CompatibilityRule]:
+        def renumbered(part: int, devices: int) -> int:
+            return union(
+                1 << bit
+                for bit, ranked in enumerate(self.ranking)
+                if ranked.part == part and devices >> ranked.position & 1
+            )
+
+        for number, part in enumerate(self.parts):
+            for members, groups in part.state.compatibility:
+                own = dict.fromkeys(renumbered(number, group) for group in groups)
+                yield CompatibilityRule(renumbered(number, members), tuple(filter(None, own)))
+
     def _supply(self) -> DeviceSupply:
         shared = 0
         counters = {}
@@ -116,7 +153,7 @@ class NodeProblem:
                 counters[bit] = tuple((r + offset, n) for r, n in costs) if offset else costs
         left = [amount for part in self.parts for amount in part.state.left]
         names = [r.name for part in self.parts for r in part.match.structure.resources]
-        return DeviceSupply(shared, counters, left, names)
+        return DeviceSupply(shared, counters, left, names, list(self._compatibility()))
 
     def _need(self, option: RequestOption) -> Need:
         stages = FilterStages()
@@ -137,10 +174,11 @@ class NodeProblem:
                     stages.free |= bit if option.admin or (ranked.free and room) else 0
         rules = tuple(self.rules[number] for number in option.constraints)
         candidates = 0 if option.wanted is None and self.unsettled else stages.free
+        derived = self._derived.get(option.number, {})
         for rule in rules:
-            candidates &= union(rule.groups)
+            candidates &= union(derived.get(rule, rule).groups)
         wanted = option.wanted or stages.matched.bit_count() or 1
-        return Need(wanted, candidates, option.claim, option.admin, rules, shares)
+        return Need(wanted, candidates, option.claim, option.admin, rules, shares, derived)
 
     def _share(self, match: LayoutMatch, ranked: RankedDevice, accepted: Accepted) -> Costs:
         resources, offset = (

@@ -30,7 +30,7 @@ class RankedDevice(NamedTuple):
     part: int
     position: int
     traits: Traits
-    # Not held whole, and its counters allow it.
+    # Not held whole, and its counters and compatibility groups allow it.
     free: bool
     # Its counter set, or itself if it is shared; None for a device that is all or nothing.
     card: Hashable
@@ -64,8 +64,9 @@ def _rank_part(
 ) -> Iterator[tuple[tuple[object, ...], RankedDevice]]:
     match, state = part
     structure = match.structure
+    incompatible = union(rule.members & ~union(rule.groups) for rule in state.compatibility)
     free = [
-        not (state.taken | state.frozen) >> position & 1
+        not (state.taken | state.frozen | incompatible) >> position & 1
         and bool(state.in_use >> position & 1 or all(n <= state.left[r] for r, n in costs))
         for position, costs in enumerate(structure.counters)
     ]

@@ -6,6 +6,7 @@ from functools import cached_property, reduce
 from operator import or_
 from typing import NamedTuple
 
+from dra.devices.inventory.compatibility import CompatibilityRule
 from dra.devices.inventory.node_devices import Costs
 from dra.devices.inventory.node_index import positions
 
@@ -59,6 +60,11 @@ class Need(NamedTuple):
     rules: tuple[AttributeRule, ...] = ()
     # What it would take of each shared device.
     shares: Mapping[int, Costs] = {}
+    # The rules whose attribute it derives, each as it sees that: same values, other devices.
+    derived: Mapping[AttributeRule, AttributeRule] = {}
+
+    def view(self, rule: AttributeRule) -> AttributeRule:
+        return self.derived.get(rule, rule)
 
     def among(self, devices: int) -> "Need":
         return self._replace(candidates=self.candidates & devices)
@@ -76,6 +82,7 @@ class DeviceSupply:
     counters: Mapping[int, Costs]
     left: Sequence[int]
     names: Sequence[str]
+    compatibility: Sequence[CompatibilityRule] = ()
 
     @cached_property
     def metered(self) -> int:

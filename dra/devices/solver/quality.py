@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from dra.devices.inventory.node_devices import HoldState
@@ -145,5 +146,7 @@ def _states_after(problem: NodeProblem, solution: Solution) -> Iterator[HoldStat
             chosen |= 1 << device
     for part, mask in zip(problem.parts, taken, strict=True):
         size = len(part.state.left)
-        yield HoldState(mask, mask | part.state.in_use, part.state.frozen, tuple(left[:size]))
+        yield replace(
+            part.state, taken=mask, in_use=mask | part.state.in_use, left=tuple(left[:size])
+        )
         left = left[size:]

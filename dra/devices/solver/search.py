@@ -125,7 +125,8 @@ class BacktrackingSearch:
         need = self._needs[number]
         costs = need.shares.get(device, ())
         for rule in need.rules:
-            costs += tuple((self._first_value[rule] + value, 1) for value in rule.values[device])
+            first = self._first_value[rule]
+            costs += tuple((first + value, 1) for value in need.view(rule).values[device])
         if need.admin or partial.opened >> device & 1:
             return costs
         return costs + self._supply.counters.get(device, ())
@@ -195,7 +196,7 @@ class BacktrackingSearch:
         for rule in self._first_value:
             bound = [need for need in needs if rule in need.rules]
             values = [
-                union(1 << v for device in positions(need.candidates) for v in rule.values[device])
+                union(1 << v for n in positions(need.candidates) for v in need.view(rule).values[n])
                 for need in bound
             ]
             if match([need.wanted for need in bound], values, self._budget) is None:
@@ -208,7 +209,8 @@ class BacktrackingSearch:
         def symmetry_key(n: int) -> object:
             other = self._needs[n]
             rivalry = (other.admin, other.claim) if anyone_admin else None
-            return partial.wanted[n], partial.candidates[n], other.rules, other.shares, rivalry
+            costs = other.rules, other.derived, other.shares
+            return partial.wanted[n], partial.candidates[n], costs, rivalry
 
         return [other for other in partial.unmet() if symmetry_key(other) == symmetry_key(need)]
 

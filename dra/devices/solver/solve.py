@@ -1,12 +1,13 @@
 """The exact solver. It counts, then matches, and searches only where it must.
 
     choose_alternatives   which of each request's alternatives, earliest first
-    solve                 which value for each matchAttribute; then matching, or `search`
+    solve                 which compatibility group for each counter set, and which value for each
+                          matchAttribute; then matching, or `search`
 
 Both raise OutOfBudgetError rather than give a wrong answer.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from dra.devices.solver.matching import match, may_fit
 from dra.devices.solver.problem import (
@@ -28,7 +29,7 @@ OpenChoices = Sequence[Sequence[int]]
 def solve(needs: Sequence[Need], supply: DeviceSupply, budget: StepBudget) -> list[int] | None:
     """The devices for each need, or None if they cannot all be met."""
     try:
-        return _solve(needs, supply, budget)
+        return _solve_compatible(needs, supply, budget)
     except RecursionError:  # Many hundreds of devices, in one tangle.
         raise OutOfBudgetError from None
 
@@ -68,12 +69,37 @@ def _loosest(options: Sequence[Need]) -> Need:
     """A need that can be met whenever one of these can."""
     if len(options) == 1:
         return options[0]
+    first = options[0]
+    rules = tuple(
+        rule
+        for rule in first.rules
+        if all(rule in need.rules and need.view(rule) is first.view(rule) for need in options)
+    )
     return Need(
         min(need.wanted for need in options),
         union(need.candidates for need in options),
-        options[0].claim,
-        rules=tuple(rule for rule in options[0].rules if all(rule in n.rules for n in options)),
+        first.claim,
+        rules=rules,
+        derived=first.derived,
     )
+
+
+def _solve_compatible(
+    needs: Sequence[Need], supply: DeviceSupply, budget: StepBudget
+) -> list[int] | None:
+    """A group is chosen only for a counter set on which a solution turns out to mix them."""
+    picks = _solve(needs, supply, budget)
+    if picks is None or not supply.compatibility:
+        return picks
+    taken = union(own for need, own in zip(needs, picks, strict=True) if not need.admin)
+    broken = next((rule for rule in supply.compatibility if not rule.allows(taken)), None)
+    if broken is None:
+        return picks
+    for group in sorted(broken.groups, key=lambda group: -(group & taken).bit_count()) or [0]:
+        narrowed = [need if need.admin else need.among(group | ~broken.members) for need in needs]
+        if (picks := _solve_compatible(narrowed, supply, budget)) is not None:
+            return picks
+    return None
 
 
 def _solve(needs: Sequence[Need], supply: DeviceSupply, budget: StepBudget) -> list[int] | None:
@@ -106,19 +132,19 @@ def _solve_linked(
     needs: Sequence[Need], supply: DeviceSupply, budget: StepBudget
 ) -> list[int] | None:
     rules = dict.fromkeys(rule for need in needs for rule in need.rules)
-    viable = {rule: _viable_groups(rule, needs, budget) for rule in rules if not rule.distinct}
+    viable = {rule: _viable_values(rule, needs, budget) for rule in rules if not rule.distinct}
     if not viable:
         if rules or any(need.admin or need.candidates & supply.metered for need in needs):
             return BacktrackingSearch(needs, supply, budget).run()
         return match([need.wanted for need in needs], [n.candidates for n in needs], budget)
     rule = min(viable, key=lambda rule: len(viable[rule]))
     failed: set[Hashable] = set()
-    for group in viable[rule]:
-        if failed and _group_symmetry_key(rule, group, needs, supply, budget) in failed:
+    for value in viable[rule]:
+        if failed and _value_symmetry_key(rule, value, needs, supply, budget) in failed:
             continue
         narrowed = [
             need._replace(
-                candidates=need.candidates & group,
+                candidates=need.candidates & need.view(rule).groups[value],
                 rules=tuple(other for other in need.rules if other is not rule),
             )
             if rule in need.rules
@@ -127,32 +153,38 @@ def _solve_linked(
         ]
         if (picks := _solve(narrowed, supply, budget)) is not None:
             return picks
-        failed.add(_group_symmetry_key(rule, group, needs, supply, budget))
+        failed.add(_value_symmetry_key(rule, value, needs, supply, budget))
     return None
 
 
-def _viable_groups(rule: AttributeRule, needs: Sequence[Need], budget: StepBudget) -> list[int]:
+def _viable_values(rule: AttributeRule, needs: Sequence[Need], budget: StepBudget) -> list[int]:
     """The values that have enough devices, the one with the best device first."""
     bound = [need for need in needs if rule in need.rules]
     budget.spend(1 + len(rule.groups) * len(bound) // 8)
-    groups = [
-        group
-        for group in rule.groups
-        if all((need.candidates & group).bit_count() >= need.wanted for need in bound)
-    ]
+    groups = dict.fromkeys(range(len(rule.groups)), 0)
+    for need in bound:
+        own = need.view(rule).groups
+        groups = {
+            value: devices | usable
+            for value, devices in groups.items()
+            if (usable := need.candidates & own[value]).bit_count() >= need.wanted
+        }
     # A device that suits every value says nothing about which is best.
-    telling = union(need.candidates for need in bound) & ~_common(groups)
-    return sorted(groups, key=lambda group: lowest(group & telling))
+    telling = ~_common(groups.values())
+    return sorted(groups, key=lambda value: lowest(groups[value] & telling))
 
 
-def _common(groups: Sequence[int]) -> int:
+def _common(groups: Iterable[int]) -> int:
     return ~union(~group for group in groups)
 
 
-def _group_symmetry_key(
-    rule: AttributeRule, group: int, needs: Sequence[Need], supply: DeviceSupply, budget: StepBudget
+def _value_symmetry_key(
+    rule: AttributeRule, value: int, needs: Sequence[Need], supply: DeviceSupply, budget: StepBudget
 ) -> Hashable:
-    """Equal for two groups that could trade places without any need noticing."""
+    """Equal for two values whose devices could trade places without any need noticing."""
+    if any(need.derived for need in needs):
+        return value
+    group = rule.groups[value]
     if rule.overlapping or any(
         other.distinct or other.groups != rule.groups for need in needs for other in need.rules
     ):

@@ -12,7 +12,7 @@ from dra.devices.solver.problem import union
 from tests.support.allocation_checker import Checker, options, results
 from tests.support.brute_force import first_fit
 from tests.support.device_bench import Bench, model
-from tests.support.random_devices import ALL_FEATURES, DOMAIN, GPU, Generator
+from tests.support.random_devices import ALL_FEATURES, DOMAIN, FEATURES_1_37, GPU, Generator
 
 
 class AnySet(DevicePolicy):
@@ -119,6 +119,21 @@ def test_every_feature_agrees_with_brute_force():
 def test_larger_nodes_agree_with_brute_force(features):
     seen = sum((compare(seed, features, most_devices=6) for seed in range(25)), Counter())
     assert min(seen["fit"], seen.total() - seen["fit"]) > 25
+
+
+@pytest.mark.parametrize(
+    ("features", "refusal"),
+    [
+        ({"counters", "groups", "shares", "admin", "reach"}, "compatibility"),
+        ({"derived", "match", "distinct", "alternatives", "lists"}, "match"),
+        (FEATURES_1_37, "free"),
+    ],
+    ids=["groups", "derived", "all"],
+)
+def test_the_fields_of_1_37_agree_with_brute_force(features, refusal):
+    seen = sum((compare(seed, features, most_devices=4) for seed in range(60)), Counter())
+    assert seen["fit"] > 50
+    assert seen[refusal] >= 5
 
 
 def test_all_beside_a_used_up_shared_device_agrees_with_brute_force():

@@ -201,6 +201,7 @@ def test_what_the_kubelet_needs_is_copied_into_the_result():
     binding = {"bindingConditions": ["Ready"], "bindingFailureConditions": ["Broken"]}
     devices = [device("plain", slow=False), device("slow", spec=binding, slow=True)]
     bench = Bench.of(node_slice("n", devices, skipNodeOperations=["*"]))
+    bench.nodes.declare("n", ["DRAOptionalNodeOperations"])
     [plain] = bench.allocate("n", claim(r=1))
     [slow] = bench.allocate("n", claim(r=exact(1, "slow", tolerations=[{"operator": "Exists"}])))
     assert "allocationTimestamp" not in plain["status"]["allocation"]
