@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dra.api import kinds
-from dra.api.claims import DeviceClass
+from dra.api.claims import DeviceClass, ResourceClaim
 from dra.api.convert import V1ALPHA3
 from dra.api.routing import Negotiated, route
 from dra.devices.cel.selector import DeviceFacts, SelectorError, compile_selector
 from dra.devices.inventory.slices import read_slice
+from dra.doctor.allocators import causes_of
 from dra.doctor.cluster_state import PATIENCE_SECONDS, ClusterState
 from dra.doctor.findings import Finding, Results, listed
 from dra.doctor.permissions import controller_lease
@@ -39,12 +40,14 @@ def check_device_classes(state: ClusterState) -> Results:
 
 def check_negotiated_classes(state: ClusterState) -> Results:
     waiting, answered = _questions(state)
+    claims = state.all(kinds.CLAIM).values()
+    busy = {c.driver for claim in claims for c in causes_of(state, claim) if c.is_progress}
     for driver, classes in sorted(_negotiated_classes(state).items()):
         subject, lease = f"driver {driver}", controller_lease(driver)
         in_chart = any(each.driver == driver for each in state.running("controller"))
         # Another controller, or ours with --no-leader-elect, works without such a Lease.
         expected = in_chart or any(each.name == lease for each in state.leases or ())
-        led = state.has_leader(lease)
+        led = state.has_leader(lease) or driver in busy
         start = (
             "Add its allocator to the chart's `controllers`, or run `dra controller` with it. "
             "If it is there, read its log."
@@ -143,19 +146,20 @@ def _questions(state: ClusterState) -> tuple[dict[str, list[str]], set[str]]:
     """The pods that have waited too long for each driver, and the drivers that have answered."""
     claims = state.all(kinds.CLAIM).values()
     answered = {driver for claim in claims for driver in claim.finalizing_drivers}
+    answered |= {cause.driver for claim in claims for cause in causes_of(state, claim)}
     waiting: dict[str, list[str]] = {}
     for context in state.all(kinds.CONTEXT).values():
         asked = context.spec.potential_nodes or context.spec.selected_node
-        for entry, driver in _open_entries(state, context.key):
-            if context.answer(entry):
+        for entry, claim, driver in _open_entries(state, context.key):
+            if context.answer(entry) or causes_of(state, claim):
                 answered.add(driver)
             elif asked and state.is_overdue(context.metadata.creation_timestamp):
                 waiting.setdefault(driver, []).append(context.key)
     return waiting, answered
 
 
-def _open_entries(state: ClusterState, pod_key: str) -> Iterator[tuple[str, str]]:
-    """The entry's name and the driver, for each negotiated claim that the pod waits for."""
+def _open_entries(state: ClusterState, pod_key: str) -> Iterator[tuple[str, ResourceClaim, str]]:
+    """Each negotiated claim that the pod waits for, between its entry's name and its driver."""
     pod = state.all(kinds.POD).get(pod_key)
     if pod is None or pod.deleting:
         return
@@ -164,4 +168,4 @@ def _open_entries(state: ClusterState, pod_key: str) -> Iterator[tuple[str, str]
         if claim and not claim.status.allocation:
             found = route(claim, state.all(kinds.RESOURCE_CLASS), state.all(kinds.DEVICE_CLASS))
             if isinstance(found, Negotiated):
-                yield entry.name, found.driver
+                yield entry.name, claim, found.driver

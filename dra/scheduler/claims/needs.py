@@ -7,12 +7,10 @@ from dra.api.claims import ResourceClaim
 from dra.api.extended_resources import ExtendedClaim, extended_claim
 from dra.api.pods import Pod
 from dra.api.routing import Negotiated, Published, Unroutable, route
+from dra.scheduler.claims.driver_waits import waiting_for_driver
 from dra.scheduler.framework import Status
-from dra.scheduler.framework.status import Unanswered
 from dra.scheduler.snapshot.extended_resources import ClassNames
 from dra.scheduler.snapshot.snapshot import Snapshot
-
-SILENT_DRIVER_REMEDY = Unanswered.UNASKED.remedy
 
 
 @dataclass(frozen=True)
@@ -128,9 +126,9 @@ def find_needs(
             case Unroutable(problem, remedy):
                 return Status.unresolvable(f"claim {claim.name}: {problem}", remedy)
             case Negotiated(driver) if claim.immediate:
-                return Status.pending(
+                return waiting_for_driver(
                     f"waiting for driver {driver} to allocate the immediate claim {claim.name}",
-                    remedy=SILENT_DRIVER_REMEDY,
+                    [claim],
                 )
             case Negotiated() as negotiated:
                 needs.negotiated.append(NegotiatedClaim(claim, entries, negotiated))
@@ -202,7 +200,6 @@ def _stop_a_user(claim: ResourceClaim) -> str:
 
 
 def _being_deallocated(claim: ResourceClaim) -> Status:
-    return Status.pending(
-        f"waiting for the driver of claim {claim.name} to deallocate it",
-        remedy=SILENT_DRIVER_REMEDY,
+    return waiting_for_driver(
+        f"waiting for the driver of claim {claim.name} to deallocate it", [claim]
     )
