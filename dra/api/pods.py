@@ -9,9 +9,14 @@ from dra.api.quantity import Quantity
 from dra.api.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Toleration
 
 
+class ContainerClaim(Model):
+    name: str = ""
+
+
 class Resources(Model):
     requests: dict[str, Quantity] = Field(default_factory=dict)
     limits: dict[str, Quantity] = Field(default_factory=dict)
+    claims: tuple[ContainerClaim, ...] = ()
 
 
 class ContainerPort(Model):
@@ -21,12 +26,22 @@ class ContainerPort(Model):
     protocol: str = "TCP"
 
 
+class RestartRule(Model):
+    action: str = ""
+
+
+class VolumeMount(Model):
+    bind_mount_options: tuple[str, ...] = ()
+
+
 class Container(Model):
     name: str = ""
     image: str = ""
     resources: Resources = Resources()
     ports: tuple[ContainerPort, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
 
 
 class PreferredNodeTerm(Guarded):
@@ -129,7 +144,6 @@ class PodSpec(Guarded):
             "hostAliases",
             "hostIPC",
             "hostPID",
-            "hostUsers",
             "hostname",
             "hostnameOverride",
             "imagePullSecrets",
@@ -158,6 +172,7 @@ class PodSpec(Guarded):
     resources: Resources | None = None
     overhead: dict[str, Quantity] = Field(default_factory=dict)
     host_network: bool = False
+    host_users: bool = True
     volumes: tuple[Volume, ...] = ()
     priority: int = 0
     priority_class_name: str = ""
@@ -190,6 +205,28 @@ class ContainerStatus(Model):
     resources: Resources | None = None
 
 
+class MappedResource(Model):
+    name: str
+    quantity: Quantity
+
+
+class OverheadResource(Model):
+    name: str
+    per_pod: Quantity = Quantity(0)
+    per_container: Quantity = Quantity(0)
+
+
+class NodeResourceClaimStatus(Model):
+    """What the devices of one claim take of the node's own resources, on behalf of this pod."""
+
+    resource_claim_name: str
+    containers: tuple[str, ...] = ()
+    # Kubernetes 1.36 has this in place of the two that follow.
+    resources: dict[str, Quantity] = Field(default_factory=dict)
+    mapping: tuple[MappedResource, ...] = ()
+    overhead: tuple[OverheadResource, ...] = ()
+
+
 class PodStatus(Model):
     phase: str = "Pending"
     conditions: tuple[Condition, ...] = ()
@@ -199,6 +236,12 @@ class PodStatus(Model):
     extended_resource_claim_status: ExtendedClaimStatus | None = None
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    # For the pod as a whole: what the kubelet has admitted, and what is in force.
+    allocated_resources: dict[str, Quantity] = Field(default_factory=dict)
+    resources: Resources | None = None
+    node_resource_claims: tuple[NodeResourceClaimStatus, ...] = Field(
+        (), alias="nodeAllocatableResourceClaimStatuses"
+    )
 
 
 class Pod(Object):

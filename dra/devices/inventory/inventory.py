@@ -35,6 +35,7 @@ class Inventory:
         self._stale: set[PoolKey] = set()
         self._pools: dict[PoolKey, DevicePool] = {}
         self._spanning: set[PoolKey] = set()
+        self._taking_node_resources: set[PoolKey] = set()
         self._counts: dict[PoolKey, DeviceCounts] = {}
         self._drivers: dict[str, tuple[LocalDriverIndex, MultiNodeDriverIndex]] = {}
         self._driver_indexes: list[DriverIndex] = []
@@ -123,6 +124,13 @@ class Inventory:
         self._settle()
         return bool(self._spanning)
 
+    @property
+    def takes_node_resources(self) -> bool:
+        """Whether some device stands for, or needs, its node's own CPU, memory or the like."""
+        if self._stale:
+            self._settle()
+        return bool(self._taking_node_resources)
+
     def node_devices(self, node: str) -> list[NodeDevices]:
         return [
             device_set
@@ -190,6 +198,9 @@ class Inventory:
         self._spanning.discard(key)
         if pool and (len(pool.by_reach) > 1 or not pool.local):
             self._spanning.add(key)
+        self._taking_node_resources.discard(key)
+        if pool and any(device.traits.node_resources for device in pool.devices.values()):
+            self._taking_node_resources.add(key)
         local, wide = self._drivers[key.driver]
         local.set_pool(key, pool if pool and pool.local else None)
         wide.set_pool(key, pool if pool and not pool.local else None)

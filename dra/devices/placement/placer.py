@@ -1,7 +1,7 @@
 """Where a pod's published claims fit, which devices they get, and why not."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from weakref import WeakSet
 
 from dra.api.claims import AllocationResult
@@ -40,7 +40,7 @@ from dra.devices.solver.packing import MatchedDevices
 from dra.devices.solver.problem import OutOfBudgetError, union
 from dra.devices.solver.quality import Grade, scores
 
-__all__ = ["MOST_EFFORT", "Demand", "DemandError", "DeviceSurvey", "NodeUses", "Placer"]
+__all__ = ["MOST_EFFORT", "Demand", "DemandError", "DeviceSurvey", "Placer"]
 
 _Outcome = NodeFit | NodeMiss | Undecided
 
@@ -59,7 +59,7 @@ class DeviceSurvey:
     # A selector's and a policy's failure on these nodes, if any, by the reason of its event.
     warnings: Mapping[str, str]
     # Those of `fits` on which the devices take some of the node's own resources.
-    node_uses: Mapping[NodeUses, int] = field(default_factory=dict)
+    node_uses: Sequence[tuple[NodeUses, int]] = ()
 
 
 class Placer:
@@ -141,7 +141,7 @@ class Placer:
             undecided,
             search_budget.spent,
             warnings,
-            node_uses,
+            list(node_uses.items()),
         )
 
     def rules_out(self, demand: Demand) -> bool:

@@ -29,7 +29,7 @@ class OfflineExecutor(Executor):
             return Status.error("the pod was deleted")
         for assumed in (*claims_of(snapshot, placement.pod), *placement.volumes):
             snapshot.put(assumed)
-        snapshot.put(on_node(placement.pod, placement.node))
+        snapshot.put(on_node(snapshot.pods[placement.pod.uid].pod, placement.node))
         return None
 
     async def _make_room(self) -> Status | None:

@@ -10,6 +10,8 @@ from dra.api.claims import (
 )
 from dra.api.contexts import ClaimAnswer, ContextSpec, ContextStatus, PodSchedulingContext
 from dra.api.pods import Pod, PodSpec
+from dra.scheduler.claims.needs import claims_of
+from dra.scheduler.snapshot.node_resources import with_allocated_devices
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 # No node can have this name, and no pod a higher priority.
@@ -25,6 +27,7 @@ def snapshot_of(objects: Sequence[Object]) -> Snapshot:
     """
     known = {obj.uid for obj in objects if isinstance(obj, Pod)}
     snapshot = Snapshot(objects)
+    _record_node_resources(snapshot)
     for claim in list(snapshot.claims.current.values()):
         for consumer in claim.status.reserved_for:
             if consumer.is_pod and consumer.uid not in known:
@@ -34,6 +37,14 @@ def snapshot_of(objects: Sequence[Object]) -> Snapshot:
                 )
                 snapshot.put(Pod(metadata=metadata, spec=_STAYS))
     return snapshot
+
+
+def _record_node_resources(snapshot: Snapshot) -> None:
+    """As their scheduler would have done, for pods that a file puts on a node with no status."""
+    for info in list(snapshot.pods.values()) if snapshot.devices.takes_node_resources else ():
+        pod = info.pod
+        if pod.spec.node_name and not pod.status.node_resource_claims:
+            snapshot.put(with_allocated_devices(snapshot.devices, pod, claims_of(snapshot, pod)))
 
 
 def delete(snapshot: Snapshot, pod: Pod) -> None:

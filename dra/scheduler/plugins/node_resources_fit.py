@@ -20,7 +20,7 @@ from dra.scheduler.framework.status import MAX_SCORE, Rejections, Scores
 from dra.scheduler.snapshot.changes import WRITTEN
 from dra.scheduler.snapshot.extended_resources import counted_requests
 from dra.scheduler.snapshot.node_numbers import NodeNumbers
-from dra.scheduler.snapshot.requests import Amounts, pod_requests
+from dra.scheduler.snapshot.requests import Amounts, pod_requests, short_of
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 _SCORED = ("cpu", "memory", "pods")
@@ -82,8 +82,8 @@ class NodeResourcesFit(Plugin):
         if nodes.bit_count() == 1:  # As in a trial, whose changes the amounts need not follow.
             node = snapshot.nodes[next(snapshot.index.names(nodes))]
             requests = counted_requests(requests, node.allocatable, backed)
-            short = _short_of(requests, node.allocatable, node.requested)
-            never = short and _short_of(requests, node.allocatable, {})
+            short = short_of(requests, node.allocatable, node.requested)
+            never = short and short_of(requests, node.allocatable, {})
             return [(nodes, _status(never or short, bool(never)))] if short else []
         refused: Rejections = []
         for amounts in (self._allocatable, self._free):
@@ -132,14 +132,7 @@ class NodeResourcesFit(Plugin):
                     staying[name] -= amount
         backed = snapshot.extended_resources.of(pod)
         requests = counted_requests(snapshot.pods[pod.uid].requests, node.allocatable, backed)
-        return not _short_of(requests, node.allocatable, staying)
-
-
-def _short_of(requests: Amounts, allocatable: Amounts, used: Amounts) -> str:
-    for name, amount in requests.items():
-        if amount > allocatable.get(name, 0) - used.get(name, 0):
-            return name
-    return ""
+        return not short_of(requests, node.allocatable, staying)
 
 
 @lru_cache(maxsize=256)

@@ -2,10 +2,12 @@
 
 from dra.scheduler.framework import Plugin
 from dra.scheduler.plugins.default_binder import DefaultBinder
+from dra.scheduler.plugins.dynamic_resources.node_resources import DeviceNodeResources
 from dra.scheduler.plugins.dynamic_resources.plugin import DynamicResources
 from dra.scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from dra.scheduler.plugins.known_fields import KnownFields
 from dra.scheduler.plugins.node_affinity import NodeAffinity
+from dra.scheduler.plugins.node_declared_features import NodeDeclaredFeatures
 from dra.scheduler.plugins.node_ports import NodePorts
 from dra.scheduler.plugins.node_resources_fit import NodeResourcesFit
 from dra.scheduler.plugins.node_unschedulable import NodeUnschedulable
@@ -26,6 +28,7 @@ EARLY_PLUGINS: tuple[type[Plugin], ...] = (
     NodeUnschedulable,
     TaintToleration,
     NodeAffinity,
+    NodeDeclaredFeatures,
     # Before the rules that evictions can satisfy, so that preemption passes over these nodes.
     VolumeZone,
     VolumeBinding,
@@ -38,7 +41,8 @@ EARLY_PLUGINS: tuple[type[Plugin], ...] = (
 )
 LATE_PLUGINS: tuple[type[Plugin], ...] = (
     DynamicResources,
+    DeviceNodeResources,
     DefaultPreemption,
     DefaultBinder,
 )
-ESSENTIAL_PLUGINS = (DynamicResources,)
+ESSENTIAL_PLUGINS = (DynamicResources, DeviceNodeResources)

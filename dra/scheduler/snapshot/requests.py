@@ -17,8 +17,30 @@ def amounts(quantities: Mapping[str, Quantity]) -> Amounts:
 
 def pod_requests(pod: Pod) -> Amounts:
     """Only the resources of which it asks more than nothing."""
-    resize = pod.condition("PodResizePending")
-    infeasible = resize is not None and resize.reason == "Infeasible"
+    total = _of_containers_and_devices(pod)
+    total |= _at_pod_level(pod, total)
+    _add(total, _nanos(pod.spec.overhead))
+    return amounts({name: Quantity(n) for name, n in total.items() if n > 0}) | {"pods": 1}
+
+
+def uncovered_at_pod_level(pod: Pod) -> str:
+    """A resource of which its containers and devices take more than `spec.resources`; or empty."""
+    total = _of_containers_and_devices(pod)
+    return next(
+        (name for name, n in _at_pod_level(pod, total).items() if total.get(name, 0) > n), ""
+    )
+
+
+def short_of(requests: Amounts, allocatable: Amounts, used: Amounts) -> str:
+    """A resource of which too little is left; or empty."""
+    for name, amount in requests.items():
+        if amount > allocatable.get(name, 0) - used.get(name, 0):
+            return name
+    return ""
+
+
+def _of_containers_and_devices(pod: Pod) -> _Nanos:
+    infeasible = _resize_is_infeasible(pod)
     statuses = (*pod.status.container_statuses, *pod.status.init_container_statuses)
     running = {status.name: status for status in statuses if status.resources}
 
@@ -39,12 +61,39 @@ def pod_requests(pod: Pod) -> Amounts:
     _add(total, sidecars)
     _raise_to(total, start_up)
 
-    if pod.spec.resources:
-        for name, amount in _nanos(pod.spec.resources.requests).items():
-            if name in ("cpu", "memory") or name.startswith("hugepages-"):
-                total[name] = amount
-    _add(total, _nanos(pod.spec.overhead))
-    return amounts({name: Quantity(n) for name, n in total.items() if n > 0}) | {"pods": 1}
+    # On a pod without a node, these are left over from an attempt that failed.
+    for claim in pod.status.node_resource_claims if pod.spec.node_name else ():
+        _add(total, _nanos(claim.resources))
+        _add(total, {each.name: each.quantity.nanos for each in claim.mapping})
+        for each in claim.overhead:
+            amount = each.per_pod.nanos + each.per_container.nanos * len(claim.containers)
+            _add(total, {each.name: amount})
+    return total
+
+
+def _at_pod_level(pod: Pod, of_containers: _Nanos) -> _Nanos:
+    """What replaces the containers' sum. In a resize, the most that it asks for or has."""
+    asked = _pod_level_only(pod.spec.resources.requests) if pod.spec.resources else {}
+    if not (asked and pod.status.resources):
+        return asked
+    has = _pod_level_only(pod.status.resources.requests)
+    _raise_to(has, _pod_level_only(pod.status.allocated_resources))
+    if not _resize_is_infeasible(pod):
+        _raise_to(has, {name: of_containers.get(name, 0) for name in has} | asked)
+    return has
+
+
+def _pod_level_only(quantities: Mapping[str, Quantity]) -> _Nanos:
+    return {
+        name: quantity.nanos
+        for name, quantity in quantities.items()
+        if name in ("cpu", "memory") or name.startswith("hugepages-")
+    }
+
+
+def _resize_is_infeasible(pod: Pod) -> bool:
+    resize = pod.condition("PodResizePending")
+    return resize is not None and resize.reason == "Infeasible"
 
 
 def _container(container: Container, status: ContainerStatus | None, infeasible: bool) -> _Nanos:

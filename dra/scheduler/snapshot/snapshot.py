@@ -25,6 +25,7 @@ from dra.scheduler.snapshot.claims import ClaimLedger
 from dra.scheduler.snapshot.extended_resources import ExtendedResources
 from dra.scheduler.snapshot.journal import Journal
 from dra.scheduler.snapshot.multimap import file_under
+from dra.scheduler.snapshot.node_resources import with_allocated_devices, with_statuses
 from dra.scheduler.snapshot.nodes import NodeGroups, NodeInfo, PodInfo
 from dra.scheduler.snapshot.placement import ClaimReservation, Nomination, PodPlacement, on_node
 from dra.scheduler.snapshot.requests import amounts, pod_requests
@@ -127,6 +128,11 @@ class Snapshot:
             info.assumed = True
             self._set_pod(info, on_node(info.pod, placement.node), cause=pod.uid)
         self._assume_resources(placement)
+        if info.assumed and (
+            info.pod.status.node_resource_claims or self.devices.takes_node_resources
+        ):
+            claims = self.claims.reserved_for(pod.uid)
+            self._set_pod(info, with_allocated_devices(self.devices, info.pod, claims), pod.uid)
 
     def forget_resources(self, pod: Pod) -> None:
         """Once the writes to the pod's claims and volumes have landed, or never will."""
@@ -261,7 +267,7 @@ class Snapshot:
             old = None
             info = self.pods[new.uid] = PodInfo(on_node(new, ""), {})
         info.assumed &= not new.spec.node_name
-        self._set_pod(info, on_node(new, info.pod.spec.node_name) if info.assumed else new)
+        self._set_pod(info, _placed_like(new, info.pod) if info.assumed else new)
         if new.spec.node_name or new.deleting:
             self._set_nomination(info, "")
         elif not info.nomination_is_ours and _nominated(new) != (old and _nominated(old)):
@@ -278,7 +284,10 @@ class Snapshot:
         old, old_requests = info.pod, info.requests
         self._index_pod(info, -1)
         info.pod = new
-        info.requests = old_requests if cause else pod_requests(new)
+        only_moved = cause and not (
+            old.status.node_resource_claims or new.status.node_resource_claims
+        )
+        info.requests = old_requests if only_moved else pod_requests(new)
         self._index_pod(info, +1)
         self.claims.reconsider(old.uid)
 
@@ -328,6 +337,7 @@ class Snapshot:
                 return
             info.allocatable = amounts(new.status.allocatable or new.status.capacity)
             self.index.set(name, new.labels)
+            self.index.declare(name, new.status.declared_features)
             self.extended_resources.note_node(self.index.bit(name), before, info.allocatable)
         for note_change in self._node_watchers:
             note_change(name)
@@ -360,7 +370,12 @@ def _nominated(pod: Pod) -> str:
     return "" if pod.spec.scheduling_gates else stored_nomination(pod)
 
 
+def _placed_like(pod: Pod, assumed: Pod) -> Pod:
+    return with_statuses(on_node(pod, assumed.spec.node_name), assumed.status.node_resource_claims)
+
+
 def _placement_facts(node: Node) -> object:
     """Everything but what a heartbeat changes."""
     status = node.status
-    return node.labels, node.metadata.annotations, node.spec, status.allocatable, status.capacity
+    offers = status.allocatable, status.capacity, status.declared_features
+    return node.labels, node.metadata.annotations, node.spec, offers

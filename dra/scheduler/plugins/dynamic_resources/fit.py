@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dra.api.claims import AllocationResult
 from dra.api.pods import Pod
 from dra.devices.explain.reasons import Check, Reason
+from dra.devices.inventory.slices import OPTIONAL_NODE_OPERATIONS
 from dra.devices.placement.placer import MOST_EFFORT, Demand, DemandError, DeviceSurvey, Placer
 from dra.devices.placement.policy_calls import PolicyTimeout
 from dra.scheduler.claims.memory import ClaimMemory
@@ -135,6 +136,9 @@ class ClaimFit:
                     "or give this pod a claim of its own."
                 )
                 rejections.append((nodes & ~reach, Status.unresolvable(reason, remedy)))
+            if allocation and any(each.skip_node_operations for each in allocation.devices.results):
+                declaring = self.snapshot.index.declaring(OPTIONAL_NODE_OPERATIONS)
+                rejections.append((nodes & ~declaring, _cannot_skip_operations(claim.name)))
         return rejections
 
     def allocate(self, node: str, now: float) -> list[AllocationResult] | Reason:
@@ -191,6 +195,14 @@ def _joined(one: DeviceSurvey, other: DeviceSurvey) -> DeviceSurvey:
         one.undecided | other.undecided,
         one.steps + other.steps,
         {**other.warnings, **one.warnings},
+        [*one.node_uses, *other.node_uses],
+    )
+
+
+def _cannot_skip_operations(claim: str) -> Status:
+    return Status.unresolvable(
+        f"node(s) didn't declare the feature {OPTIONAL_NODE_OPERATIONS}, which claim {claim} needs",
+        "Turn that feature on in a node's kubelet, or give this pod a claim of its own.",
     )
 
 

@@ -84,7 +84,8 @@ def holds_against(
             holds.to_release |= joined
     holds.planned = [held for key, held in planned.items() if key not in own]
     leaving = freed - joined
-    for claim, _ in holds.planned:
+    # What a nominee's devices take of its node is counted from the claims that are assumed for it.
+    for claim, _ in () if snapshot.devices.takes_node_resources else holds.planned:
         if uids := _predecessors(snapshot, claim, leaving):
             holds.predecessors[claim.key] = uids
     return holds

@@ -122,6 +122,10 @@ class DynamicResources(Plugin):
             )
         extended = snapshot.extended_resources.to_claim(pod)
         if not (pod.spec.resource_claims or extended):
+            if snapshot.nominees and snapshot.devices.takes_node_resources:
+                # It competes for the CPU and memory that nominees' devices stand for.
+                holds = holds_against(snapshot, self._placer, pod, state.now, self._most_consumers)
+                holds.assume(snapshot)
             return Status.skip()
         memory = ClaimMemory() if state.added_to_trial else memory_of(snapshot, pod)
         memory.short_of_devices = False

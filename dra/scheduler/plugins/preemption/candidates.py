@@ -117,7 +117,9 @@ class CandidateNodes:
     def _evictable_for(self, node: str) -> Iterator[PodInfo]:
         snapshot, devices = self._snapshot, self._devices
         lacks_only_devices = devices and devices.nodes & snapshot.index.bit(node)
-        if not lacks_only_devices or node in self._nominated:
+        # Once it has the devices, it may lack the CPU or memory that they stand for.
+        may_lack_room = node in self._nominated or snapshot.devices.takes_node_resources
+        if not lacks_only_devices or may_lack_room:
             yield from filter(self._victim_of, snapshot.nodes[node].pods.values())
         for uid in devices.holders(node) if devices else ():
             yield from self._evictions_to_free(uid)
