@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dra.api.base import Guarded
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+# A toleration, unlike a selector, takes no sign and no leading zero that could be left out.
+_CANONICAL_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 NAME_FIELD = "metadata.name"
 
 
@@ -93,7 +95,10 @@ class Toleration(Guarded):
             return False
         if self.operator in ("", "Equal"):
             return self.value == taint.value
-        return self.operator == "Exists" or _compares(taint.value, self.operator, self.value)
+        if self.operator == "Exists":
+            return True
+        canonical = all(map(_CANONICAL_INTEGER.fullmatch, (taint.value, self.value)))
+        return canonical and _compares(taint.value, self.operator, self.value)
 
 
 def _compares(left: str, operator: str, right: str) -> bool:

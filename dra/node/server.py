@@ -12,7 +12,7 @@ from dra.api import kinds
 from dra.api.cluster import Node
 from dra.api.errors import InputError
 from dra.kube import ApiError, Client, connect
-from dra.node import claims, wire
+from dra.node import claims
 from dra.node.cdi import CdiSpecs
 from dra.node.checkpoint import Checkpoint
 from dra.node.discovery import Discovery
@@ -129,9 +129,8 @@ class NodeServer:
         exits.push_async_callback(preparer.close, _STOP_PATIENCE)
         exits.callback(tasks.start(_sweep(preparer)).cancel)
         service = DraService(preparer, partial(self._kubelet_version, client))
-        feed = HealthFeed(self._node)
-        health = wire.handler(wire.HEALTH, NodeWatchResources=feed.watch)
-        await exits.enter_async_context(sockets.serving([*service.handlers(), health]))
+        feed = HealthFeed(self._node, self._interval)
+        await exits.enter_async_context(sockets.serving([*service.handlers(), *feed.handlers()]))
         return feed
 
     async def _discover(

@@ -16,13 +16,20 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message_factory import GetMessageClass
 
 REGISTRATION = "pluginregistration.Registration"
-HEALTH = "v1alpha1.DRAResourceHealth"
+HEALTH_V1 = "v1.DRAResourceHealth"
+HEALTH_V1ALPHA1 = "v1alpha1.DRAResourceHealth"
 V1 = "k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin"
 V1BETA1 = "k8s.io.kubelet.pkg.apis.dra.v1beta1.DRAPlugin"
 V1ALPHA3 = "v1alpha3.Node"
 
 # What a plugin says, when it registers, to offer each service.
-OFFERS = {V1: "v1.DRAPlugin", V1BETA1: "v1beta1.DRAPlugin", V1ALPHA3: "1.0.0", HEALTH: HEALTH}
+OFFERS = {
+    V1: "v1.DRAPlugin",
+    V1BETA1: "v1beta1.DRAPlugin",
+    V1ALPHA3: "1.0.0",
+    HEALTH_V1: HEALTH_V1,
+    HEALTH_V1ALPHA1: HEALTH_V1ALPHA1,
+}
 
 LAST_FLAT_KUBELET = (1, 30)
 

@@ -150,7 +150,9 @@ class ControlPlane:
         self._start_etcd(peer_port)
         self._write_credentials()
         api_server = program(self._binaries, _API_SERVER)
-        self._gates = features.feature_gates(api_server, dra=self._with_dra) | self._gates
+        self._gates = features.feature_gates(
+            api_server, self.minor, dra=self._with_dra, chosen=self._gates
+        )
         self._start_api_server()
         self.kubeconfig = self._write_kubeconfig(_ADMIN, self._tokens[_ADMIN])
         if self._with_crds:  # First, or the garbage collector would find them 30 s late.

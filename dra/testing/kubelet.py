@@ -39,6 +39,7 @@ class Kubelet:
 
     def __init__(self, version: str = NEWEST) -> None:
         release = minor(version)
+        self._health = wire.HEALTH_V1 if release >= 37 else wire.HEALTH_V1ALPHA1
         self._service = wire.V1 if release > 33 else wire.V1BETA1 if release > 31 else wire.V1ALPHA3
         self._flat = (1, release) <= wire.LAST_FLAT_KUBELET
         self._endpoints: dict[str, str] = {}
@@ -86,7 +87,7 @@ class Kubelet:
         """Each report of the driver's health stream: whether each device is healthy."""
         async with grpc.aio.insecure_channel(wire.address(await self._endpoint(driver))) as channel:
             watch: Any = channel.unary_stream(
-                f"/{wire.HEALTH}/NodeWatchResources", wire.serialize, wire.Report.FromString
+                f"/{self._health}/NodeWatchResources", wire.serialize, wire.Report.FromString
             )
             async for report in watch(wire.WatchRequest()):
                 yield {each.device.device_name: each.health == 1 for each in report.devices}

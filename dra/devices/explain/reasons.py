@@ -61,7 +61,7 @@ _WORDING = {
     Check.UNDECLARED: (
         "devices for {subject} set skipNodeOperations, but {detail}",
         "{subject} {needs} {devices}",
-        "has {free} usable, because the others set skipNodeOperations and {detail}",
+        "has {free} usable, and the others set skipNodeOperations",
         "Turn that feature on in the node's kubelet, or have the driver drop skipNodeOperations.",
     ),
     Check.POOL: (

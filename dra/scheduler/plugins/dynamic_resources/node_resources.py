@@ -32,8 +32,8 @@ class DeviceNodeResources(Plugin):
         ]
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
-        relevant = self.handle.snapshot.devices.takes_node_resources and state.get(ClaimFit)
-        return None if relevant else Status.skip()
+        fit = state.get(ClaimFit)
+        return None if fit and self.handle.snapshot.devices.takes_node_resources else Status.skip()
 
     def filter_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
         snapshot, fit = self.handle.snapshot, state[ClaimFit]
@@ -67,7 +67,8 @@ class DeviceNodeResources(Plugin):
                 status = {"nodeAllocatableResourceClaimStatuses": [each.wire() for each in wanted]}
                 pods.observe(await live.client.patch(current, {"status": status}, "status"))
 
-        await retry_on_conflict(write, stored, partial(pods.reread, pod))
+        known: Pod | None = stored
+        await retry_on_conflict(write, known, partial(pods.reread, pod))
         needs = state.get(ClaimNeeds) or ClaimNeeds()
         return ClaimWrites.of(snapshot, live).lost_reservation(needs.claims, pod, node_name)
 
