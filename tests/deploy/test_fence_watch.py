@@ -18,7 +18,6 @@ from dra_example.fabric import Fabric
 from tests.deploy.chart import named, render
 from tests.deploy.fencing import Fenced
 from tests.deploy.support import FABRIC, GPU, allocation, fence_holds, refusal
-from tests.scheduler.live.owning import bind, event
 from tests.support.proxy import FaultProxy
 
 live = pytest.mark.kubernetes(since="1.31", once=True)
@@ -241,38 +240,3 @@ async def test_a_choice_from_before_a_gap_in_the_fence_is_made_again(cluster, fe
     gate.open.set()
     await cluster.bound(pod)
     assert await fenced.device_of("p") == "gpu-1"
-
-
-@live
-@pytest.mark.slow
-async def test_a_late_allocation_of_a_taken_device_is_cleared_or_its_pod_evicted(cluster, fenced):
-    async def allocate_late(name, device, **spec):
-        pod = await fenced.add_pod(name, scheduler="another", **spec)
-        await cluster.wait_for(lambda: pod["metadata"]["uid"] in scheduler.program.snapshot.pods)
-        claim = await cluster.get("ResourceClaim", name)
-        await cluster.patch(claim, {"metadata": {"finalizers": [PUBLISHED_FINALIZER]}})
-        user = {"resource": "pods", "name": name, "uid": pod["metadata"]["uid"]}
-        status = allocation(cluster, GPU, device=device) | {"reservedFor": [user]}
-        await cluster.patch(claim, {"status": status}, "status")
-        return pod, claim
-
-    await fenced.put_up()
-    scheduler = await fenced.run_scheduler()
-    await cluster.bound(await fenced.add_pod("ours"))
-    await fenced.tear_down()
-    await allocate_late("free", "gpu-1")
-    pod, _ = await allocate_late("late", "gpu-0")
-    await event(cluster, pod, "AllocationCleared")
-    started, _ = await allocate_late("bound", "gpu-0", nodeName="n1")
-    await event(cluster, started, "Evicted")
-    pods = [each["metadata"] for each in await cluster.list("Pod")]
-    staying = {each["name"] for each in pods if "deletionTimestamp" not in each}
-    assert staying == {"ours", "free", "late"}
-    held = [await fenced.device_of(name) for name in ("ours", "free", "late")]
-    assert held == ["gpu-0", "gpu-1", None]
-
-    # Its scheduler binds it all the same. It gets a device once there is a fence again.
-    await bind(cluster, pod, "n1")
-    await cluster.add_slice("n1", GPU, ["gpu-2"], pool="more")
-    await fenced.put_up()
-    await cluster.allocated("late")

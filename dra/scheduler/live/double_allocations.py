@@ -28,7 +28,7 @@ class DoubleAllocations:
         self._live = live
         self._claims = live.informer(kinds.CLAIM)
         self._ledger = Ledger()
-        self._late = LateAllocations(snapshot, live)
+        self._late = LateAllocations(snapshot, live, self._ledger)
         # Only for as long as they last.
         self._reported: dict[PoolKey, set[tuple[str, ...]]] = {}
         self._pools = WorkQueue(self._check)
@@ -41,9 +41,10 @@ class DoubleAllocations:
         await self._pools.run()
 
     def _note(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
-        delay = 0 if self._late.note(old, new) else _DELAY_SECONDS
         if claim := new or old:
-            for result in self._ledger.record(claim.uid, new):
+            results = self._ledger.record(claim.uid, new)
+            delay = 0 if self._late.note(old, new) else _DELAY_SECONDS
+            for result in results:
                 self._pools.add_after(PoolKey(result.driver, result.pool), delay)
 
     async def _check(self, key: PoolKey) -> None:
