@@ -111,7 +111,7 @@ class TimeLimit(HookTimer):
         began = time.monotonic()
         on_probation = began < self._probation_ends
         seconds = self.seconds * (_PROBATION_LIMIT if on_probation else _ALLOWANCE.get(hook, 1))
-        call = WatchedCall(self._extension, self._package, hook, began + seconds)
+        call = WatchedCall(self._extension, self._package, hook, began, began + seconds)
         try:
             return watched(call, function, *arguments)
         finally:

@@ -52,6 +52,7 @@ class WatchedCall:
     extension: str
     package: str
     hook: str
+    began: float
     deadline: float
     outer: "WatchedCall | None" = None
     # Set when it is interrupted, or found late on a thread that cannot be: its stack then.
@@ -121,9 +122,10 @@ def _watch(stop: threading.Event) -> None:
         if last_resort:
             signal.setitimer(signal.ITIMER_PROF, running * _LONGEST_STUCK_SECONDS)
 
-    loop_check = _LoopCheck()
+    loop_check, pauses = _LoopCheck(), _Pauses()
     wind_up(True)
     while not stop.wait(_TICK_SECONDS):
+        pauses.tick()
         wind_up(True)
         for thread, call in _calls.copy().items():
             if late := _first_late(call):
@@ -131,6 +133,25 @@ def _watch(stop: threading.Event) -> None:
         if _loop and _loop.is_running():
             loop_check.tick(_loop)
     wind_up(False)
+
+
+class _Pauses:
+    """Gives calls back the time for which the whole process stood still, as after Ctrl-Z."""
+
+    def __init__(self) -> None:
+        self._wall, self._cpu = time.monotonic(), time.process_time()
+
+    def tick(self) -> None:
+        wall, cpu = time.monotonic(), time.process_time()
+        # Compiled code that holds the GIL delays a tick too, but that shows as CPU time.
+        paused = (wall - self._wall) - (cpu - self._cpu) - _TICK_SECONDS
+        self._wall, self._cpu = wall, cpu
+        if paused > _TICK_SECONDS:
+            call: WatchedCall | None
+            for call in _calls.copy().values():
+                while call:
+                    call.deadline += min(paused, wall - call.began)
+                    call = call.outer
 
 
 class _LoopCheck:

@@ -1,6 +1,7 @@
 """Processes of dra's own, with an extension that hangs."""
 
 import itertools
+import os
 import signal
 import subprocess
 import sys
@@ -64,6 +65,35 @@ def test_a_plan_ends_and_says_who_hung(tmp_path, plugin, code, said):
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
     assert said in " ".join((ended.stdout + ended.stderr).split())
     assert ended.returncode == code
+
+
+SUSPENDED = """
+import os, signal, time
+from dra.runtime.time_limits import HookTimeout, TimeLimit
+
+def hook(seconds):
+    os.kill(os.getpid(), signal.SIGSTOP)
+    time.sleep(seconds)
+    return "returned"
+
+for seconds in (0.2, 600):
+    try:
+        print(TimeLimit("plugin", object(), 1).call("filter", hook, seconds))
+    except HookTimeout:
+        print("interrupted")
+"""
+
+
+def test_time_for_which_the_process_is_suspended_does_not_count():
+    with subprocess.Popen([sys.executable, "-c", SUSPENDED], stdout=subprocess.PIPE) as process:
+        try:
+            for pause in (1.2, 0):
+                os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+                time.sleep(pause)
+                process.send_signal(signal.SIGCONT)
+            assert process.communicate(timeout=60)[0].split() == [b"returned", b"interrupted"]
+        finally:
+            process.kill()
 
 
 BLOCKED_BY_A_TASK = """
