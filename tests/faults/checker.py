@@ -12,6 +12,8 @@ from tests.faults.ledger import DEVICES_PER_NODE, DRIVER
 
 NODES = ("n0", "n1", "n2")
 CPUS_PER_NODE = 4
+# It stands for the class gpu, and no node counts it.
+EXTENDED_RESOURCE = "example.com/gpu"
 
 
 def uid(obj):
@@ -53,11 +55,20 @@ def claim_names(pod):
     """By the name within the pod; None for one that has not been generated."""
     made = pod["status"].get("resourceClaimStatuses", ())
     generated = {each["name"]: each.get("resourceClaimName") for each in made}
-    return {
+    names = {
         entry["name"]: entry.get("source", entry).get("resourceClaimName")
         or generated.get(entry["name"])
         for entry in pod["spec"].get("resourceClaims", ())
     }
+    if count := pod["spec"]["containers"][0]["resources"]["requests"].get(EXTENDED_RESOURCE):
+        status = pod["status"].get("extendedResourceClaimStatus", {})
+        names[f"gpu-{count}-extended"] = status.get("resourceClaimName")
+    return names
+
+
+def is_extended(claim):
+    annotations = claim["metadata"].get("annotations", {})
+    return "resource.kubernetes.io/extended-resource-claim" in annotations
 
 
 def is_available(claim, node):
@@ -153,7 +164,10 @@ def check_at_rest(state, held, late=frozenset()):
     running_uids = set(map(uid, running.values()))
     found = [f"the context of pod {name} is left" for name in state[CONTEXTS] if name in running]
     allocated = {}
+    in_use = {name for pod in running.values() for name in claim_names(pod).values()}
     for name, claim in state[CLAIMS].items():
+        if is_extended(claim) and name not in in_use:
+            found.append(f"claim {name} was made for extended resources, and no pod runs with it")
         if consumers_of(claim) - running_uids:
             found.append(f"claim {name} is reserved for a pod that does not run")
         if allocation_of(claim):

@@ -12,6 +12,8 @@ _WRITES = {
         _STATUS,
         _STATUS,
         ("POST", "/binding"),
+        ("POST", "/resourceclaims$"),
+        ("PATCH", "/pods/.*/status"),
         (None, "/podschedulingcontexts/"),
     ],
     "controller": [_CLAIM, _STATUS, _STATUS, ("PATCH", "/podschedulingcontexts/")],

@@ -111,6 +111,7 @@ class Storm:
                 bound = checker.node_of(old) != checker.node_of(new)
                 done[f"pods bound by {new['spec']['schedulerName']}"] += bound
             elif write.kind == CLAIMS and new and not checker.allocation_of(old):
+                done["claims made for extended resources"] += not old and checker.is_extended(new)
                 for driver in {driver for driver, _ in checker.devices_of(new)}:
                     done[f"{'negotiated' if driver == DRIVER else 'published'} allocations"] += 1
         done.update(self.ledger.counts)

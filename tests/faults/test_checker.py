@@ -7,6 +7,7 @@ from tests.faults.history import CLAIMS, CONTEXTS, PODS, State, Write
 from tests.faults.ledger import DRIVER, Entry
 
 PORT = "n0-port-0"
+EXTENDED = {"resource.kubernetes.io/extended-resource-claim": "true"}
 
 
 def claim(device=PORT, pods=("p",), name="c", **metadata):
@@ -75,6 +76,7 @@ def test_ledger(entries, complaint):
         ([claim(), pod("", cpu="5")], "reserved for a pod that does not run"),
         ([claim(), pod(), (CONTEXTS, "p", {"spec": {}})], "the context of pod p is left"),
         ([claim(None, finalizers=[f"{DRIVER}/deletion-protection"])], "finalizer and no"),
+        ([claim(None, annotations=EXTENDED)], "made for extended resources, and no pod runs"),
     ],
 )
 def test_rest(steps, complaint):

@@ -7,7 +7,16 @@ from itertools import count
 
 from dra.kube import ApiError
 from dra_example.fabric_allocator import RACK
-from tests.faults.checker import CPUS_PER_NODE, NODES, claim_names, has_finished, node_of, uid
+from tests.faults.checker import (
+    CPUS_PER_NODE,
+    EXTENDED_RESOURCE,
+    NODES,
+    claim_names,
+    has_finished,
+    is_extended,
+    node_of,
+    uid,
+)
 from tests.faults.history import CLAIMS, PODS
 from tests.faults.ledger import DEVICES_PER_NODE, DRIVER
 
@@ -27,6 +36,7 @@ class Workload:
         self._rng = rng
         self._schedulers = schedulers
         self._kinds = ("gpu", "port") if cluster.minor > 30 else ("port",)
+        self._extended = cluster.minor >= 34
         self._numbers = count()
         self._ends = {}
 
@@ -34,7 +44,8 @@ class Workload:
         cluster = self._cluster
         await cluster.add_class("port", DRIVER)
         if "gpu" in self._kinds:
-            await cluster.add_device_class("gpu", driver=GPU)
+            named = {"extendedResourceName": EXTENDED_RESOURCE} if self._extended else {}
+            await cluster.add_device_class("gpu", driver=GPU, **named)
         for node in NODES:
             await cluster.add_node(node, {RACK: node}, cpu=CPUS_PER_NODE)
             if "gpu" in self._kinds:
@@ -58,8 +69,10 @@ class Workload:
             await asyncio.sleep(_TICK)
 
     async def delete_claims(self):
-        for name in list(self._now[CLAIMS]):
-            await self._cluster.delete("ResourceClaim", name)
+        """Those for extended resources must go by themselves."""
+        for name, claim in list(self._now[CLAIMS].items()):
+            if not is_extended(claim):
+                await self._cluster.delete("ResourceClaim", name)
 
     async def _add_pods(self):
         room = _MOST_PODS - len(self._now[PODS])
@@ -78,6 +91,14 @@ class Workload:
         priority = 10 if rng.random() < 0.05 else None
         name, cpu = f"p{next(self._numbers)}", rng.choice((1, 1, 1, 2, 3))
         spec = {"cpu": cpu, "priority": priority, "scheduler": rng.choice(self._schedulers)}
+        # Behind the fence, only our own pods can have an extended resource.
+        if self._extended and spec["scheduler"] == "dra-scheduler" and rng.random() < 0.4:
+            own = [each for each in own if not each.startswith("gpu")]
+            limits = {"cpu": cpu, EXTENDED_RESOURCE: rng.choice((1, 1, 2))}
+            shared = [each for each in shared if not each.startswith("gpu")]
+            spec["containers"] = [
+                {"name": "main", "image": "work", "resources": {"limits": limits}}
+            ]
         await self._cluster.add_pod(name, shared, own, **spec)
 
     async def _end_pods(self):
