@@ -10,6 +10,7 @@ control plane. DRA_DIFFERENTIAL_FIRST_SEED moves on to other worlds.
 import asyncio
 import json
 import os
+import random
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -17,7 +18,9 @@ from dataclasses import dataclass
 import pytest
 
 from dra.api.convert import decode_object
+from dra.api.extended_resources import extended_owner
 from dra.kube.listing import list_cluster
+from dra.scheduler.claims.needs import ClaimNeeds
 from dra.scheduler.offline.planner import Planner, Verdict
 from dra.scheduler.offline.simulation import snapshot_of
 from tests.support.allocation_checker import Checker, results
@@ -25,6 +28,7 @@ from tests.support.brute_force import first_fit
 from tests.support.random_devices import DOMAIN, FEATURES_1_34, Generator, World, cel
 
 WORLDS = 80
+EXTENDED_WORLDS = 50
 MOST_DEVICES_OF_A_NODE = 10
 FIRST_SEED = int(os.environ.get("DRA_DIFFERENTIAL_FIRST_SEED", "0"))
 # How kube-scheduler 1.34 fits what should not fit, by what the checker says of its allocation.
@@ -201,3 +205,79 @@ async def test_we_fit_whatever_kube_scheduler_fits(cluster):
             counts["neither"] += 1
     print(dict(counts))
     assert min(counts["both"], counts["neither"]) >= WORLDS // 4, counts
+
+
+RESOURCE_KINDS = ("gpu", "nic")
+
+
+async def install_extended(cluster, seed):
+    """One node, with a device plugin, devices or neither for each of two resources, and one pod.
+
+    Left out is what later versions do differently from kube-scheduler 1.34: it gives plain init
+    containers devices of their own, and takes an allocatable of 0 for a device plugin.
+    """
+    rng, name = random.Random(seed), f"x{seed}"
+    resources = [f"{name}.{DOMAIN}/{kind}" for kind in RESOURCE_KINDS]
+    counted = {each: rng.choice((1, 4)) for each in resources if rng.random() < 0.3}
+    await cluster.add_node(name, {"world": name}, resources=counted)
+    for kind, resource in zip(RESOURCE_KINDS, resources, strict=True):
+        driver = f"{kind}.{name}.{DOMAIN}"
+        if rng.random() < 0.95:
+            await cluster.add_device_class(
+                f"{name}-{kind}", driver=driver, extendedResourceName=resource
+            )
+        if count := rng.choice((0, 2, 4, 6, 6)):
+            await cluster.add_slice(name, driver, [f"d{n}" for n in range(count)])
+
+    def container(label, **more):
+        limits = {each: rng.choice((0, 1, 1, 2)) for each in resources if rng.random() < 0.7}
+        limits |= {"cpu": 1} if rng.random() < 0.5 else {}
+        return {"name": label, "image": "work", "resources": {"limits": limits}, **more}
+
+    await cluster.add_pod(
+        name,
+        [await cluster.add_claim(name, f"{name}-gpu")] if rng.random() < 0.3 else [],
+        scheduler="default-scheduler",
+        nodeSelector={"world": name},
+        initContainers=[container("side", restartPolicy="Always")] * rng.randrange(2),
+        containers=[container(f"c{n}") for n in range(rng.randint(1, 2))],
+    )
+
+
+@pytest.mark.kubernetes("1.34")
+async def test_extended_resources_get_the_claim_that_kube_scheduler_makes(cluster):
+    seeds = range(FIRST_SEED, FIRST_SEED + EXTENDED_WORLDS)
+    await asyncio.gather(*(install_extended(cluster, seed) for seed in seeds))
+    snapshot = snapshot_of((await list_cluster(cluster.client)).objects)
+    ours = {outcome.pod.name: outcome for outcome in Planner(snapshot).plan(0)}
+    await cluster.run_kube_scheduler("--kube-api-qps=1000", "--kube-api-burst=1000")
+
+    async def decided():
+        pods = await cluster.list("Pod")
+        return all(pod["status"].get("conditions") for pod in pods) and map(decode_object, pods)
+
+    pods = await cluster.wait_for(decided, 120)
+    stored = {c.name: c for c in map(decode_object, await cluster.list("ResourceClaim"))}
+    counts = Counter()
+    for pod in pods:
+        outcome, theirs = ours[pod.name], pod.status.extended_resource_claim_status
+        assert outcome.node == pod.spec.node_name, (
+            pod.name,
+            outcome.reason,
+            pod.status.conditions[0].message,
+        )
+        needs = outcome.decision.state[ClaimNeeds] if outcome.claims else ClaimNeeds()
+        assert bool(needs.extended) == bool(theirs), pod.name
+        if theirs:
+            claim, status = needs.extended
+            stock = stored[theirs.resource_claim_name]
+            assert set(status.request_mappings) == set(theirs.request_mappings), pod.name
+            assert requests_of(claim) == requests_of(stock), pod.name
+            assert extended_owner(claim) == extended_owner(stock), pod.name
+        counts["claim" if theirs else "no claim" if outcome.node else "refused"] += 1
+    print(dict(counts))
+    assert min(counts[each] for each in ("claim", "no claim", "refused")) >= 3, counts
+
+
+def requests_of(claim):
+    return {request.name: request.exactly.wire() for request in claim.spec.devices.requests}
