@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from dra.api import kinds
 from dra.api.base import Object
 from dra.api.errors import InputError
+from dra.api.extended_resources import asked_for
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
 from dra.runtime.files import load_files
@@ -35,7 +36,7 @@ class CommandInput:
     unplanned: list[str] = field(default_factory=list)
     # The reason and message of each event that still warns of the pod that was asked for.
     warnings: list[tuple[str, str]] = field(default_factory=list)
-    # What decides whose devices the scheduler may give that pod. Read only if it has claims.
+    # What decides whose devices the scheduler may give that pod. Read only if it asks for any.
     programs: "list[ChartDeployment]" = field(default_factory=list)
     fences: "Fences | None" = None
 
@@ -86,7 +87,7 @@ def read_cluster(
             events = installed = fences = None
             if pod and not pod.spec.node_name:
                 events = await if_allowed("list the pod's events", standing_warnings(client, pod))
-                if pod.spec.resource_claims:
+                if pod.spec.resource_claims or asked_for(pod):
                     installed = await if_allowed("list dra's Deployments", programs(client))
                     fences = await if_allowed("list the fences", read_fences(client))
                     if fences and fences.unreadable:

@@ -112,7 +112,8 @@ class MemberSnapshot:
             for entry in pod.spec.resource_claims
         }
         # Kinds are listed one by one. A bound pod whose allocation was missed would hold nothing.
-        if pod.spec.node_name and not all(c and c.status.allocation for c in claims.values()):
+        held = [*claims.values(), *map(self._claims.get, pod.claim_keys())]
+        if pod.spec.node_name and not all(claim and claim.status.allocation for claim in held):
             return False
         return (
             asked == {name: claim and _demand(claim.spec) for name, claim in claims.items()}

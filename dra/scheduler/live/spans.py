@@ -13,7 +13,7 @@ from typing import NamedTuple
 from dra.api.claims import ResourceClaim
 from dra.api.pods import Pod
 from dra.runtime.extensions import describe_exception
-from dra.scheduler.claims.needs import ClaimNeeds
+from dra.scheduler.claims.needs import ClaimNeeds, claims_of
 from dra.scheduler.claims.negotiation import own_context
 from dra.scheduler.claims.progress import Progress
 from dra.scheduler.cycle.decision import Decision
@@ -58,6 +58,8 @@ class TracedAttempt:
     decided: float
     # By victim's UID: its claims, which may have gone by the time that the eviction returns.
     evicted: dict[str, list[ResourceClaim]] = field(default_factory=dict)
+    # Set while its `schedule` span waits for a claim that PreBind makes: what woke the pod.
+    woken_by: str | None = None
 
 
 class NegotiationRound(NamedTuple):
@@ -132,8 +134,17 @@ class SpanRecorder:
     def decided(self, this: TracedAttempt, woken_by: str) -> None:
         trace, decision, room = this.trace, this.decision, this.decision.room
         this.evicted = {pod.uid: self._claims_of(pod) for pod in (room.victims if room else ())}
-        if not self._follow(trace, decision.pod):
-            return
+        needs = decision.state.get(ClaimNeeds)
+        if needs and needs.extended:
+            this.woken_by = woken_by
+        elif self._follow(trace, decision.pod):
+            self._schedule(this, woken_by)
+        elif not decision.node and self._snapshot.extended_resources.to_claim(decision.pod):
+            # There is no trace before the claim. It will show one wait, with the last reason.
+            trace.reason, trace.repeats = decision.message(None), trace.repeats + 1
+
+    def _schedule(self, this: TracedAttempt, woken_by: str) -> None:
+        trace, decision, room = this.trace, this.decision, this.decision.room
         message = "" if decision.node else decision.message(None)
         if message == trace.reason != "" and not (room and (room.victims or room.released)):
             trace.repeats += 1
@@ -154,6 +165,11 @@ class SpanRecorder:
 
     def finished(self, this: TracedAttempt, asked: NegotiationRound | None, now: float) -> None:
         trace, decision = this.trace, this.decision
+        if this.woken_by is not None:
+            # An attempt that failed has deleted its claim already.
+            made = [claim for claim in decision.state[ClaimNeeds].claims if claim.revision]
+            trace.claims = [claim for claim in made if self._tracer.sampled(claim)]
+            self._schedule(this, this.woken_by)
         if room := decision.room:
             self._tell_of_room(this, room, now)
         if not trace.claims:
@@ -185,6 +201,8 @@ class SpanRecorder:
                 if not (start := progress.negotiated):
                     return
             for claim, _ in decision.state[ClaimNeeds].published:
+                if not claim.revision:  # It was never created.
+                    continue
                 span = self._span(trace, "allocate", start, progress.written or end, "", node)
                 stored = self._snapshot.claims.by_uid.get(claim.uid, claim).status.allocation
                 if progress.written:
@@ -248,7 +266,7 @@ class SpanRecorder:
             tell("preempted", "evicted", attributes, this.evicted[victim.uid], trace.claims)
         for claim in room.released:
             devices = {"dra.devices": devices_of(claim.status.allocation)}
-            if claim.key in pod.claim_keys():
+            if claim.key in pod.claim_keys() or claim.controlled_by(pod):
                 why = {"dra.reason": decision.message(None)}
                 tell("rollback", "released", {**devices, **why, **_named(pod)}, [claim])
             else:
@@ -288,7 +306,7 @@ class SpanRecorder:
 
     def _claims_of(self, pod: Pod) -> list[ResourceClaim]:
         stored = self._snapshot.claims.stored
-        return [stored[key] for key in pod.claim_keys() if key in stored]
+        return [stored[c.key] for c in claims_of(self._snapshot, pod) if c.key in stored]
 
 
 def _named(pod: Pod) -> Attributes:

@@ -6,7 +6,7 @@ from dra.api.pods import Pod
 from dra.kube.fence import Fences
 from dra.kube.installation import ChartDeployment
 from dra.scheduler.claims.needs import claims_of
-from dra.scheduler.claims.ownership import negotiators_of, publishers_of
+from dra.scheduler.claims.ownership import negotiators_of, owned_extended_resources, publishers_of
 from dra.scheduler.config import SchedulerConfig
 from dra.scheduler.snapshot.ownership import Ownership
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -34,10 +34,14 @@ def adopt_ownership(
     )
     ownership = Ownership(frozenset(listed), fences if fences_count else None)
     ours = any(profile.scheduler_name == pod.spec.scheduler_name for profile in config.profiles)
-    if ours or any(
-        (negotiators_of(snapshot, claim) or publishers_of(snapshot, claim)) & ownership.owned
-        for claim in claims_of(snapshot, pod)
-        if not claim.status.allocation
+    if (
+        ours
+        or owned_extended_resources(snapshot, pod)
+        or any(
+            (negotiators_of(snapshot, claim) or publishers_of(snapshot, claim)) & ownership.owned
+            for claim in claims_of(snapshot, pod)
+            if not claim.status.allocation
+        )
     ):
         snapshot.claims.own(ownership.listed)
         if ownership.fences:

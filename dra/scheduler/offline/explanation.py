@@ -7,6 +7,7 @@ from typing import Any
 
 from dra.api import kinds
 from dra.api.allocator_causes import AllocatorCause, allocator_causes
+from dra.api.extended_resources import asked_for
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
 from dra.scheduler.claims.driver_waits import SILENT_DRIVER_REMEDY
@@ -304,7 +305,10 @@ def _deciding_kinds(
     supplying: set[Kind[Any]] = {kinds.NODE}
     holding: set[Kind[Any]] = {kinds.POD}
     classes = {name for claim in claims_of(snapshot, pod) for name in claim.spec.class_names()}
+    classes.update(snapshot.extended_resources.of(pod).values())
     classes -= snapshot.objects(kinds.RESOURCE_CLASS).keys()
+    if asked_for(pod) and not outcome.node:
+        supplying.add(kinds.DEVICE_CLASS)
     if classes - snapshot.objects(kinds.DEVICE_CLASS).keys():
         supplying = {kinds.DEVICE_CLASS, kinds.RESOURCE_CLASS}
     elif classes:

@@ -6,6 +6,7 @@ from dra.kube import connect
 from dra.scheduler.live.scheduler import Scheduler
 from tests.scheduler.support import GPU
 from tests.support.proxy import FaultProxy
+from tests.telemetry.support import Receiver, having
 
 pytestmark = pytest.mark.kubernetes(since="1.34")
 
@@ -251,3 +252,22 @@ async def test_a_binding_that_fails_takes_the_claim_and_the_status_back(cluster,
     second_create.lift()
     await cluster.bound(pod)
     assert await devices_by_container(cluster, pod) == {"main": {"gpu-0"}}
+
+
+async def test_the_claims_trace_begins_with_the_pods_wait(cluster):
+    await add_class(cluster)
+    with Receiver() as receiver:
+        scheduler = await cluster.run_scheduler(tracing=receiver.tracing())
+        await add_gpus(cluster, 1)
+        await cluster.bound(first := await add_pod(cluster, "first"))
+        await cluster.unschedulable(pod := await add_pod(cluster, "p"), "0 free")
+        await cluster.delete_pod(first)
+        await cluster.bound(pod)
+        status = (await cluster.get(pod))["status"]["extendedResourceClaimStatus"]
+        name = status["resourceClaimName"]
+        await cluster.wait_for(lambda: receiver.named("bind", name))
+        await scheduler.stop()
+    for step, outcome in (("schedule", "selected"), ("allocate", "allocated")):
+        assert len(having(receiver.named(step, name), step, outcome=outcome)) == 1
+    [wait] = receiver.named("wait", name)
+    assert "0 free" in wait.tags["dra.reason"]
