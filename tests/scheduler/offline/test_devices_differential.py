@@ -214,15 +214,18 @@ async def install_extended(cluster, seed):
     """One node, with a device plugin, devices or neither for each of two resources, and one pod.
 
     Left out is what later versions do differently from kube-scheduler 1.34: it gives plain init
-    containers devices of their own, and takes an allocatable of 0 for a device plugin.
+    containers devices of their own, takes an allocatable of 0 for a device plugin, and also claims
+    what a device plugin provides if the pod needs any claim on that node.
     """
     rng, name = random.Random(seed), f"x{seed}"
     resources = [f"{name}.{DOMAIN}/{kind}" for kind in RESOURCE_KINDS]
-    counted = {each: rng.choice((1, 4)) for each in resources if rng.random() < 0.3}
+    plugins = rng.choice(([], [], resources[:1], resources))
+    counted = {each: rng.choice((1, 4, 4)) for each in plugins}
+    only_counted = plugins == resources
     await cluster.add_node(name, {"world": name}, resources=counted)
     for kind, resource in zip(RESOURCE_KINDS, resources, strict=True):
         driver = f"{kind}.{name}.{DOMAIN}"
-        if rng.random() < 0.95:
+        if only_counted or (resource not in counted and rng.random() < 0.95):
             await cluster.add_device_class(
                 f"{name}-{kind}", driver=driver, extendedResourceName=resource
             )
@@ -236,7 +239,9 @@ async def install_extended(cluster, seed):
 
     await cluster.add_pod(
         name,
-        [await cluster.add_claim(name, f"{name}-gpu")] if rng.random() < 0.3 else [],
+        [await cluster.add_claim(name, f"{name}-gpu")]
+        if not plugins and rng.random() < 0.5
+        else [],
         scheduler="default-scheduler",
         nodeSelector={"world": name},
         initContainers=[container("side", restartPolicy="Always")] * rng.randrange(2),
@@ -261,11 +266,8 @@ async def test_extended_resources_get_the_claim_that_kube_scheduler_makes(cluste
     counts = Counter()
     for pod in pods:
         outcome, theirs = ours[pod.name], pod.status.extended_resource_claim_status
-        assert outcome.node == pod.spec.node_name, (
-            pod.name,
-            outcome.reason,
-            pod.status.conditions[0].message,
-        )
+        reasons = outcome.reason, pod.status.conditions[0].message
+        assert outcome.node == pod.spec.node_name, (pod.name, reasons)
         needs = outcome.decision.state[ClaimNeeds] if outcome.claims else ClaimNeeds()
         assert bool(needs.extended) == bool(theirs), pod.name
         if theirs:
