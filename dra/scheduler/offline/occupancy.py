@@ -195,7 +195,9 @@ def _state(device: DeviceView, all_claims_seen: bool) -> DeviceState:
 
 
 def _numa(device: DeviceView) -> str:
-    return next((str(value) for name, value in device.attributes.items() if is_numa(name)), "")
+    """A list names the device's own NUMA node first, and then those that are as near."""
+    value = next((value for name, value in device.attributes.items() if is_numa(name)), "")
+    return str(value[0] if isinstance(value, tuple) else value)
 
 
 def _restriction(snapshot: Snapshot, name: str) -> str:

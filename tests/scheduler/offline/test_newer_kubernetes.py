@@ -4,6 +4,7 @@ import pytest
 
 from dra.api.convert import decode_object
 from dra.api.pods import NodeResourceClaimStatus
+from dra.scheduler.offline.occupancy import occupancy
 from dra.scheduler.offline.planner import Planner
 from dra.scheduler.offline.simulation import snapshot_of
 from dra.scheduler.snapshot.requests import pod_requests
@@ -252,6 +253,12 @@ def test_an_assumed_pod_keeps_its_devices_cpus_until_it_is_forgotten():
 def test_a_mapping_that_cannot_be_followed_keeps_the_device_out_of_use(resource, named):
     odd = devices(1, {"nodeAllocatableResources": {"cpu": resource}})
     assert named in plan(node(), odd, *with_claim("p"))[0]["p"].reason
+
+
+def test_status_puts_a_device_with_a_list_of_numa_nodes_on_the_first():
+    listed = [device("a", numaNode=[1, 0]), device("b", numaNode=1)]
+    [driver] = occupancy(plan(node(), node_slice("n", listed))[1]).drivers
+    assert [entry.numa for entry in driver.entries] == ["1", "1"]
 
 
 @pytest.mark.parametrize("version", ["v1alpha3", "v1beta2", "v1"])
