@@ -50,6 +50,16 @@ def follow_the_tutorial(exports, folder):
     subprocess.run(["bash", "-ec", "\n".join(script)], check=True, cwd=folder)
 
 
+def assert_a_second_scheduler_stands_by(exports):
+    script = "\n".join([*exports, "exec dra scheduler --sole-scheduler"])
+    with subprocess.Popen(["bash", "-ec", script], stderr=subprocess.PIPE, text=True) as second:
+        try:
+            said = next(line for line in second.stderr if "kube-system/dra-scheduler" in line)
+        finally:
+            second.terminate()
+    assert "Standing by: dra-demo holds" in said
+
+
 @pytest.mark.kubernetes(until="1.33")
 def test_the_demo_tells_its_story_and_exits(dra_version):
     # A first use reports its downloads on stderr.
@@ -78,6 +88,7 @@ def test_on_a_terminal_it_stays_up_for_kubectl_and_the_tutorial(dra_version, tmp
             subprocess.run(
                 ["bash", "-ec", "\n".join([*script, "dra explain finetune"])], check=True
             )
+            assert_a_second_scheduler_stands_by(setup[:2])
             follow_the_tutorial(setup[:2], tmp_path)
             remark = ""
             while "licences.example.com" not in remark:

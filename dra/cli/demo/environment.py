@@ -6,7 +6,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack, ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,8 +18,10 @@ from dra.api.text import printable
 from dra.cli.demo.nodes import Kubelets
 from dra.cli.demo.printer import DemoPrinter
 from dra.cli.demo.scenario import DemoScenario
+from dra.kube import ApiError
+from dra.kube.lease import LEASE_NAMESPACE, LeaseClient
 from dra.node import Device, NodeServer
-from dra.runtime.lifecycle import run_until_signalled
+from dra.runtime.lifecycle import background, run_until_signalled
 from dra.telemetry.ids import JAEGER_VARIABLE
 from dra.telemetry.tracing import Tracing
 from dra.testing import Cluster, ControlPlane, Kubelet
@@ -31,6 +33,8 @@ from dra_example.simulated import Simulated
 _RACKS = {"node-1": "a", "node-2": "a", "node-3": "b"}
 _FABRIC = {"a": 2, "b": 4}
 _ACCELERATORS_A_NODE = 8
+# Long, so that no standby takes over while the demo is suspended.
+_LEASE_SECONDS, _RENEW_SECONDS = 3600, 10
 
 
 class _Unsplit(Simulated):
@@ -91,6 +95,9 @@ async def _play(
         await stack.enter_async_context(cluster)
         fabric = Fabric()
         fabric.settings = Fabric.Settings(racks=_FABRIC)
+        renewals = await stack.enter_async_context(background())
+        for lease in ("dra-scheduler", f"dra-controller-{fabric.driver}"):
+            renewals.start(_hold_lease(cluster, lease))
         await cluster.run_controller(fabric, tracing=tracing)
         await cluster.run_scheduler(tracing=tracing)
         kubelets = {name: await _add_node(stack, cluster, name, tracing) for name in _RACKS}
@@ -107,6 +114,15 @@ async def _play(
         if stay:
             _invite(printer, cluster, jaeger)
             await cluster.wait_for(lambda: False, timeout=float("inf"))
+
+
+async def _hold_lease(cluster: Cluster, name: str) -> None:
+    """So that a copy which the user starts stands by, and `dra doctor` finds the programs."""
+    lease = LeaseClient(cluster.client, LEASE_NAMESPACE, name, _RENEW_SECONDS)
+    while True:
+        with suppress(ApiError):
+            await lease.hold(await lease.read(), "dra-demo", _LEASE_SECONDS)
+        await asyncio.sleep(_RENEW_SECONDS)
 
 
 async def _link_traces(scenario: DemoScenario, jaeger: Jaeger, stay: bool) -> None:
