@@ -41,7 +41,9 @@ _POLICY_NAME = re.compile(r"(Policy|Definition|Constraint|ConstraintTemplate)$")
 def why_needed(group: str, name: str, data: dict[str, Any]) -> str:
     """Empty if the object can be skipped. Otherwise the reason, and a remedy."""
     if group not in _WITHOUT_PODS:
-        looks = _WORKLOAD_NAME.search(name) or _describes_pods(data.get("spec"))
+        # An OpenShift Template has `objects` in place of a spec.
+        body = [data.get("spec"), data.get("objects")]
+        looks = _WORKLOAD_NAME.search(name) or _describes_pods(body)
         return _MAKES_PODS if looks and not _POLICY_NAME.search(name) else ""
     if name in _WITHOUT_PODS[group].split():
         return ""

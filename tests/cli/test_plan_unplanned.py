@@ -21,6 +21,7 @@ UNPLANNED = {
     "CronJob": other("batch/v1", "CronJob", jobTemplate={"spec": TEMPLATE}),
     "ReplicationController": other("v1", "ReplicationController", **TEMPLATE),
     "RayCluster": other("ray.io/v1", "RayCluster", workerGroupSpecs=[TEMPLATE]),
+    "Template": document("Template", "x", apiVersion="template.openshift.io/v1", objects=[pod()]),
     "TrainJob": other("trainer.kubeflow.org/v1alpha1", "TrainJob", runtimeRef={"name": "torch"}),
     "Prometheus": other("monitoring.coreos.com/v1", "Prometheus", replicas=2),
     "Write Deployment": other("apps/v1", "Deploymnet", **TEMPLATE),
