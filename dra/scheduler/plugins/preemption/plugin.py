@@ -34,7 +34,7 @@ from dra.scheduler.plugins.preemption.costs import EvictionCosts
 from dra.scheduler.plugins.preemption.holder_index import HolderIndex
 from dra.scheduler.plugins.preemption.lower_bounds import LowerBounds
 from dra.scheduler.plugins.preemption.search import VictimSearch
-from dra.scheduler.snapshot.nominees import nominees_behind
+from dra.scheduler.snapshot.nominees import nominees_ahead_of, nominees_behind
 
 _NEXT_SAMPLE_SECONDS = 10.0
 _STILL_UNDECIDED = "nobody is evicted while the search for devices is undecided"
@@ -78,8 +78,12 @@ class DefaultPreemption(Plugin):
         result = self._find_room(state, pod, rejections)
         if not (result and (node := result.nominated_node)):
             return result
-        if not result.victims and node == self._snapshot.pods[pod.uid].nominated_node:
+        former = self._snapshot.pods[pod.uid].nominated_node
+        if not result.victims and node == former:
             return result
+        # Giving up a hold can move the others', and no change that the pod causes wakes it.
+        if former and not result.victims and nominees_ahead_of(self._snapshot, pod):
+            result = _room(node, retry=0.0)
         return replace(result, displaced=self._displaced(pod, node))
 
     def _find_room(

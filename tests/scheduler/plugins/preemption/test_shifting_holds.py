@@ -95,7 +95,13 @@ class Neighbours(Siege):
     def holding_lost_room(self):
         for entry in self.queue.entries.values():
             held = self.snapshot.pods[entry.pod.uid].nominated_node
-            if held and entry.place is Place.PARKED and not self.profile.gate(entry.pod):
+            moody = self.moody and entry.pod.name in self.moody.moods  # It refuses with no event.
+            if (
+                held
+                and not moody
+                and entry.place is Place.PARKED
+                and not self.profile.gate(entry.pod)
+            ):
                 decision = decision_of(self.profile, entry.pod, 0)
                 if decision.nominated_node != held and decision.code.name != "ERROR":
                     yield entry.pod.name

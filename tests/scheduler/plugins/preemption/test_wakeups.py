@@ -6,7 +6,8 @@ from tests.scheduler.plugins.preemption.scenes import Scene
 from tests.scheduler.plugins.rules import shapes
 from tests.scheduler.plugins.rules.bench import Bench, gone
 from tests.scheduler.plugins.rules.shapes import DRIVER, ZONE, mounting, node, pod, term
-from tests.support.device_bench import gpus
+from tests.support.device_bench import gpus, holding
+from tests.support.random_devices import api_object
 
 WEB = {"app": "web"}
 N, M = (
@@ -108,3 +109,27 @@ def test_a_nominee_whose_room_is_lost_preempts_elsewhere(change):
     bench.apply(change)
     assert not bench.parked(decision.pod)
     assert bench.decide(urgent).room.nominated_node == "o"
+
+
+TAINT = {"deviceSelector": {"device": "gpu-0"}, "taint": {"key": "k", "effect": "NoSchedule"}}
+SHIFTS = {
+    "allocation": holding("by-hand", "n", "gpu-0"),
+    "taint rule": api_object("DeviceTaintRule", "rule", TAINT),
+}
+
+
+@pytest.mark.parametrize("change", SHIFTS.values(), ids=SHIFTS)
+def test_a_nominee_is_woken_when_another_hold_moves_onto_its_device(change):
+    scene, status = Scene(), {"nominatedNodeName": "n"}
+    scene.node("n", gpus(2))
+    scene.holder("victim", 1, "n", 1, metadata=LEAVING)
+    scene.wanting("first", 9, 1, status=status)
+    second = scene.wanting("second", 5, 1, status=status, schedulerName="dra-scheduler")
+    bench = Bench(*scene.objects, nodes=[])
+    bench.park(decision := bench.decide(second))
+    assert decision.nominated_node == "n"
+    bench.apply(holding("elsewhere", "m", "gpu-0"))
+    assert bench.parked(decision.pod)
+    bench.apply(change)
+    assert not bench.parked(decision.pod)
+    assert bench.decide(second).nominated_node == ""
