@@ -83,9 +83,8 @@ def topology_of(pod: Pod) -> GangSpec:
 def with_size(spec: GangSpec, text: str, field: str) -> GangSpec:
     """`text` is the value of the annotation `field`."""
     digits = text.strip()
-    if digits.isascii() and digits.isdecimal() and len(digits) < 10:
-        if 1 <= int(digits) <= MOST_MEMBERS:
-            return replace(spec, minimum=int(digits))
+    if digits.isdecimal() and len(digits) < 10 and 1 <= int(digits) <= MOST_MEMBERS:
+        return replace(spec, minimum=int(digits))
     return spec.refused(
         f"{field} is {quoted(text)}, which is not a whole number from 1 to {MOST_MEMBERS}",
         f"Set {field} to the number of pods that must start together.",
