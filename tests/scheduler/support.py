@@ -93,6 +93,6 @@ async def caught_up(cluster, scheduler, *objects):
             key = "/".join(filter(None, (meta.get("namespace"), meta["name"])))
             seen = program.snapshot.objects(kinds.BY_NAME[obj["kind"]])[key]
             assert seen.revision >= int(meta["resourceVersion"])
-        return all(entry.place is Place.PARKED for entry in program.queue.entries.values())
+        return all(entry.place is Place.UNSCHEDULABLE for entry in program.queue.pods.values())
 
     await cluster.wait_for(idle)

@@ -144,16 +144,6 @@ class Placer:
             list(node_uses.items()),
         )
 
-    def rules_out(self, demand: Demand) -> bool:
-        """Whether it is certain to fit on no node, whatever a policy would say."""
-        search_budget = SearchBudget(0)
-        return all(
-            isinstance(
-                self._solver_cache.of(demand.matcher.requirements, parts, search_budget), NodeMiss
-            )
-            for parts, _ in self._groups(demand.matcher, self._inventory.nodes.all)
-        )
-
     def shortfalls(self, demand: Demand, nodes: int) -> list[tuple[int, Sequence[Shortfall]]]:
         """The sets of alike nodes on which counting shows that devices are lacking."""
         requirements, groups = demand.matcher.requirements, self._groups(demand.matcher, nodes)

@@ -35,6 +35,10 @@ class NomineeClaims:
 class ClaimMemory:
     # It was last refused for lack of devices, so that more of them would help.
     short_of_devices: bool = False
+    # Even with every device free, no node would do.
+    beyond_releases: bool = False
+    # A policy has refused a node in its last cycle, perhaps for this pod alone.
+    refused_by_policy: bool = False
     # How often the solver's budget has been raised for it.
     effort: int = 0
     # A policy has failed on the node that was chosen for it.

@@ -29,6 +29,8 @@ class Filters:
         """What keeps the pod off every node, if anything does."""
         rejection = None
         for plugin in self.pre_filters:
+            if plugin.name in state.skipped_filters:
+                continue
             status = ask(plugin, "pre_filter", state, pod)
             if status.code is Code.SKIP:
                 state.skipped_filters.add(plugin.name)

@@ -3,7 +3,7 @@
 Nothing here waits or does I/O, and a transaction leaves the snapshot as it was.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -86,10 +86,13 @@ class Profile:
         lets_go = objection and objection.code is not Code.ERROR and self._holds_something(pod)
         return None if lets_go else objection
 
-    def plan(self, group: Sequence[Pod], now: float, preferred_node: str = "") -> Plan:
+    def plan(
+        self, group: Sequence[Pod], now: float, preferred_node: str = "", avoided_nodes: int = 0
+    ) -> Plan:
         """All of the pods or none. Each is judged with those before it in their places.
 
         Room is made only for a lone pod, since evictions for one member may not let a group start.
+        One of `avoided_nodes` is chosen only if no other node is feasible.
         """
         decisions: list[Decision] = []
         with self.snapshot.transaction():
@@ -98,8 +101,16 @@ class Profile:
                     if not (placement := decisions[-1].placement):
                         break
                     self.snapshot.assume(placement)
-                decisions.append(self._decide(pod, now, preferred_node, len(group) == 1))
+                state = CycleState(now)
+                state.preferred_node = self.snapshot.pods[pod.uid].nominated_node or preferred_node
+                decisions.append(self._decide(pod, state, len(group) == 1, avoided_nodes))
         return Plan.of(decisions)
+
+    def judge(self, pod: Pod, now: float, plugins: Collection[str]) -> Decision:
+        """What if only these plugins filtered? It finds the feasible nodes, and chooses none."""
+        state = CycleState(now)
+        state.skipped_filters = {p.name for p in self.plugins if p.name not in plugins}
+        return self._decide(pod, state, makes_room=True, chooses=False)
 
     def plan_on(self, pod: Pod, node: str, now: float) -> Plan:
         """Only the devices and volumes, for a pod that somebody else has bound."""
@@ -121,10 +132,10 @@ class Profile:
     def _holds_something(self, pod: Pod) -> bool:
         return pod.uid in self.snapshot.nominees or bool(self.snapshot.claims.reserved_for(pod.uid))
 
-    def _decide(self, pod: Pod, now: float, preferred_node: str, makes_room: bool) -> Decision:
+    def _decide(
+        self, pod: Pod, state: CycleState, makes_room: bool, avoided: int = 0, chooses: bool = True
+    ) -> Decision:
         index = self.snapshot.index
-        state = CycleState(now)
-        state.preferred_node = self.snapshot.pods[pod.uid].nominated_node or preferred_node
         decision = Decision(pod, state, len(index))
         post_filters = self.at["post_filter"] if makes_room else []
         if self._holds_something(pod) and (objection := self._pre_enqueue(pod)):
@@ -139,10 +150,10 @@ class Profile:
                 else:
                     decision.rejections = self.filters.rejections(state, pod, index.all)
                 state.feasible = index.all & ~union(decision.rejections)
-                if state.feasible:
-                    node = self._choose(state, pod)
+                if state.feasible and chooses:
+                    node = self._choose(state, pod, avoided)
                     _record(decision, self.placements.after_filters(state, pod, node))
-                elif decision.code not in (Code.ERROR, Code.PENDING):
+                elif not state.feasible and decision.code not in (Code.ERROR, Code.PENDING):
                     self._post_filter(decision, post_filters)
         except HookFailed as failure:
             decision.failure, decision.post_filters = failure.status, []
@@ -162,9 +173,10 @@ class Profile:
             if result.status.code is Code.SUCCESS:
                 return
 
-    def _choose(self, state: CycleState, pod: Pod) -> str:
+    def _choose(self, state: CycleState, pod: Pod, avoided: int) -> str:
         index = self.snapshot.index
-        nodes = state.feasible & index.bit(state.preferred_node) or state.feasible
+        nodes = state.feasible & index.bit(state.preferred_node)
+        nodes = nodes or state.feasible & ~avoided or state.feasible
         if nodes.bit_count() > 1:
             nodes = self._scorers.best(state, pod, nodes)
         return next(index.names(nodes))

@@ -1,7 +1,7 @@
 """Who may be evicted for whom, and at what cost. Internal: plugins' authors do not see it yet."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from math import inf
 
 from dra.api.pods import Pod
@@ -43,6 +43,10 @@ class EvictionPolicy(ABC):
         """`may_evict` is false for every victim with a pod of this rank or above."""
         return inf
 
+    def signature(self, preemptor: Pod) -> Hashable:
+        """All that the policy reads of a preemptor but its priority. None: it is like no other."""
+        return None
+
 
 class EvictByPriority(EvictionPolicy):
     """Kubernetes' rule: a pod may evict those of lower priority, and prefers the lowest."""
@@ -51,6 +55,9 @@ class EvictByPriority(EvictionPolicy):
 
     def may_evict(self, preemptor: Pod, victim: Victim) -> bool:
         return all(pod.spec.priority < preemptor.spec.priority for pod in victim)
+
+    def signature(self, preemptor: Pod) -> Hashable:
+        return ()
 
     def rank(self, pod: Pod) -> int:
         return pod.spec.priority

@@ -64,6 +64,10 @@ class Plugin(Extension):
         """What wakes a pod that this plugin has rejected. Nothing else does, but a slow sweep."""
         return ()
 
+    # Optional: `def signature(self, pod) -> Hashable` is all that the filters, PostFilter and hints
+    # read of a pod, or None if the pod is like no other. Rejected pods with equal signatures wait
+    # as one class. It has no default here, which would hide an attribute of a plugin's other bases.
+
     def pre_enqueue(self, pod: Pod) -> Status | None:
         """A rejection keeps the pod from being tried at all."""
 

@@ -31,8 +31,7 @@ from dra.scheduler.live.stale_contexts import StaleContexts
 from dra.scheduler.live.stale_extended_claims import StaleExtendedClaims
 from dra.scheduler.live.telemetry import SchedulerTelemetry
 from dra.scheduler.profiles import build_profiles
-from dra.scheduler.queue.queue import Entry, Queue
-from dra.scheduler.queue.signatures import Likeness
+from dra.scheduler.queue.queue import Queue, QueuedPod
 from dra.scheduler.snapshot.snapshot import Snapshot
 from dra.telemetry.tracing import Tracing
 
@@ -81,9 +80,10 @@ class Scheduler:
         self._work = asyncio.Event()
         self._draining = False
         self._foreign = ForeignPods(config.ownership, self._profiles, self.snapshot, self._live)
-        self._queued = {**self._profiles, FOREIGN: self._foreign.profile}
-        self.queue = Queue(self._queued, config.queue, time.monotonic, self._gated, self._work.set)
-        self._likeness = {name: Likeness(p, self.snapshot) for name, p in self._profiles.items()}
+        self._all_profiles = {**self._profiles, FOREIGN: self._foreign.profile}
+        self.queue = Queue(
+            self._all_profiles, config.queue, time.monotonic, self._gated, self._work.set
+        )
         # By pod UID.
         self._attempts: dict[str, LiveExecutor] = {}
 
@@ -172,53 +172,52 @@ class Scheduler:
             if not (new and new.spec.node_name in planned):
                 executor.abandon()
 
-    async def _next(self) -> Entry:
-        while self._draining or (entry := self.queue.pop()) is None:
+    async def _next(self) -> QueuedPod:
+        while self._draining or (queued := self.queue.pop()) is None:
             self._work.clear()
             due = None if self._draining else self.queue.next_due()
             with suppress(TimeoutError):
                 async with asyncio.timeout(None if due is None else due - time.monotonic()):
                     await self._work.wait()
-        return entry
+        return queued
 
     async def _run_cycles(self, tasks: Background) -> None:
         """Several in a row cost less than as many between other work. Then the rest gets a turn."""
-        entry: Entry | None = await self._next()
+        queued: QueuedPod | None = await self._next()
         began, spent = time.monotonic(), 0.0
-        while entry:
-            self._try(entry, tasks)
+        while queued:
+            self._try(queued, tasks)
             spent = time.monotonic() - began
-            entry = self.queue.pop() if spent < _CYCLES_SECONDS else None
+            queued = self.queue.pop() if spent < _CYCLES_SECONDS else None
         # A request takes several turns, so with one each, slow cycles could outlast a lease.
         await asyncio.sleep(spent / 10 if spent > _SLOW_CYCLE_SECONDS else 0)
         # Pods wait in the queue, where priority counts, and not in front of the API server.
         await self._live.client.uncongested.wait()
 
-    def _try(self, entry: Entry, tasks: Background) -> None:
-        pod = entry.pod
-        profile = self._queued[entry.profile]
+    def _try(self, queued: QueuedPod, tasks: Background) -> None:
+        pod = queued.pod
+        profile = self._all_profiles[queued.profile]
         try:
-            plan = profile.plan([pod], time.time())
+            if not (plan := self.queue.plan(queued, time.time())):
+                profile.end_attempt(pod)
+                return
             [decision] = plan.decisions
-            if likeness := self._likeness.get(entry.profile):
-                keys = likeness.of(decision)
-                self.queue.decided(entry, keys, decision.nominated_node, decision.commits)
             executor = (
                 self._foreign.executor(plan, self._attempts)
-                if entry.profile == FOREIGN
+                if queued.profile == FOREIGN
                 else LiveExecutor(plan, profile, self._live, self._attempts)
             )
             executor.begin()
         except Exception as error:
             log.exception("Failed to schedule pod %s", pod.key)
             self._telemetry.crashed(pod, error)
-            self.queue.failed(entry, Code.ERROR, (), None)
+            self.queue.failed(queued, Code.ERROR, (), None)
             profile.end_attempt(pod)
             return
         self._attempts[pod.uid] = executor
-        tasks.start(self._finish(entry, executor, self._telemetry.decided(entry, decision)))
+        tasks.start(self._finish(queued, executor, self._telemetry.decided(queued, decision)))
 
-    async def _finish(self, entry: Entry, executor: LiveExecutor, this: TracedAttempt) -> None:
+    async def _finish(self, queued: QueuedPod, executor: LiveExecutor, this: TracedAttempt) -> None:
         """A bound pod stays in flight until the watch shows it bound."""
         decision = this.decision
         try:
@@ -226,13 +225,13 @@ class Scheduler:
                 bound = await executor.run()
             if not bound:
                 answer = (decision.code, decision.rejected_by, decision.retry_after)
-                self.queue.failed(entry, *answer, turned_back=bool(decision.node))
+                self.queue.failed(queued, *answer, unreserved=bool(decision.node))
         except Exception:
-            log.exception("Failed to finish with pod %s", entry.pod.key)
-            self.queue.failed(entry, Code.ERROR, (), None)
+            log.exception("Failed to finish with pod %s", queued.pod.key)
+            self.queue.failed(queued, Code.ERROR, (), None)
         finally:
-            self._queued[entry.profile].end_attempt(entry.pod)
-            del self._attempts[entry.pod.uid]
+            self._all_profiles[queued.profile].end_attempt(queued.pod)
+            del self._attempts[queued.pod.uid]
 
     def _gated(self, pod: Pod, objection: Status) -> None:
         self._telemetry.gated(pod, objection)

@@ -13,7 +13,7 @@ from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.framework import Code, Status
 from dra.scheduler.live.spans import PodTrace, SpanRecorder, TracedAttempt, round_of
-from dra.scheduler.queue.queue import Entry, Place, Queue
+from dra.scheduler.queue.queue import Place, Queue, QueuedPod
 from dra.scheduler.snapshot.snapshot import Snapshot
 from dra.telemetry.logs import about
 from dra.telemetry.metrics import Labels, Metrics, doubling
@@ -63,19 +63,19 @@ class SchedulerTelemetry:
             with _harmless():
                 self._spans.gave_up(trace, "PodBound" if pod.spec.node_name else "PodDelete")
 
-    def decided(self, entry: Entry, decision: Decision) -> TracedAttempt:
+    def decided(self, queued: QueuedPod, decision: Decision) -> TracedAttempt:
         """Right after the cycle and Reserve, before the snapshot moves on."""
-        trace = self._traces.get(entry.pod.uid) or PodTrace(entry.pod, decision.state.now)
+        trace = self._traces.get(queued.pod.uid) or PodTrace(queued.pod, decision.state.now)
         this = TracedAttempt(trace, decision, time.time())
         trace.attempts += 1
         if trace.attempts == 1:  # Time behind a gate is not the scheduler's.
             trace.clock_started = decision.state.now if trace.gated else trace.since
         trace.gated = False
-        self._wakeups(entry.woken_by).inc()
+        self._wakeups(queued.woken_by).inc()
         self._algorithm().observe(this.decided - decision.state.now)
         if self._tracer:
             with _harmless():
-                self._spans.decided(this, entry.woken_by)
+                self._spans.decided(this, queued.woken_by)
         return this
 
     @contextmanager
@@ -176,19 +176,19 @@ class SchedulerTelemetry:
         )
         metrics.gauge(
             "scheduler_unschedulable_pods",
-            "Parked pods, by each plugin that rejected them.",
+            "Waiting pods, by each plugin that rejected them.",
             "plugin",
             "profile",
             read=lambda: Counter(
-                (plugin, entry.pod.spec.scheduler_name)
-                for entry in self._queue.entries.values()
-                for plugin in filter(None, entry.rejected_by)
+                (plugin, queued.pod.spec.scheduler_name)
+                for queued in self._queue.pods.values()
+                for plugin in filter(None, queued.rejected_by)
             ),
         )
         metrics.gauge(
             "dra_claim_longest_wait_seconds",
             "The age of the oldest pod that has claims, no scheduling gates and no node.",
-            read=lambda: {(): _oldest(entry.pod for entry in self._queue.entries.values())},
+            read=lambda: {(): _oldest(queued.pod for queued in self._queue.pods.values())},
         )
         metrics.gauge(
             "dra_devices",
@@ -210,11 +210,11 @@ class SchedulerTelemetry:
 
     def _pending(self) -> dict[Labels, int]:
         counts: dict[Labels, int] = {(q,): 0 for q in (*_QUEUES.values(), "unschedulable", "gated")}
-        for entry in self._queue.entries.values():
-            if entry.place is not Place.IN_FLIGHT:
-                trace = self._traces.get(entry.pod.uid)
-                parked = "gated" if trace and trace.gated else "unschedulable"
-                counts[_QUEUES.get(entry.place, parked),] += 1
+        for queued in self._queue.pods.values():
+            if queued.place is not Place.IN_FLIGHT:
+                trace = self._traces.get(queued.pod.uid)
+                otherwise = "gated" if trace and trace.gated else "unschedulable"
+                counts[_QUEUES.get(queued.place, otherwise),] += 1
         return counts
 
     def _overbooked(self) -> dict[Labels, int]:

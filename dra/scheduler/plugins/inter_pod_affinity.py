@@ -4,7 +4,7 @@ The API server folds `matchLabelKeys` and `mismatchLabelKeys` into a term's sele
 is created, as the reader of manifests does. They keep the values of that moment.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -97,6 +97,10 @@ class InterPodAffinity(Plugin):
             ClusterEvent(kinds.NODE, ANY, self._node_changed),
             ClusterEvent(kinds.NAMESPACE, ANY, self._namespace_changed),
         ]
+
+    def signature(self, pod: Pod) -> Hashable:
+        terms = _terms_of(pod)
+        return pod.namespace, frozenset(pod.labels.items()), terms.near, terms.apart
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
         terms = state.put(_terms_of(pod))

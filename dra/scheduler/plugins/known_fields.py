@@ -1,5 +1,7 @@
 """Fails closed: a field that we do not know may restrict where the pod can run."""
 
+from collections.abc import Hashable
+
 from pydantic import Field
 
 from dra.runtime.config import Section
@@ -14,6 +16,9 @@ class KnownFields(Plugin):
     """Refuses a pod whose spec has a field that dra does not implement."""
 
     Settings = KnownFieldsSettings
+
+    def signature(self, pod: Pod) -> Hashable:
+        return tuple(pod.spec.unknown_fields("spec."))
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
         for field in pod.spec.unknown_fields("spec."):

@@ -1,9 +1,10 @@
 """A pod's `nodeSelector` and its node affinity, required and preferred."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from dra.api.cluster import Node
 from dra.scheduler.framework import ClusterEvent, CycleState, Plugin, Pod, Status, kinds
+from dra.scheduler.framework.signatures import NodeLocal, spec_fields
 from dra.scheduler.framework.status import Rejections, Scores, scale
 from dra.scheduler.snapshot.changes import WRITTEN
 from dra.scheduler.snapshot.tallies import add_up
@@ -20,6 +21,12 @@ class NodeAffinity(Plugin):
 
     def events(self) -> Iterable[ClusterEvent]:
         return [ClusterEvent(kinds.NODE, WRITTEN, _now_matches)]
+
+    def signature(self, pod: Pod) -> Hashable:
+        required = pod.spec.affinity.node_affinity.required
+        return NodeLocal(
+            (spec_fields(pod, "node_selector"), required and required.model_dump_json())
+        )
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
         restricted = pod.spec.node_selector or pod.spec.affinity.node_affinity.required

@@ -1,10 +1,11 @@
 """Keeps a pod off nodes whose kubelet does not declare a feature that the pod uses."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import cache
 
 from dra.api.cluster import Node
 from dra.scheduler.framework import ClusterEvent, CycleState, Plugin, Pod, Status, kinds
+from dra.scheduler.framework.signatures import NodeLocal
 from dra.scheduler.framework.status import Rejections
 from dra.scheduler.snapshot.changes import WRITTEN
 
@@ -12,6 +13,9 @@ from dra.scheduler.snapshot.changes import WRITTEN
 class NodeDeclaredFeatures(Plugin):
     def events(self) -> Iterable[ClusterEvent]:
         return [ClusterEvent(kinds.NODE, WRITTEN, _now_declares_all)]
+
+    def signature(self, pod: Pod) -> Hashable:
+        return NodeLocal(_needed(pod))
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
         return None if _needed(pod) else Status.skip()

@@ -1,8 +1,9 @@
 """Keeps two pods from listening on one port of a node."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from dra.scheduler.framework import Action, ClusterEvent, CycleState, Plugin, Pod, Status, kinds
+from dra.scheduler.framework.signatures import NodeLocal
 from dra.scheduler.framework.status import Rejections
 from dra.scheduler.snapshot.tallies import held_by_pods
 
@@ -27,6 +28,9 @@ class NodePorts(Plugin):
             ClusterEvent(kinds.NODE, Action.ADD),
             ClusterEvent(kinds.POD, Action.DELETE, _freed_a_port),
         ]
+
+    def signature(self, pod: Pod) -> Hashable:
+        return NodeLocal(frozenset(_ports(pod)))
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
         return None if any(_ports(pod)) else Status.skip()

@@ -1,7 +1,7 @@
 """CPU, memory, pod count and every other counted resource."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import lru_cache
 
 from dra.api.cluster import Node
@@ -16,6 +16,7 @@ from dra.scheduler.framework import (
     Status,
     kinds,
 )
+from dra.scheduler.framework.signatures import NodeLocal
 from dra.scheduler.framework.status import MAX_SCORE, Rejections, Scores
 from dra.scheduler.snapshot.changes import WRITTEN
 from dra.scheduler.snapshot.extended_resources import counted_requests
@@ -72,6 +73,9 @@ class NodeResourcesFit(Plugin):
             ClusterEvent(kinds.POD, Action.UPDATE | Action.DELETE, self._pod_made_room),
             ClusterEvent(kinds.DEVICE_CLASS, WRITTEN, asks_for_class),
         ]
+
+    def signature(self, pod: Pod) -> Hashable:
+        return NodeLocal(frozenset(self.handle.snapshot.pods[pod.uid].requests.items()))
 
     def filter_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
         snapshot = self.handle.snapshot

@@ -1,10 +1,11 @@
 """Keeps pods off cordoned nodes."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from dra.api.cluster import Node
 from dra.api.selectors import Taint
 from dra.scheduler.framework import ClusterEvent, CycleState, Plugin, Pod, Status, kinds
+from dra.scheduler.framework.signatures import NodeLocal, spec_fields
 from dra.scheduler.framework.status import Rejections
 from dra.scheduler.snapshot.changes import WRITTEN
 
@@ -20,6 +21,9 @@ class NodeUnschedulable(Plugin):
 
     def events(self) -> Iterable[ClusterEvent]:
         return [ClusterEvent(kinds.NODE, WRITTEN, _opened)]
+
+    def signature(self, pod: Pod) -> Hashable:
+        return NodeLocal(spec_fields(pod, "tolerations"))
 
     def filter_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
         if any(toleration.tolerates(_CORDON) for toleration in pod.spec.tolerations):

@@ -1,7 +1,7 @@
 """A pod's topology spread constraints. There are no default ones: they would fight packing."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from dra.api.cluster import Node
 from dra.api.pods import SpreadConstraint
 from dra.api.selectors import Requirement
 from dra.scheduler.framework import ClusterEvent, CycleState, Plugin, Pod, Status, kinds
+from dra.scheduler.framework.signatures import spec_fields
 from dra.scheduler.framework.status import MAX_SCORE, Rejections, Scores
 from dra.scheduler.snapshot.changes import ANY
 from dra.scheduler.snapshot.pod_counts import PodCounts, PodMatcher, requirements
@@ -65,6 +66,10 @@ class PodTopologySpread(Plugin):
             ClusterEvent(kinds.POD, ANY, self._peer_changed),
             ClusterEvent(kinds.NODE, ANY, _domain_changed),
         ]
+
+    def signature(self, pod: Pod) -> Hashable:
+        fields = "topology_spread_constraints", "node_selector", "affinity", "tolerations"
+        return pod.namespace, frozenset(pod.labels.items()), spec_fields(pod, *fields)
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
         if not (rules := _rules(pod, soft=False)):

@@ -1,10 +1,11 @@
 """Keeps pods off nodes whose taints they do not tolerate, and prefers few soft taints."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import lru_cache
 
 from dra.api.cluster import Node
 from dra.scheduler.framework import ClusterEvent, CycleState, Plugin, Pod, Status, kinds
+from dra.scheduler.framework.signatures import NodeLocal, spec_fields
 from dra.scheduler.framework.status import Rejections, Scores, scale
 from dra.scheduler.snapshot.changes import WRITTEN
 from dra.scheduler.snapshot.topology import SOFT_TAINT, barring_taint, taints_of, untolerated
@@ -18,6 +19,9 @@ class TaintToleration(Plugin):
 
     def events(self) -> Iterable[ClusterEvent]:
         return [ClusterEvent(kinds.NODE, WRITTEN, _now_tolerable)]
+
+    def signature(self, pod: Pod) -> Hashable:
+        return NodeLocal(spec_fields(pod, "tolerations"))
 
     def filter_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
         return [

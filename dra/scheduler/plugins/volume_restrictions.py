@@ -1,12 +1,12 @@
 """Volumes that cannot be shared: ReadWriteOncePod claims, and disks named in the pod itself."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from dra.api.cluster import Node
 from dra.api.storage import volume_claim_keys
 from dra.scheduler.framework import Action, ClusterEvent, CycleState, Plugin, Pod, Status, kinds
 from dra.scheduler.framework.status import Rejections
-from dra.scheduler.plugins.volume_hints import is_its_volume_claim
+from dra.scheduler.plugins.volume_hints import is_its_volume_claim, volumes_signature
 from dra.scheduler.snapshot.tallies import held_by_pods
 
 _STOP_ITS_USER = "Stop the pod that uses the volume, or use another volume."
@@ -30,6 +30,9 @@ class VolumeRestrictions(Plugin):
             ClusterEvent(kinds.NODE, Action.ADD | Action.DELETE, self._node_came_or_went),
             ClusterEvent(kinds.VOLUME_CLAIM, Action.ADD, is_its_volume_claim),
         ]
+
+    def signature(self, pod: Pod) -> Hashable:
+        return volumes_signature(pod)
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
         restricted = pod.spec.volumes and (any(_disks(pod)) or self._exclusive_claims(pod))

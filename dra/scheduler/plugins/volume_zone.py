@@ -1,6 +1,6 @@
 """Keeps a pod in the zones and regions that its bound volumes are labelled with."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from dra.api.cluster import Node
 from dra.api.storage import (
@@ -12,8 +12,9 @@ from dra.api.storage import (
     volume_claim_keys,
 )
 from dra.scheduler.framework import Action, ClusterEvent, CycleState, Plugin, Pod, Status, kinds
+from dra.scheduler.framework.signatures import NodeLocal
 from dra.scheduler.framework.status import Rejections
-from dra.scheduler.plugins.volume_hints import is_its_volume_claim
+from dra.scheduler.plugins.volume_hints import is_its_volume_claim, volumes_signature
 from dra.scheduler.snapshot.changes import WRITTEN
 from dra.scheduler.snapshot.topology import Topology
 
@@ -35,6 +36,9 @@ class VolumeZone(Plugin):
             ClusterEvent(kinds.VOLUME, WRITTEN, self._volume_relabelled),
             ClusterEvent(kinds.VOLUME_CLAIM, Action.ADD, is_its_volume_claim),
         ]
+
+    def signature(self, pod: Pod) -> Hashable:
+        return NodeLocal(volumes_signature(pod))
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
         return None if pod.spec.volumes and any(self._places(pod)) else Status.skip()

@@ -1,282 +1,297 @@
 """Which pod is tried next. Pure: time comes from the clock that it is given.
 
-A pod is in exactly one place:
+Rejected pods with one signature form an equivalence class. A change that concerns all pods wakes
+only its representative. The next pod takes over as soon as that one is placed, is gone or is
+rejected for other reasons. A nominee is still woken by what concerns its own node.
 
-    active     waits its turn, in QueueSort order
-    woken      an event may have helped it; it is tried when its back-off ends, or sooner if
-               nothing is active
-    backoff    its attempt ended in an error; only time moves it
-    parked     rejected or gated; only its rejectors' events, its own retry or the sweep move it
-    in flight  being tried or bound; events are logged, and replayed if it is rejected
-
-Parked pods that are alike stand in one line. A change that concerns all pods wakes only its first.
-The next is woken as soon as the first has had any other answer than the line's, or has gone.
-Nominees form lines of their own, in which each is still woken by what concerns its own node.
-
-A pod is turned back if it is rejected when it already counts on a node. Its coming and going are
-changes too, so two such pods could wake each other without end. Between them, a wake-up is put off
+A pod is unreserved if it is rejected when it already counts on a node. Its coming and going are
+changes too, so two such pods could wake each other without end. Between them, a wake-up is delayed
 until a back-off has passed.
 """
 
 import itertools
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
 
 from dra.api.base import VERSION_BUMP_ANNOTATION
 from dra.api.pods import Pod
 from dra.runtime.workqueue import backoff
 from dra.scheduler.config import QueueConfig
-from dra.scheduler.framework import ClusterEvent, Code, Status
-from dra.scheduler.queue.entries import Entry, Heap, Line, Place
-from dra.scheduler.queue.parking import NOBODY, Parking
+from dra.scheduler.cycle.plan import Plan
+from dra.scheduler.cycle.profile import Profile
+from dra.scheduler.framework import Code, Status
+from dra.scheduler.queue.changed_nodes import ANY_NODE
+from dra.scheduler.queue.queued_pods import READY, EquivalenceClass, Place, PodHeap, QueuedPod
+from dra.scheduler.queue.ready import ReadyPods
+from dra.scheduler.queue.signatures import PodSignature, Signatures
+from dra.scheduler.queue.unschedulable import NOBODY, UnschedulablePods
 from dra.scheduler.snapshot.changes import Change
 
-__all__ = ["Entry", "Place", "Queue"]
+__all__ = ["Place", "Queue", "QueuedPod"]
 
 _FIRST_ERROR_BACKOFF = 0.1
-
-
-class Rules(Protocol):
-    """What the queue needs of a profile."""
-
-    @property
-    def events(self) -> Mapping[str, Iterable[ClusterEvent]]: ...
-
-    def sort_key(self, pod: Pod) -> tuple[float, ...]: ...
-
-    def gate(self, pod: Pod) -> Status | None: ...
+# Up to this many waiting pods, a pod is also tried again when only its message could change.
+FEW_PODS = 100
 
 
 class Queue:
+    """An attempt is `pop`, `plan`, and then `failed` or `remove`."""
+
     def __init__(
         self,
-        profiles: Mapping[str, Rules],
+        profiles: Mapping[str, Profile],
         config: QueueConfig,
         clock: Callable[[], float],
         on_gated: Callable[[Pod, Status], None],
         on_work: Callable[[], None],
     ) -> None:
-        self.entries: dict[str, Entry] = {}
+        # By key.
+        self.pods: dict[str, QueuedPod] = {}
         self._profiles = profiles
         self._config = config
         self._clock = clock
         self._on_gated = on_gated
         self._on_work = on_work
         self._tickets = itertools.count(1)
-        self._active, self._woken, self._timers = Heap(), Heap(), Heap()
-        self._parking = Parking({name: profile.events for name, profile in profiles.items()})
-        self._lines: dict[Hashable, Line] = {}
+        self._ready, self._timers = ReadyPods(), PodHeap()
+        self._unschedulable = UnschedulablePods({name: p.events for name, p in profiles.items()})
+        self._signatures = cache(Signatures)
+        self._classes: dict[PodSignature, EquivalenceClass] = {}
         # By pod UID: how often since a change that was no pod's attempt last woke it.
-        self._turned_back: dict[str, int] = {}
-        # The parked pods that one of those would have woken, in order.
-        self._put_off_entries: dict[Entry, None] = {}
+        self._times_unreserved: dict[str, int] = {}
+        # The pods that one of those would have woken, in order.
+        self._delayed: dict[QueuedPod, None] = {}
 
     def put(self, pod: Pod, profile: str = "") -> None:
         """A pod that is ours to place, new or changed. By default, its profile is its scheduler."""
-        entry = self.entries.get(pod.key)
-        if entry is None or entry.pod.uid != pod.uid:
+        queued = self.pods.get(pod.key)
+        if queued is None or queued.pod.uid != pod.uid:
             self.remove(pod.key)
             profile = profile or pod.spec.scheduler_name
-            entry = self.entries[pod.key] = Entry(pod, next(self._tickets), profile)
-            self._admit(entry, Place.ACTIVE)
+            queued = self.pods[pod.key] = QueuedPod(pod, next(self._tickets), profile)
+            self._admit(queued, Place.ACTIVE)
             return
-        old, entry.pod = entry.pod, pod
-        # A nominee holds room: its line cannot answer for it, and if it is gated it must let go.
-        known = ("", old.status.nominated_node_name, entry.own_node)
-        stands_out = pod.status.nominated_node_name not in known
-        if stands_out or _placement_facts(old) != _placement_facts(pod):
-            if entry.place is Place.IN_FLIGHT:
-                entry.changed_in_flight = True
-            elif entry.place is Place.PARKED:
-                self._wake(entry, "PodUpdate")
+        old, queued.pod = queued.pod, pod
+        # A nominee holds room: its class cannot answer for it, and if it is gated it must let go.
+        known = ("", old.status.nominated_node_name, queued.own_node)
+        newly_nominated = pod.status.nominated_node_name not in known
+        if newly_nominated or _placement_facts(old) != _placement_facts(pod):
+            if queued.place is Place.IN_FLIGHT:
+                queued.changed_in_flight = True
+            elif queued.place is Place.UNSCHEDULABLE:
+                self._wake(queued, "PodUpdate")
 
     def remove(self, key: str) -> None:
-        if entry := self.entries.pop(key, None):
-            self._leave(entry)
-            self._step_out(entry)
+        if queued := self.pods.pop(key, None):
+            self._leave(queued)
+            self._leave_class(queued)
             # If it has been placed after all, its coming was a lasting change.
-            if self._turned_back.pop(entry.pod.uid, 0) and entry.place is Place.IN_FLIGHT:
-                for other in list(self._put_off_entries):
+            if self._times_unreserved.pop(queued.pod.uid, 0) and queued.place is Place.IN_FLIGHT:
+                for other in list(self._delayed):
                     self._wake(other, "PodAdd")
 
-    def pop(self) -> Entry | None:
-        """The next pod to try. It is in flight until `failed` or `remove`."""
+    def pop(self) -> QueuedPod | None:
+        """The next pod to try. It is in flight from now on."""
         now = self._clock()
-        while (due := self._timers.first()) and due[0] <= now:
-            if due[2].place is not Place.WOKEN:
-                due[2].woken_by = "Timer"
-            self._admit(due[2], Place.ACTIVE)
-        active, woken = (item and item[2] for item in (self._active.first(), self._woken.first()))
-        entry = active or woken
-        # Or a pod without back-off would take what a more urgent one was woken for. The limit
-        # keeps urgent pods that never fit from starving the rest.
-        if active and woken and woken.pod.spec.priority > active.pod.spec.priority:
-            entry = woken if now - active.since < self._config.initial_backoff_seconds else active
-        if entry:
-            self._move(entry, Place.IN_FLIGHT)
-            self._parking.set_out(entry)
-            entry.changed_in_flight = False
-        return entry
+        while (due := self._timers.first()) and self._timers.first_rank() <= now:
+            if due.place is not Place.WOKEN:
+                due.woken_by = "Timer"
+            self._admit(due, Place.ACTIVE)
+        if queued := self._ready.next():
+            self._move(queued, Place.IN_FLIGHT)
+            self._unschedulable.start_logging(queued)
+            queued.changed_in_flight = False
+        return queued
 
-    def decided(
-        self, entry: Entry, likenesses: Sequence[Hashable], own_node: str = "", busy: bool = False
-    ) -> None:
-        """Right after its cycle. A pod with one of these keys fits nowhere now, if this has any.
+    def plan(self, queued: QueuedPod, now: float) -> Plan | None:
+        """Runs the pod's cycle. None if it has to let more urgent pods go first, and is back."""
+        profile = self._profiles[queued.profile]
+        index = profile.snapshot.index
+        contested = index.all if ANY_NODE in queued.contested else index.mask(queued.contested)
+        plan = profile.plan([queued.pod], now, avoided_nodes=contested)
+        [decision] = plan.decisions
+        chosen = index.bit(decision.node or decision.nominated_node)
+        if chosen & contested and not queued.has_yielded:
+            queued.has_yielded = True
+            self._admit(queued, Place.ACTIVE)
+            return None
 
-        A `busy` pod stays in flight for a while, where it cannot act on a change for its line.
-        """
-        line, entry.own_node = entry.leads, own_node
-        if line and not busy and line.likeness in likenesses and line.behind.first():
-            entry.likeness = line.likeness
-        else:
-            self._step_out(entry)
-            entry.likeness = likenesses[0] if likenesses else None
+        own, shared = queued.represents, None
+        if not decision.node:
+            shared = self._signatures(profile).shared(decision, own.signature if own else None)
+        # A pod that has evictions to carry out stays in flight, where it cannot act for its class.
+        if not (shared and own and shared.signature == own.signature) or decision.commits:
+            self._leave_class(queued)
+        queued.signature, queued.deciding_plugins = shared or (None, ())
+        queued.own_node = decision.nominated_node
+        return plan
 
     def next_due(self) -> float | None:
         """When `pop` may next have a pod, if nothing else happens."""
-        due = self._timers.first()
-        return due[0] if due else None
+        due: float | None = self._timers.first_rank()
+        return due
 
     def failed(
         self,
-        entry: Entry,
+        queued: QueuedPod,
         code: Code,
         rejected_by: Collection[str],
         retry_after: float | None,
-        turned_back: bool = False,
+        unreserved: bool = False,
     ) -> None:
-        if self.entries.get(entry.pod.key) is not entry:
+        if self.pods.get(queued.pod.key) is not queued:
             return
+        queued.has_yielded = False
+        if queued.rejections:
+            self._ready.note_failed_retry()
         if code is Code.ERROR:
-            self._back_off(entry)
+            self._back_off(queued)
             return
-        entry.errors, entry.quiet_until = 0, 0.0
-        entry.backoff_ends = self._clock()
+        queued.errors, queued.quiet_until = 0, 0.0
+        queued.backoff_ends = self._clock()
         if code is not Code.PENDING:
-            entry.rejections += 1
-            entry.backoff_ends += self._delay(entry.rejections)
-        if turned_back:
-            self._turn_back(entry, retry_after)
-        if retry_after == 0 or entry.changed_in_flight or self._parking.lost_track_of(entry):
-            updated = entry.changed_in_flight and retry_after != 0
-            self._wake(entry, "PodUpdate" if updated else "Retry")
+            queued.rejections += 1
+            queued.backoff_ends += self._delay(queued.rejections)
+        if unreserved:
+            self._note_unreserved(queued, retry_after)
+        if (
+            retry_after == 0
+            or queued.changed_in_flight
+            or self._unschedulable.lost_track_of(queued)
+        ):
+            updated = queued.changed_in_flight and retry_after != 0
+            self._wake(queued, "PodUpdate" if updated else "Retry")
             return
         rejected_by = rejected_by or (NOBODY,)
+        awaited = {*queued.deciding_plugins}
+        if not awaited or len(self.pods) <= FEW_PODS:
+            awaited.update(rejected_by)
         too_soon = False
-        for change in self._parking.helpful_in_flight(entry, rejected_by):
-            if not (too_soon := self._is_too_soon(entry, change)):
-                self._wake_for(entry, change)
+        for change in self._unschedulable.helpful_in_flight(queued, awaited):
+            if not (too_soon := self._is_too_soon(queued, change)):
+                self._wake_for(queued, change)
                 return
-        self._park(entry, rejected_by, retry_after)
-        self._line_up(entry)
+        self._await_change(queued, rejected_by, awaited, retry_after)
+        self._join_class(queued)
         if too_soon:
-            self._put_off(entry)
+            self._delay_wake_up(queued)
 
     def notify(self, change: Change) -> None:
-        for entry in self._parking.helped_by(change):
-            if self._is_too_soon(entry, change):
-                self._put_off(entry)
+        self._ready.note_change(change)
+        for queued in self._unschedulable.helped_by(change):
+            if self._is_too_soon(queued, change):
+                self._delay_wake_up(queued)
             else:
-                self._wake_for(entry, change)
+                self._wake_for(queued, change)
 
     def _delay(self, times: int) -> float:
         config = self._config
         return backoff(times, config.initial_backoff_seconds, config.max_backoff_seconds)
 
-    def _turn_back(self, entry: Entry, retry_after: float | None) -> None:
-        times = self._turned_back[entry.pod.uid] = self._turned_back.get(entry.pod.uid, 0) + 1
+    def _note_unreserved(self, queued: QueuedPod, retry_after: float | None) -> None:
+        uid = queued.pod.uid
+        times = self._times_unreserved[uid] = self._times_unreserved.get(uid, 0) + 1
         delay = self._delay(times) if retry_after is None else min(self._delay(times), retry_after)
-        entry.quiet_until = self._clock() + delay
+        queued.quiet_until = self._clock() + delay
 
-    def _is_too_soon(self, entry: Entry, change: Change) -> bool:
-        return change.cause in self._turned_back and self._clock() < entry.quiet_until
+    def _is_too_soon(self, queued: QueuedPod, change: Change) -> bool:
+        return change.cause in self._times_unreserved and self._clock() < queued.quiet_until
 
-    def _put_off(self, entry: Entry) -> None:
-        """It stays parked, so that any other change still wakes it at once."""
-        if entry not in self._put_off_entries:
-            self._put_off_entries[entry] = None
-            self._set_timer(entry, entry.quiet_until)
+    def _delay_wake_up(self, queued: QueuedPod) -> None:
+        """It stays unschedulable, so that any other change still wakes it at once."""
+        if queued not in self._delayed:
+            self._delayed[queued] = None
+            self._set_timer(queued, queued.quiet_until)
 
-    def _wake_for(self, entry: Entry, change: Change) -> None:
+    def _wake_for(self, queued: QueuedPod, change: Change) -> None:
         if not change.cause:
-            self._turned_back.pop(entry.pod.uid, None)
-            entry.quiet_until = 0.0
-        self._wake(entry, str(change))
+            self._times_unreserved.pop(queued.pod.uid, None)
+            queued.quiet_until = 0.0
+        self._wake(queued, str(change))
 
-    def _line_up(self, entry: Entry) -> None:
-        if entry.likeness is None:
+    def _join_class(self, queued: QueuedPod) -> None:
+        if (signature := queued.signature) is None:
             return
-        line = self._lines.setdefault(entry.likeness, Line(entry.likeness, entry))
-        first = line.first
-        if first is not entry:
-            if first.place is Place.PARKED and self._rank(entry) < self._rank(first):
-                line.first, entry, first.leads = entry, first, None
-            line.behind.push(self._rank(entry), entry)
-            self._parking.stand_back(entry)
-        line.first.leads = line
+        own = self._classes.setdefault(signature, EquivalenceClass(signature, queued))
+        first = own.representative
+        if first is not queued:
+            if first.place is Place.UNSCHEDULABLE and queued.rank < first.rank:
+                own.representative, queued, first.represents = queued, first, None
+            own.others.push(queued.rank, queued)
+            self._unschedulable.mark_represented(queued)
+        own.representative.represents = own
 
-    def _step_out(self, entry: Entry) -> None:
-        """It no longer answers for its line, so the next pod has to find out for itself."""
-        line, entry.leads, entry.likeness = entry.leads, None, None
-        if line is None:
+    def _leave_class(self, queued: QueuedPod) -> None:
+        """If it was the representative, the next pod has to find out for itself."""
+        own, queued.represents = queued.represents, None
+        queued.signature, queued.deciding_plugins = None, ()
+        if own is None:
             return
-        while item := line.behind.first():
-            self._wake(following := item[2], entry.woken_by)
-            if following.place in (Place.ACTIVE, Place.WOKEN):
-                line.first, following.leads = following, line
+        while successor := own.others.first():
+            self._wake(successor, queued.woken_by, in_place_of=queued)
+            if successor.place in READY:
+                own.representative, successor.represents = successor, own
                 return
-        del self._lines[line.likeness]
+        del self._classes[own.signature]
 
-    def _rank(self, entry: Entry) -> tuple[tuple[float, ...], int]:
-        return self._profiles[entry.profile].sort_key(entry.pod), entry.arrival
+    def _wake(self, queued: QueuedPod, cause: str, in_place_of: QueuedPod | None = None) -> None:
+        queued.woken_by = cause
+        place = Place.WOKEN if self._clock() < queued.backoff_ends else Place.ACTIVE
+        self._admit(queued, place, in_place_of)
 
-    def _wake(self, entry: Entry, cause: str) -> None:
-        entry.woken_by = cause
-        self._admit(entry, Place.WOKEN if self._clock() < entry.backoff_ends else Place.ACTIVE)
-
-    def _admit(self, entry: Entry, place: Place) -> None:
-        if objection := self._profiles[entry.profile].gate(entry.pod):
-            self._step_out(entry)
+    def _admit(self, queued: QueuedPod, place: Place, in_place_of: QueuedPod | None = None) -> None:
+        profile = self._profiles[queued.profile]
+        if objection := profile.gate(queued.pod):
+            self._leave_class(queued)
             if objection.code is Code.ERROR:
-                self._back_off(entry)
+                self._back_off(queued)
             else:
-                self._park(entry, (objection.plugin,), objection.seconds)
-            self._on_gated(entry.pod, objection)
+                plugins = (objection.plugin,)
+                self._await_change(queued, plugins, plugins, objection.seconds)
+            self._on_gated(queued.pod, objection)
             return
-        self._move(entry, place)
-        heap = self._active if place is Place.ACTIVE else self._woken
-        heap.push(self._rank(entry), entry)
+        if queued.place not in READY:
+            self._ready.stamp(queued, in_place_of)
+        self._move(queued, place)
+        queued.rank = profile.sort_key(queued.pod), queued.arrival
+        self._ready.push(queued)
         if place is Place.WOKEN:
-            self._set_timer(entry, entry.backoff_ends)
+            self._set_timer(queued, queued.backoff_ends)
         self._on_work()
 
-    def _back_off(self, entry: Entry) -> None:
-        self._step_out(entry)
-        entry.errors += 1
-        self._move(entry, Place.BACKOFF)
-        delay = backoff(entry.errors, _FIRST_ERROR_BACKOFF, self._config.max_backoff_seconds)
-        self._set_timer(entry, entry.since + delay)
+    def _back_off(self, queued: QueuedPod) -> None:
+        self._leave_class(queued)
+        queued.errors += 1
+        self._move(queued, Place.BACKOFF)
+        delay = backoff(queued.errors, _FIRST_ERROR_BACKOFF, self._config.max_backoff_seconds)
+        self._set_timer(queued, self._clock() + delay)
 
-    def _park(self, entry: Entry, rejected_by: Collection[str], retry_after: float | None) -> None:
-        self._move(entry, Place.PARKED)
-        self._parking.park(entry, rejected_by)
+    def _await_change(
+        self,
+        queued: QueuedPod,
+        rejected_by: Collection[str],
+        awaited: Collection[str],
+        retry_after: float | None,
+    ) -> None:
+        self._move(queued, Place.UNSCHEDULABLE)
+        self._unschedulable.add(queued, rejected_by, awaited)
         delay = self._config.sweep_seconds
         if retry_after is not None:
             delay = min(delay, max(retry_after, 0.001))
-        self._set_timer(entry, entry.since + delay)
+        self._set_timer(queued, self._clock() + delay)
 
-    def _set_timer(self, entry: Entry, when: float) -> None:
-        self._timers.push(when, entry)
+    def _set_timer(self, queued: QueuedPod, when: float) -> None:
+        self._timers.push(when, queued)
         self._on_work()
 
-    def _move(self, entry: Entry, place: Place) -> None:
-        self._leave(entry)
-        entry.place, entry.since = place, self._clock()
+    def _move(self, queued: QueuedPod, place: Place) -> None:
+        self._leave(queued)
+        queued.place = place
 
-    def _leave(self, entry: Entry) -> None:
-        entry.ticket = next(self._tickets)
-        self._put_off_entries.pop(entry, None)
-        self._parking.leave(entry)
+    def _leave(self, queued: QueuedPod) -> None:
+        queued.ticket = next(self._tickets)
+        self._delayed.pop(queued, None)
+        self._unschedulable.remove(queued)
 
 
 def _placement_facts(pod: Pod) -> object:

@@ -1,125 +1,160 @@
-"""Which rejected pods are alike: while one of them fits nowhere, neither does another.
+"""For which other pods a rejection holds, according to the plugins' `signature` hooks.
 
-The queue keeps such pods in one line and wakes only the first, so that a freed device costs one
-attempt for each kind of pod that waits. When in doubt, a pod is like no other.
+A rejection holds for every pod of the same profile and priority that has the same signatures for
+the plugins that decided: those that refused a node, in a trial too, and the PostFilters, which
+found no way to make room. Any other plugin could only refuse more.
+
+Each node is credited to the first plugin that refuses it, so some refusals are not needed: a node
+that is short of CPU may lack the devices too. The cycle is run again without such plugins, or pods
+that differ in their CPU requests would share nothing.
+
+A nominee's rejection holds for like nominees on all nodes but their own, provided that every
+filter judges each node by itself. When in doubt, a pod is like no other.
 """
 
-from collections.abc import Hashable
-from typing import Any
+import inspect
+import logging
+from collections.abc import Callable, Collection, Hashable, Mapping
+from typing import NamedTuple
 
-from dra.api.pods import PodSpec
+from dra.api.pods import Pod
 from dra.scheduler.cycle.decision import Decision
-from dra.scheduler.cycle.plugin_calls import implementing
+from dra.scheduler.cycle.plugin_calls import HookFailed, guarded, implementing
 from dra.scheduler.cycle.profile import Profile
-from dra.scheduler.framework.status import union
-from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
-from dra.scheduler.plugins.inter_pod_affinity import InterPodAffinity
-from dra.scheduler.plugins.node_affinity import NodeAffinity
-from dra.scheduler.plugins.node_unschedulable import NodeUnschedulable
-from dra.scheduler.plugins.pod_topology_spread import PodTopologySpread
-from dra.scheduler.plugins.preemption.plugin import DefaultPreemption
-from dra.scheduler.plugins.registry import EARLY_PLUGINS, LATE_PLUGINS
-from dra.scheduler.plugins.taint_toleration import TaintToleration
-from dra.scheduler.plugins.volume_restrictions import VolumeRestrictions
-from dra.scheduler.snapshot.snapshot import Snapshot
+from dra.scheduler.framework import Code, Plugin
+from dra.scheduler.framework.signatures import NodeLocal
 
-_READ_LABELS = {InterPodAffinity.__name__, PodTopologySpread.__name__}
-_SPAN_NODES = {*_READ_LABELS, VolumeRestrictions.__name__}
-# These rules come first, and read only these fields.
-_READ_WHERE = {NodeUnschedulable.__name__, TaintToleration.__name__, NodeAffinity.__name__}
-_WHERE: dict[str, Any] = {"tolerations": True, "node_selector": True, "affinity": {"node_affinity"}}
-# What differs between a workload's pods, and no built-in filter reads.
-_UNREAD: dict[str, Any] = {
-    **dict.fromkeys((*PodSpec.harmless, "resource_claims"), True),
-    **{part: {"__all__": {"name"}} for part in ("containers", "init_containers", "volumes")},
-}
+log = logging.getLogger(__name__)
+
+_Hook = Callable[[Plugin, Pod], Hashable]
 
 
-class Likeness:
-    def __init__(self, profile: Profile, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-        # Other plugins may decide by anything, even by the pod's name.
-        foreign = [p for p in profile.plugins if type(p) not in (*EARLY_PLUGINS, *LATE_PLUGINS)]
-        self._foreign = {plugin.name for plugin in foreign}
-        self._foreign_filters = bool(implementing(foreign, "pre_filter", "filter", "filter_nodes"))
-        self._foreign_relief = bool(implementing(foreign, "post_filter"))
-        self._preemption = [p for p in profile.plugins if isinstance(p, DefaultPreemption)]
+class PodSignature:
+    """The key of an equivalence class. A plugin's odd value can only make two keys differ."""
 
-    def of(self, decision: Decision) -> list[Hashable]:
-        """The keys that the pod shares with those like it, the most widely shared first."""
-        pod, fit = decision.pod, decision.state.get(ClaimFit)
-        nominee = self._awaits_only_its_node(decision, fit)
-        if not (nominee or self._simply_waits(decision)) or (fit and not self._only_published(fit)):
-            return []
-        wants = fit and fit.wants()
-        spec = pod.spec
-        may_evict = any(preemption.may_evict_for(pod) for preemption in self._preemption)
-        keys: list[Hashable] = []
-        if fit and not (may_evict or nominee):
-            short = spec.scheduler_name, spec.priority, spec.preemption_policy, wants
-            with self._snapshot.transaction():
-                fit.hold(pod)
-                if everywhere := fit.ruled_out_everywhere():
-                    keys.append(short)
-                if everywhere or self._ruled_out_where_it_may_go(decision, fit):
-                    where = spec.model_dump_json(include=_WHERE, exclude_defaults=True)
-                    keys.append((short, where))
-        if not (
-            (may_evict and self._foreign_filters)
-            or (fit and fit.placer.consults)
-            or any(volume.ephemeral is not None for volume in spec.volumes)
-        ):
-            unread = decision.state.skipped_filters >= _READ_LABELS
-            labels = None if unread else frozenset(pod.labels.items())
-            rest = spec.model_dump_json(exclude=_UNREAD, exclude_defaults=True)
-            keys.append((nominee, pod.namespace, labels, rest, wants))
-        return keys
+    def __init__(self, scope: Hashable, by_plugin: Mapping[str, Hashable]) -> None:
+        self.plugins = frozenset(by_plugin)
+        self._key = scope, frozenset(by_plugin.items())
+        self._hash = hash(self._key)
 
-    def _simply_waits(self, decision: Decision) -> bool:
-        """Whether built-in filters refused every node, and nothing is under way for the pod."""
-        return not (
-            decision.node
-            or decision.failure
-            or decision.room
-            or decision.retry_after is not None
-            or decision.state.preferred_node
-            or decision.commits
-            or self._foreign_relief
-            or self._foreign & decision.rejected_by
-        )
+    def __hash__(self) -> int:
+        return self._hash
 
-    def _awaits_only_its_node(self, decision: Decision, fit: ClaimFit | None) -> bool:
-        """Whether it is nominated, and nothing on one node can decide about it on another."""
-        return bool(decision.nominated_node) and not (
-            decision.failure
-            or decision.retry_after is not None
-            or self._foreign_filters
-            or self._foreign_relief
-            or not decision.state.skipped_filters >= _SPAN_NODES
-            or (fit and self._snapshot.devices.pools_span_nodes())
-        )
-
-    def _ruled_out_where_it_may_go(self, decision: Decision, fit: ClaimFit) -> bool:
-        """Or the free devices of one cordoned node would set apart all pods that differ in size."""
-        barred = union([each for each in decision.rejections if each[1].plugin in _READ_WHERE])
-        if not (barred and all(each.demand for each in fit.demands)) or fit.placer.consults:
+    def __eq__(self, other: object) -> bool:
+        try:
+            return isinstance(other, PodSignature) and self._key == other._key
+        except Exception:
             return False
-        claims, trial = self._snapshot.claims, fit.clone()
-        for claim in [claims.by_uid[uid] for uid in claims.unheld]:
-            if not claim.status.reserved_for:
-                claims.release(claim)
-        nodes = self._snapshot.index.all & ~barred
-        trial.rejections(nodes)
-        survey = trial.survey
-        return not nodes or (survey is not None and not (survey.fits or survey.undecided))
 
-    def _only_published(self, fit: ClaimFit) -> bool:
-        """Whether its claims are its own, and the solver alone has decided about them."""
-        needs, users = fit.needs, self._snapshot.claim_users
-        return not (
-            needs.allocated
-            or needs.negotiated
-            or fit.memory.effort
-            or any(each.objection for each in fit.demands)
-            or any(len(users.get(claim.key, ())) > 1 for claim, _ in needs.published)
-        )
+
+class SharedRejection(NamedTuple):
+    signature: PodSignature
+    # The plugins whose events the pod must hear of, on behalf of its class.
+    rejected_by: Collection[str]
+
+
+class Signatures:
+    """For one profile. It calls no hook for a pod that has found a node."""
+
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self._hooks = {p.name: (p, hook) for p in profile.plugins if (hook := _hook_of(p))}
+        self._filters = [p.name for p in implementing(profile.plugins, "filter", "filter_nodes")]
+        self._post_filters = {plugin.name for plugin in profile.at["post_filter"]}
+        self._logged: set[str] = set()
+
+    def shared(self, decision: Decision, current: PodSignature | None) -> SharedRejection | None:
+        """Right after the cycle. The answer has the `current` signature if that still holds."""
+        if decision.nominated_node:
+            return self._among_nominees(decision)
+        if not _simply_waits(decision):
+            return None
+        pod, rejected_by = decision.pod, decision.rejected_by
+        if not rejected_by | self._post_filters <= self._hooks.keys():
+            return None
+        known = current.plugins if current else frozenset()
+        if not rejected_by <= known:
+            rejected_by = self._deciding_plugins(decision, known)
+        if rejected_by <= known and current and self._signature(pod, known) == current:
+            return SharedRejection(current, rejected_by)
+        signature = self._signature(pod, rejected_by | self._post_filters)
+        return SharedRejection(signature, rejected_by) if signature else None
+
+    def _deciding_plugins(self, decision: Decision, known: Collection[str]) -> set[str]:
+        """Fewer of the plugins that rejected the pod, if those reject it by themselves."""
+        pod, now, needed = decision.pod, decision.state.now, decision.rejected_by
+        optional = needed - self._post_filters
+        if not optional or self._signature(pod, self._post_filters) is None:
+            return needed
+        # All at once usually works. Else the pod's class is kept if it can be, and so are the
+        # earliest rules, such as taints, in which pods differ least.
+        singly = [{p.name} for p in reversed(self._profile.plugins) if p.name in optional]
+        for left_out in dict.fromkeys(map(frozenset, [optional, optional - {*known}, *singly])):
+            rest = (needed - left_out) | self._post_filters
+            again = self._profile.judge(pod, now, rest) if left_out & needed else None
+            # A plugin may have found in that run that its rejection is the pod's alone.
+            if again and _simply_waits(again) and self._signature(pod, again.rejected_by):
+                needed = again.rejected_by
+        return needed
+
+    def _among_nominees(self, decision: Decision) -> SharedRejection | None:
+        if decision.failure or decision.retry_after is not None:
+            return None
+        filters = set(self._filters) - decision.state.skipped_filters
+        signature = self._signature(decision.pod, filters | self._post_filters, nominee=True)
+        return SharedRejection(signature, decision.rejected_by) if signature else None
+
+    def _signature(
+        self, pod: Pod, plugins: Collection[str], *, nominee: bool = False
+    ) -> PodSignature | None:
+        by_plugin = {}
+        for name in plugins:
+            value = by_plugin[name] = self._ask(name, pod)
+            if value is None or (nominee and not isinstance(value, NodeLocal)):
+                return None
+        # The cycle itself reads the priority, to choose the nominees that count against the pod.
+        return PodSignature((self._profile.name, pod.spec.priority, nominee), by_plugin)
+
+    def _ask(self, name: str, pod: Pod) -> Hashable:
+        if name not in self._hooks:
+            return None
+        plugin, hook = self._hooks[name]
+        try:
+            return guarded(plugin, "signature", self._hashable_or_none, hook, plugin, pod)
+        except HookFailed:
+            return None
+
+    def _hashable_or_none(self, hook: _Hook, plugin: Plugin, pod: Pod) -> Hashable:
+        """A failure is logged once, since it may repeat for thousands of pods and fails none."""
+        try:
+            hash(value := hook(plugin, pod))
+        except Exception:
+            if plugin.name not in self._logged:
+                self._logged.add(plugin.name)
+                message = "Plugin %s failed in signature, so such pods are tried one by one"
+                log.warning(message, plugin.name, exc_info=True)
+            return None
+        return value
+
+
+def _hook_of(plugin: Plugin) -> _Hook | None:
+    """Only a method `signature(self, pod)`. A plugin may use the name for something else."""
+    hook = inspect.getattr_static(type(plugin), "signature", None)
+    if not inspect.isfunction(hook) or inspect.iscoroutinefunction(hook):
+        return None
+    # A subclass of a built-in plugin may read more than that does.
+    if hook.__module__.startswith("dra.") and not type(plugin).__module__.startswith("dra."):
+        return None
+    return hook if list(inspect.signature(hook).parameters)[1:] == ["pod"] else None
+
+
+def _simply_waits(decision: Decision) -> bool:
+    """Whether every node was refused, and nothing is under way for the pod."""
+    return decision.code in (Code.UNSCHEDULABLE, Code.UNRESOLVABLE) and not (
+        decision.state.feasible
+        or decision.state.preferred_node
+        or decision.room
+        or decision.commits
+        or decision.retry_after is not None
+        or not decision.rejected_by
+    )

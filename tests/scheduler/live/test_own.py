@@ -132,7 +132,7 @@ async def test_a_pod_is_served_once_it_is_ungated_and_the_driver_has_published(c
     await cluster.add_slice("n1", NIC, ["nic"])
     theirs = await cluster.add_pod("nic", [await cluster.add_claim("nic", "nic")], scheduler=ABSENT)
     scheduler = await own(cluster)
-    assert not scheduler.program.queue.entries
+    assert not scheduler.program.queue.pods
 
     await cluster.add_device_class("gpu", driver=GPU)
     await cluster.add_slice("n1", GPU, ["gpu-0", "gpu-1"])

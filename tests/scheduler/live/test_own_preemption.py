@@ -213,7 +213,7 @@ async def test_a_gated_pod_takes_nothing_and_is_read_again_when_its_gates_go(clu
     gates = [{"name": "kueue.x-k8s.io/admission"}]
     pod = await gpu_pod(cluster, "p", priority=10, scheduler=STOCK, schedulingGates=gates)
     await caught_up(cluster, scheduler, pod)
-    assert not scheduler.program.queue.entries
+    assert not scheduler.program.queue.pods
 
     admitted = {"schedulingGates": None, "nodeSelector": {"kubernetes.io/hostname": "n2"}}
     await cluster.patch(pod, {"spec": admitted})

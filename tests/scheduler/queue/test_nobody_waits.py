@@ -1,15 +1,19 @@
 """The queue against trying every pod after every change, on a clock that never reaches a timer."""
 
+import os
 import random
 from functools import partial
 
 import pytest
 
+from dra import DevicePolicy
 from dra.api import kinds
-from dra.scheduler.config import QueueConfig
+from dra.scheduler.config import QueueConfig, SchedulerConfig
 from dra.scheduler.framework import ClusterEvent, Code, Plugin, Status
+from dra.scheduler.live.foreign.pods import FOREIGN
+from dra.scheduler.live.foreign.profile import foreign_profile
+from dra.scheduler.profiles import build_profiles
 from dra.scheduler.queue.queue import Place, Queue
-from dra.scheduler.queue.signatures import Likeness
 from dra.scheduler.snapshot.changes import ANY
 from dra.scheduler.snapshot.snapshot import Snapshot
 from tests.scheduler.support import (
@@ -21,9 +25,9 @@ from tests.scheduler.support import (
     model,
     node,
     pod,
-    profile_for,
 )
 
+OURS = "dra-scheduler"
 NODES = ["n0", "n1", "n2"]
 TEAM = {"topologyKey": "name", "labelSelector": {"matchLabels": {"team": "a"}}}
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -54,6 +58,33 @@ class Moody(Plugin):
         return answers.get(self.moods.get(pod.name))
 
 
+class Curfew(Plugin):
+    """Keeps teams off nodes, and says in its signature that it reads only the team."""
+
+    def setup(self):
+        self.barred = {("a", "n0"), ("b", "n1")}
+
+    def events(self):
+        return [ClusterEvent(kinds.PRIORITY_CLASS, ANY), ClusterEvent(kinds.NODE, ANY)]
+
+    def signature(self, pod):
+        return pod.labels["team"]
+
+    def filter(self, state, pod, node):
+        barred = (pod.labels["team"], node.name) in self.barred
+        return Status.unresolvable("curfew") if barred else None
+
+
+class Favouring(DevicePolicy):
+    """Decides by a claim's name."""
+
+    driver = GPU
+
+    def choose(self, request, free):
+        if request.claim.name[-1] not in "05" and len(free) >= request.count:
+            yield free[: request.count]
+
+
 class World:
     """Attempts end, and Kubernetes frees claims, at random moments after their cause."""
 
@@ -61,14 +92,19 @@ class World:
         self.chance = chance = random.Random(seed)
         self.snapshot = Snapshot([model("DeviceClass", "gpu")])
         self.moody = Moody() if seed % 3 == 0 else None
-        self.profile = profile_for(self.snapshot, *filter(None, [self.moody]))
-        self.likeness = Likeness(self.profile, self.snapshot)
-        profiles = {"dra-scheduler": self.profile}
-        self.queue = Queue(profiles, QueueConfig(), lambda: 0, lambda *_: None, lambda: None)
+        self.curfew = Curfew() if seed % 5 < 2 else None
+        self.policies = [Favouring()] * (seed % 11 == 0)
+        plugins = [*filter(None, [self.moody, self.curfew])]
+        self.profiles = build_profiles(
+            SchedulerConfig(), self.snapshot, plugins=plugins, policies=self.policies
+        )
+        self.profiles[FOREIGN] = foreign_profile(FOREIGN, self.profiles[OURS], False, 5)
+        self.schedulers = [OURS, OURS, "another" if seed % 7 < 3 else OURS]
+        self.queue = Queue(self.profiles, QueueConfig(), lambda: 0, lambda *_: None, lambda: None)
         self.snapshot.listen(self.queue.notify)
         self.later = []
         self.made = 0
-        # Few kinds of pod, or no line would form.
+        # Few kinds of pod, or no class would form.
         self.rules = [{}, *chance.sample(RULES, 2)]
         self.kinds = [
             {"count": chance.choice([0, 1, 2, 2]), "priority": chance.choice([0, 0, seed % 2])}
@@ -91,17 +127,18 @@ class World:
             self.snapshot.put(claim(name, kind["count"], {"namespace": namespace}))
         metadata = {"namespace": namespace, "labels": {"team": chance.choice("ab")}}
         spec = {"priority": kind["priority"], **chance.choice(self.rules)}
+        spec["schedulerName"] = chance.choice(self.schedulers)
         self.store(pod(name, chance.choice([2, 2, 3]), claims, metadata, **spec))
 
     def store(self, changed):
         self.snapshot.put(changed)
         if not changed.spec.node_name:
-            self.queue.put(changed)
+            self.queue.put(changed, OURS if changed.spec.scheduler_name == OURS else FOREIGN)
 
     def some_pod(self, *, pending=False):
         pods = self.snapshot.objects(kinds.POD).values()
         pods = [each for each in pods if not (pending and each.spec.node_name)]
-        # The oldest are the first in their lines.
+        # The oldest are the representatives of their classes.
         return pods and self.chance.choice(pods[: self.chance.choice([3, len(pods)])])
 
     def delete(self, gone=None):
@@ -157,35 +194,39 @@ class World:
             else:
                 self.moody.moods[chosen.name] = self.chance.choice(["gate", "refuse", "fail"])
 
+    def change_curfew(self):
+        if self.curfew:
+            self.curfew.barred ^= {(self.chance.choice("ab"), self.chance.choice(NODES))}
+            self.snapshot.put(model("PriorityClass", "curfew"))
+
     def cycle(self):
-        if not (entry := self.queue.pop()):
+        if not (queued := self.queue.pop()):
             return False
-        decision = decision_of(self.profile, entry.pod, 0)
-        keys = self.likeness.of(decision)
-        self.queue.decided(entry, keys, decision.nominated_node, decision.commits)
-        executor = begin(self.profile, decision)
+        if not (plan := self.queue.plan(queued, 0)):
+            return True
+        executor = begin(self.profiles[queued.profile], *plan.decisions)
         for eviction in executor.plan.evictions:
             self.evict(eviction.victim)
-        self.later.append(partial(self.finish, entry, executor))
+        self.later.append(partial(self.finish, queued, executor))
         return True
 
     def evict(self, victim):
         self.later.append(partial(self.delete, victim))
 
-    def finish(self, entry, executor):
+    def finish(self, queued, executor):
         [decision] = executor.plan.decisions
         if not decision.node:
             for idle in decision.room.released if decision.room else ():
                 if self.snapshot.claims.current.get(idle.key) is idle:
                     self.snapshot.claims.release(idle)
-            self.queue.failed(entry, decision.code, decision.rejected_by, decision.retry_after)
-        elif entry.pod.uid in self.snapshot.pods and self.chance.random() < 0.9:
+            self.queue.failed(queued, decision.code, decision.rejected_by, decision.retry_after)
+        elif queued.pod.uid in self.snapshot.pods and self.chance.random() < 0.9:
             executor.complete()
-            self.queue.remove(entry.pod.key)
+            self.queue.remove(queued.pod.key)
         else:
-            self.snapshot.forget_resources(entry.pod)
-            self.snapshot.forget_node(entry.pod)
-            self.queue.failed(entry, Code.PENDING, (), 0, turned_back=True)
+            self.snapshot.forget_resources(queued.pod)
+            self.snapshot.forget_node(queued.pod)
+            self.queue.failed(queued, Code.PENDING, (), 0, unreserved=True)
 
     def catch_up(self):
         if behind := bool(self.later):
@@ -194,7 +235,7 @@ class World:
 
     def step(self):
         weights = {
-            self.create: 8 if len(self.queue.entries) < 12 else 1,
+            self.create: 8 if len(self.queue.pods) < 12 else 1,
             self.delete: 4,
             self.cycle: 12,
             self.catch_up: 8,
@@ -205,6 +246,7 @@ class World:
             self.change_devices: 1,
             self.change_class: 0.3,
             self.change_mood: 1.5,
+            self.change_curfew: 1.5,
         }
         self.chance.choices(list(weights), list(weights.values()))[0]()
 
@@ -215,11 +257,12 @@ class World:
         pytest.fail("pods wake each other without end")
 
     def left_waiting(self):
-        for entry in self.queue.entries.values():
-            if entry.place is Place.PARKED and not self.profile.gate(entry.pod):
-                decision = decision_of(self.profile, entry.pod, 0)
+        for queued in self.queue.pods.values():
+            profile = self.profiles[queued.profile]
+            if queued.place is Place.UNSCHEDULABLE and not profile.gate(queued.pod):
+                decision = decision_of(profile, queued.pod, 0)
                 if decision.node or (decision.room and decision.room.victims):
-                    yield entry.pod.name
+                    yield queued.pod.name
 
 
 class Siege(World):
@@ -244,9 +287,13 @@ class Siege(World):
         return super().some_pod(pending=pending)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("DRA_QUEUE_SEEDS", "30"))))
 @pytest.mark.parametrize("kind", [World, Siege])
-def test_no_pod_that_fits_or_could_preempt_is_left_waiting(kind, seed):
+def test_no_pod_that_fits_or_could_preempt_is_left_waiting(kind, seed, monkeypatch):
+    # As in a large backlog: pods go out of turn, and hear only of the plugins that decided.
+    if seed % 4 < 3:
+        monkeypatch.setattr("dra.scheduler.queue.queue.FEW_PODS", 0)
+        monkeypatch.setattr("dra.scheduler.queue.ready.PATIENCE", 2)
     world = kind(seed)
     for _ in range(40):
         for _ in range(world.chance.randint(1, 12)):

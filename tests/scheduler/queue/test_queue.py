@@ -8,6 +8,7 @@ import pytest
 from dra.scheduler.config import QueueConfig
 from dra.scheduler.framework import Action, ClusterEvent, Code, Status, kinds
 from dra.scheduler.queue.queue import Place, Queue
+from dra.scheduler.queue.ready import PATIENCE
 from dra.scheduler.snapshot.changes import Change
 from tests.scheduler.support import node, pod
 
@@ -39,13 +40,13 @@ class Bench:
         return Status.unresolvable("gated").by("Classes") if candidate.name in self.gated else None
 
     def pop(self):
-        self.entry = self.queue.pop()
-        return self.entry and self.entry.pod.name
+        self.queued = self.queue.pop()
+        return self.queued and self.queued.pod.name
 
     def reject(self, *plugins, code=Code.UNSCHEDULABLE, retry_after=None):
-        self.queue.failed(self.entry, code, plugins, retry_after)
+        self.queue.failed(self.queued, code, plugins, retry_after)
 
-    def park(self, name, *plugins, code=Code.UNSCHEDULABLE, retry_after=None, **spec):
+    def refuse(self, name, *plugins, code=Code.UNSCHEDULABLE, retry_after=None, **spec):
         self.queue.put(pod(name, **spec))
         assert self.pop() == name
         self.reject(*plugins, code=code, retry_after=retry_after)
@@ -62,8 +63,8 @@ def test_pods_come_by_priority_then_arrival(bench):
     assert [bench.pop() for _ in range(5)] == ["b", "d", "a", "c", None]
 
 
-def test_a_parked_pod_waits_for_the_sweep_and_no_other_timer(bench):
-    bench.park("p", "Classes")
+def test_a_rejected_pod_waits_for_the_sweep_and_no_other_timer(bench):
+    bench.refuse("p", "Classes")
     assert bench.queue.next_due() == 300
     bench.now = 299.9
     assert bench.pop() is None
@@ -72,17 +73,17 @@ def test_a_parked_pod_waits_for_the_sweep_and_no_other_timer(bench):
 
 
 def test_only_a_rejecting_plugin_wakes_a_pod(bench):
-    bench.park("p", "Classes")
+    bench.refuse("p", "Classes")
     bench.queue.notify(NODE_ADDED)
     bench.queue.notify(Change(kinds.DEVICE_CLASS, object(), object()))
     assert bench.pop() is None
     bench.queue.notify(CLASS_ADDED)
     assert bench.pop() == "p"
-    assert bench.entry.woken_by == "DeviceClassAdd"
+    assert bench.queued.woken_by == "DeviceClassAdd"
 
 
 def test_a_pod_that_met_no_node_wakes_for_the_first(bench):
-    bench.park("p")
+    bench.refuse("p")
     bench.queue.notify(NODE_ADDED)
     assert bench.pop() == "p"
 
@@ -99,14 +100,14 @@ def test_a_pod_that_met_no_node_wakes_for_the_first(bench):
 )
 def test_hints_choose_who_wakes_and_a_broken_one_says_yes(hint, affects, woken):
     bench = Bench(Nodes=[ClusterEvent(kinds.NODE, Action.ADD, hint, affects)])
-    bench.park("a", "Nodes")
-    bench.park("b", "Nodes")
+    bench.refuse("a", "Nodes")
+    bench.refuse("b", "Nodes")
     bench.queue.notify(NODE_ADDED)
     assert list(iter(bench.pop, None)) == woken
 
 
 def test_a_woken_pod_backs_off_only_while_others_wait(bench):
-    bench.park("woken", "Nodes")
+    bench.refuse("woken", "Nodes")
     bench.queue.notify(NODE_ADDED)
     bench.queue.put(pod("new"))
     assert [bench.pop(), bench.pop()] == ["new", "woken"]
@@ -118,24 +119,25 @@ def test_a_woken_pod_backs_off_only_while_others_wait(bench):
 
 
 def test_an_urgent_woken_pod_goes_first_but_starves_nobody(bench):
-    bench.park("urgent", "Nodes", priority=9)
+    bench.refuse("urgent", "Nodes", priority=9)
     bench.queue.put(pod("plain"))
-    for now, expected in [(0.5, "urgent"), (0.9, "urgent"), (1.0, "plain")]:
-        bench.now = now
+    tried = []
+    while "plain" not in tried and len(tried) < 100:
         bench.queue.notify(NODE_ADDED)
-        assert bench.pop() == expected
+        tried.append(bench.pop())
         bench.reject("Nodes")
+    assert PATIENCE <= tried.index("plain") <= PATIENCE + 2
 
 
 def test_a_pending_pod_is_woken_without_back_off(bench):
-    bench.park("p", "Nodes", code=Code.PENDING)
+    bench.refuse("p", "Nodes", code=Code.PENDING)
     bench.queue.put(pod("new"))
     bench.queue.notify(NODE_ADDED)
     assert bench.pop() == "p"
 
 
 def test_errors_are_retried_by_time_alone_with_growing_back_off(bench):
-    bench.park("p", "Nodes", code=Code.ERROR)
+    bench.refuse("p", "Nodes", code=Code.ERROR)
     delays = []
     for _ in range(9):
         bench.queue.notify(NODE_ADDED)
@@ -195,7 +197,7 @@ def test_a_pod_in_flight_for_longer_than_the_log_is_tried_again(bench):
 
 
 def test_a_change_to_the_pod_wakes_it_but_its_condition_does_not(bench):
-    bench.park("p", "Nodes")
+    bench.refuse("p", "Nodes")
     bench.queue.put(pod("p", status={"conditions": [{"type": "PodScheduled"}]}))
     assert bench.pop() is None
     bench.queue.put(pod("p", tolerations=[{"operator": "Exists"}]))
@@ -218,7 +220,7 @@ def test_a_gated_pod_is_never_popped(bench):
 
 
 def test_a_plugin_can_ask_for_a_retry(bench):
-    bench.park("p", "Nodes", retry_after=7)
+    bench.refuse("p", "Nodes", retry_after=7)
     assert bench.queue.next_due() == 7
 
 
@@ -228,7 +230,7 @@ def test_a_late_failure_does_not_touch_a_successor_of_the_same_name(bench):
     bench.queue.put(pod("p", metadata={"uid": "second"}))
     bench.reject("Nodes")
     assert bench.pop() == "p"
-    assert bench.entry.pod.uid == "second"
+    assert bench.queued.pod.uid == "second"
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -247,7 +249,7 @@ def test_no_pod_is_lost_or_popped_twice(bench, seed):
                 bench.queue.remove(f"ns/{name}")
             case 2 if popped := bench.pop():
                 assert popped in known - flying.keys()
-                flying[popped] = bench.entry
+                flying[popped] = bench.queued
             case 3 if name in flying:
                 code = rng.choice([Code.ERROR, Code.PENDING, Code.UNSCHEDULABLE])
                 bench.queue.failed(flying.pop(name), code, ["Nodes"], rng.choice([None, 0, 3]))
@@ -257,4 +259,4 @@ def test_no_pod_is_lost_or_popped_twice(bench, seed):
                 bench.now += rng.random()
     bench.now += 300
     assert set(iter(bench.pop, None)) == known - flying.keys()
-    assert {entry.place for entry in bench.queue.entries.values()} == {Place.IN_FLIGHT}
+    assert {queued.place for queued in bench.queue.pods.values()} == {Place.IN_FLIGHT}

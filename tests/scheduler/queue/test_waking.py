@@ -1,4 +1,4 @@
-"""A missing class parks the pod, and only what can help wakes it."""
+"""A missing class keeps the pod waiting, and only what can help wakes it."""
 
 import pytest
 

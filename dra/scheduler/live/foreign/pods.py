@@ -140,7 +140,7 @@ class ForeignPods:
         foreign.attempt = None
         self._reconsider(foreign)
         self._chores.add(foreign)
-        return not foreign.over and foreign.pod.key in self._queue.entries
+        return not foreign.over and foreign.pod.key in self._queue.pods
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old

@@ -1,6 +1,6 @@
 """The cycle for foreign pods: our first profile's rules, less what belongs to binding."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from dra.api.cluster import Node
 from dra.scheduler.claims.needs import NegotiatedElsewhere
@@ -19,7 +19,7 @@ from dra.scheduler.framework import (
 )
 from dra.scheduler.framework.status import PlainCause, Rejections
 from dra.scheduler.live.foreign.declined_nodes import DeclinedNodes
-from dra.scheduler.live.foreign.preemption import ForeignPreemption
+from dra.scheduler.live.foreign.preemption import ForeignPreemption, is_reported
 from dra.scheduler.plugins.dynamic_resources.plugin import DynamicResources
 from dra.scheduler.plugins.preemption.plugin import DefaultPreemption
 from dra.scheduler.snapshot.changes import WRITTEN
@@ -37,6 +37,11 @@ class OtherScheduler(Plugin):
 
     def events(self) -> Iterable[ClusterEvent]:
         return [ClusterEvent(kinds.NODE, WRITTEN, self._is_worth_a_try)]
+
+    def signature(self, pod: Pod) -> Hashable:
+        """It answers for ForeignPreemption too."""
+        declined = DeclinedNodes.of(self.handle.snapshot, pod)
+        return None if declined.nodes or declined.refusals else is_reported(pod)
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
         if self._negotiates_itself:

@@ -1,7 +1,7 @@
 """Where one pod's claims can be had, as the snapshot or a transaction on it stands."""
 
 import copy
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from dra.api.claims import AllocationResult
@@ -59,14 +59,6 @@ class ClaimFit:
         for each in self.demands:
             if each.demand and each.nodes & nodes:
                 yield each.demand, each.nodes & nodes
-
-    def wants(self) -> Hashable:
-        """Equal for pods that ask the same of the solver, on each node."""
-        return tuple(
-            (demand.matcher, *(source.name for _, source in demand.sources), *each.resources)
-            for each in self.demands
-            if (demand := each.demand)
-        )
 
     def hold(self, pod: Pod) -> None:
         """Inside a transaction: keep what the nominees wait for, and the pod's own claims."""
@@ -146,12 +138,12 @@ class ClaimFit:
         demand = self.on(node).demand
         return self.placer.allocate(demand, node, now, self.memory.effort) if demand else []
 
-    def ruled_out_everywhere(self) -> bool:
-        """Whether published devices alone keep it off all nodes, and no idle claim could help."""
-        claims = self.snapshot.claims
-        if not all(claims.by_uid[uid].status.reserved_for for uid in claims.unheld):
+    def is_beyond_releases(self) -> bool:
+        """Whether the solver has refused every node for what no freed device can change."""
+        if self.survey is None or self.memory.refused_by_policy:
             return False
-        return all(each.demand and self.placer.rules_out(each.demand) for each in self.demands)
+        lasting = [(mask, _status(why)) for mask, why in self.survey.refusals if not why.resolvable]
+        return union(lasting) == self.snapshot.index.all
 
     def explain(self) -> Reason | None:
         """The nearest miss among the nodes on which nothing but published devices was lacking."""
@@ -178,6 +170,8 @@ class ClaimFit:
         except DemandError as error:
             return [(nodes, Status.unresolvable(f"node(s) not tried: {error}", error.remedy))]
         self.survey = _joined(self.survey, survey) if self.survey else survey
+        if any(reason.test in (Check.POLICY, Check.POLICY_ERROR) for _, reason in survey.refusals):
+            self.memory.refused_by_policy = True
         # The next attempt has a larger budget, and waits for the pods that are easy to decide.
         retry = 0.0 if self.memory.effort < MOST_EFFORT else None
         return [

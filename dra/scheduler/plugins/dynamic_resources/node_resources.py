@@ -1,6 +1,6 @@
 """Devices that stand for CPU, memory and the like need that much room on their node as well."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import partial
 
 from dra.api.claims import ResourceClaim
@@ -8,6 +8,7 @@ from dra.kube.conflicts import retry_on_conflict
 from dra.scheduler.claims.needs import ClaimNeeds
 from dra.scheduler.claims.writes import ClaimWrites
 from dra.scheduler.framework import Action, ClusterEvent, CycleState, Plugin, Pod, Status, kinds
+from dra.scheduler.framework.signatures import NodeLocal, spec_fields
 from dra.scheduler.framework.status import Rejections
 from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 from dra.scheduler.snapshot.changes import ANY, WRITTEN
@@ -30,6 +31,19 @@ class DeviceNodeResources(Plugin):
             ClusterEvent(kinds.SLICE, ANY),
             ClusterEvent(kinds.DEVICE_CLASS, WRITTEN),
         ]
+
+    def signature(self, pod: Pod) -> Hashable:
+        # Which devices a policy chooses may depend on anything about the pod.
+        if self.handle.policies:
+            return None
+        spec = pod.spec
+        containers = map(len, (spec.init_containers, spec.containers))
+        sizes = tuple(
+            (each.resources.model_dump_json(), each.restart_policy)
+            for each in (*spec.init_containers, *spec.containers)
+        )
+        claims = tuple(each.name for each in spec.resource_claims)
+        return NodeLocal((*containers, sizes, claims, spec_fields(pod, "resources", "overhead")))
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
         fit = state.get(ClaimFit)

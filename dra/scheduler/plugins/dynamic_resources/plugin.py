@@ -1,7 +1,7 @@
 """DynamicResources: finds a node on which all of a pod's claims can be had, and secures them."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Literal
@@ -55,6 +55,7 @@ from dra.scheduler.plugins.dynamic_resources.demands import node_demands
 from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 from dra.scheduler.plugins.dynamic_resources.hints import Hints
 from dra.scheduler.plugins.dynamic_resources.nominee_holds import holds_against
+from dra.scheduler.plugins.dynamic_resources.signature import claims_signature
 from dra.scheduler.snapshot.changes import Change
 from dra.scheduler.snapshot.placement import ClaimReservation, PodPlacement
 
@@ -109,6 +110,9 @@ class DynamicResources(Plugin):
     def events(self) -> Iterable[ClusterEvent]:
         return Hints(self._snapshot, self.handle.eviction_policy, self._most_consumers).events()
 
+    def signature(self, pod: Pod) -> Hashable:
+        return claims_signature(self._snapshot, self._placer, pod, self._most_consumers)
+
     def pre_enqueue(self, pod: Pod) -> Status | None:
         found = find_claims(self._snapshot, pod)
         return found if isinstance(found, Status) else None
@@ -128,7 +132,7 @@ class DynamicResources(Plugin):
                 holds.assume(snapshot)
             return Status.skip()
         memory = ClaimMemory() if state.added_to_trial else memory_of(snapshot, pod)
-        memory.short_of_devices = False
+        memory.short_of_devices = memory.refused_by_policy = memory.beyond_releases = False
         needs = find_needs(snapshot, pod, self._most_consumers)
         if isinstance(needs, Status):
             return needs
@@ -200,6 +204,7 @@ class DynamicResources(Plugin):
         node, idle = idle_claims_in_the_way(fit, pod, short)
         if idle:
             return self._try_again(pod, f"releasing {len(idle)} idle claim(s)", idle, node)
+        fit.memory.beyond_releases = fit.is_beyond_releases()
         nearest_miss = fit.explain()
         if fit.survey and fit.survey.undecided:
             fit.try_harder()

@@ -1,6 +1,6 @@
 """Refuses nodes whose CSI drivers cannot attach the pod's volumes on top of those they have."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from dra.api.storage import (
@@ -12,9 +12,10 @@ from dra.api.storage import (
     volume_claim_keys,
 )
 from dra.scheduler.framework import Action, ClusterEvent, CycleState, Plugin, Pod, Status, kinds
+from dra.scheduler.framework.signatures import NodeLocal
 from dra.scheduler.framework.status import Rejections
 from dra.scheduler.plugins.node_volume_limits.usage import AttachedVolumes, CsiVolume
-from dra.scheduler.plugins.volume_hints import is_its_volume_claim
+from dra.scheduler.plugins.volume_hints import is_its_volume_claim, volumes_signature
 from dra.scheduler.snapshot.changes import ANY, WRITTEN
 from dra.scheduler.snapshot.tallies import add_up
 
@@ -48,6 +49,9 @@ class NodeVolumeLimits(Plugin):
             ClusterEvent(kinds.VOLUME_CLAIM, WRITTEN, self._claim_changed),
             ClusterEvent(kinds.VOLUME, Action.ADD | Action.DELETE, self._volume_came_or_went),
         ]
+
+    def signature(self, pod: Pod) -> Hashable:
+        return NodeLocal(volumes_signature(pod))
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
         if pod.spec.volumes and (disks := self._attached.disks(pod)):

@@ -4,7 +4,7 @@ It keeps no record of its evictions. That room is being made shows in the cluste
 fit once the leaving pods have gone, and the claims that only they reserve are released.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -20,6 +20,7 @@ from dra.scheduler.framework import (
     Status,
     kinds,
 )
+from dra.scheduler.framework.signatures import NodeLocal
 from dra.scheduler.framework.status import (
     MAX_SCORE,
     Rejections,
@@ -55,11 +56,16 @@ class DefaultPreemption(Plugin):
     def events(self) -> Iterable[ClusterEvent]:
         return hints.events(self._snapshot, self._policy)
 
+    def signature(self, pod: Pod) -> Hashable:
+        if (rights := self._policy.signature(pod)) is None:
+            return None
+        return NodeLocal((rights, pod.spec.preemption_policy == "Never", _is_monotone(pod)))
+
     def pre_enqueue(self, pod: Pod) -> Status | None:
         self._lowest_queued_rank = min(self._lowest_queued_rank, self._policy.rank(pod))
         return None
 
-    def may_evict_for(self, pod: Pod) -> bool:
+    def _may_evict_for(self, pod: Pod) -> bool:
         """Also if it could evict only a pod that took its room, which a nomination prevents."""
         lowest = min(self._holders.lowest_rank(), self._lowest_queued_rank)
         return lowest < self._policy.rank_limit(pod) and pod.spec.preemption_policy != "Never"
@@ -91,7 +97,7 @@ class DefaultPreemption(Plugin):
     ) -> PostFilterResult | None:
         index = self._snapshot.index
         nominated = index.bit(self._snapshot.pods[pod.uid].nominated_node)
-        may_evict = self.may_evict_for(pod)
+        may_evict = self._may_evict_for(pod)
         if state.beyond_trials or not (may_evict or nominated):
             return None
         nodes = union([each for each in rejections if each[1].code is Code.UNSCHEDULABLE])

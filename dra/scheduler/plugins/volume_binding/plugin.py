@@ -1,6 +1,6 @@
 """Puts a pod where its volumes are, or can be made, and has them bound before the pod is."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -28,11 +28,12 @@ from dra.scheduler.framework import (
     Status,
     kinds,
 )
+from dra.scheduler.framework.signatures import NodeLocal
 from dra.scheduler.framework.status import Rejections, union
 from dra.scheduler.plugins.volume_binding.binding import Binding
 from dra.scheduler.plugins.volume_binding.supply import VolumeSupply, could_serve, largest_volume
 from dra.scheduler.plugins.volume_binding.unusable_claims import unusable_claim
-from dra.scheduler.plugins.volume_hints import is_its_volume_claim
+from dra.scheduler.plugins.volume_hints import is_its_volume_claim, volumes_signature
 from dra.scheduler.snapshot.changes import ANY, WRITTEN
 from dra.scheduler.snapshot.placement import PodPlacement
 
@@ -83,6 +84,9 @@ class VolumeBinding(Plugin):
             ClusterEvent(kinds.CSI_DRIVER, Action.UPDATE | Action.DELETE, self._driver_changed),
             ClusterEvent(kinds.CSI_NODE, ANY, _migration_changed),
         ]
+
+    def signature(self, pod: Pod) -> Hashable:
+        return NodeLocal(volumes_signature(pod))
 
     def pre_filter(self, state: CycleState, pod: Pod) -> Status | None:
         if not (pod.spec.volumes and volume_claim_keys(pod)):

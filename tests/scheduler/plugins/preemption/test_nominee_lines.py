@@ -8,7 +8,7 @@ from dra.scheduler.offline import simulation
 from dra.scheduler.queue.queue import Place
 from dra.scheduler.snapshot.placement import on_node
 from tests.scheduler.plugins.rules import shapes
-from tests.scheduler.queue.test_lines import Stage
+from tests.scheduler.queue.test_equivalence_classes import Stage
 from tests.scheduler.support import GPU, begin, claim, gpus, model, node, pod
 
 
@@ -70,8 +70,8 @@ def test_a_first_that_is_busy_evicting_does_not_cost_its_line_an_opening(monkeyp
         stage.snapshot.put(node(name, cpu=8))
         stage.snapshot.put(on_node(occupant, name))
     stage.add("lesser", cpu=1)
-    first = stage.queue.entries["ns/urgent0"]
-    assert first.leads
+    first = stage.queue.pods["ns/urgent0"]
+    assert first.represents
 
     # It loses its node, and its evictions on the next one take their time.
     failed = stage.queue.failed
@@ -153,7 +153,7 @@ def test_a_nominee_whose_node_may_depend_on_another_stands_in_no_line(tie):
     for name in ("first", "second"):
         stage.add(name, cpu=1, priority=9, **spec)
     assert len(stage.snapshot.nominees) == 2
-    assert not any(entry.stands_back for entry in stage.queue.entries.values())
+    assert not any(entry.is_represented for entry in stage.queue.pods.values())
 
 
 def test_a_line_forms_again_once_no_pool_spans_nodes():
@@ -164,4 +164,4 @@ def test_a_line_forms_again_once_no_pool_spans_nodes():
         stage.snapshot.store(kinds.SLICE, name, None)
     for name in ("first", "second"):
         stage.add(name, cpu=1, priority=9)
-    assert stage.queue.entries["ns/second"].stands_back
+    assert stage.queue.pods["ns/second"].is_represented

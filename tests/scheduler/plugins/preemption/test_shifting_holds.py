@@ -93,18 +93,19 @@ class Neighbours(Siege):
         self.chance.choice([*rare, self.begin_to_terminate, self.create, *[super().step] * 20])()
 
     def holding_lost_room(self):
-        for entry in self.queue.entries.values():
-            held = self.snapshot.pods[entry.pod.uid].nominated_node
-            moody = self.moody and entry.pod.name in self.moody.moods  # It refuses with no event.
+        for queued in self.queue.pods.values():
+            profile = self.profiles[queued.profile]
+            held = self.snapshot.pods[queued.pod.uid].nominated_node
+            moody = self.moody and queued.pod.name in self.moody.moods  # It refuses with no event.
             if (
                 held
                 and not moody
-                and entry.place is Place.PARKED
-                and not self.profile.gate(entry.pod)
+                and queued.place is Place.UNSCHEDULABLE
+                and not profile.gate(queued.pod)
             ):
-                decision = decision_of(self.profile, entry.pod, 0)
+                decision = decision_of(profile, queued.pod, 0)
                 if decision.nominated_node != held and decision.code.name != "ERROR":
-                    yield entry.pod.name
+                    yield queued.pod.name
 
 
 @pytest.mark.parametrize("seed", [6, 7, 18, 20])

@@ -60,4 +60,4 @@ class Bench:
         self.queue.failed(entry, decision.code, decision.rejected_by, None)
 
     def parked(self, pod):
-        return self.queue.entries[pod.key].place is Place.PARKED
+        return self.queue.pods[pod.key].place is Place.UNSCHEDULABLE

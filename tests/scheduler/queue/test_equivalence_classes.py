@@ -1,5 +1,6 @@
-"""Pods that are alike wait in one line: few attempts, and none that fits is left waiting."""
+"""Pods with one signature wait as one class: few attempts, and none that fits is left waiting."""
 
+import math
 import random
 
 import pytest
@@ -9,10 +10,11 @@ from dra.api import kinds
 from dra.api.convert import decode_object
 from dra.scheduler.config import QueueConfig, SchedulerConfig
 from dra.scheduler.framework import ClusterEvent, Code, Plugin, Status
+from dra.scheduler.live.foreign.pods import FOREIGN
+from dra.scheduler.live.foreign.profile import foreign_profile
 from dra.scheduler.offline import simulation
 from dra.scheduler.profiles import build_profiles
 from dra.scheduler.queue.queue import Queue
-from dra.scheduler.queue.signatures import Likeness
 from dra.scheduler.snapshot.changes import ANY
 from dra.scheduler.snapshot.node_numbers import NodeNumbers
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -45,37 +47,40 @@ class Stage:
             SchedulerConfig(), self.snapshot, plugins=plugins, policies=policies
         )
         self.profile = profiles["dra-scheduler"]
-        self.likeness = Likeness(self.profile, self.snapshot)
-        self.queue = Queue(profiles, QueueConfig(), lambda: 0, lambda *_: None, lambda: None)
+        self.profiles = profiles | {FOREIGN: foreign_profile(FOREIGN, self.profile, False, 5)}
+        self.queue = Queue(self.profiles, QueueConfig(), lambda: 0, lambda *_: None, lambda: None)
         self.snapshot.listen(self.queue.notify)
         self.bound = []
 
     def add(self, name, count=1, **spec):
-        if count:
+        self.create(name, count, **spec)
+        return self.run()
+
+    def create(self, name, count=1, **spec):
+        if count and f"ns/{name}" not in self.snapshot.claims.current:
             self.snapshot.put(claim(name, count))
         self.snapshot.put(new := pod(name, claims=[name] * bool(count), **spec))
-        self.queue.put(new)
-        return self.run()
+        self.queue.put(new, FOREIGN if "schedulerName" in spec else "")
 
     def delete(self, name):
         self.queue.remove(f"ns/{name}")
         self.snapshot.store(kinds.POD, f"ns/{name}", None)
         self.snapshot.store(kinds.CLAIM, f"ns/{name}", None)
 
-    def run(self):
+    def run(self, most=math.inf):
         """The number of attempts."""
         attempts = 0
-        while entry := self.queue.pop():
+        while attempts < most and (queued := self.queue.pop()):
             attempts += 1
-            decision = decision_of(self.profile, entry.pod, 0)
-            keys = self.likeness.of(decision)
-            self.queue.decided(entry, keys, decision.nominated_node, decision.commits)
+            if not (plan := self.queue.plan(queued, 0)):
+                continue
+            [decision] = plan.decisions
             if decision.node:
-                carry_out(self.profile, decision)
-                self.queue.remove(entry.pod.key)
-                self.bound.append(entry.pod.name)
+                carry_out(self.profiles[queued.profile], decision)
+                self.queue.remove(queued.pod.key)
+                self.bound.append(queued.pod.name)
             else:
-                self.queue.failed(entry, decision.code, decision.rejected_by, decision.retry_after)
+                self.queue.failed(queued, decision.code, decision.rejected_by, decision.retry_after)
                 self.make_room(decision)
         return attempts
 
@@ -85,7 +90,7 @@ class Stage:
 
 
 @pytest.mark.parametrize("cpu", [lambda n: 2, lambda n: f"{1000 + n}m"], ids=["same", "different"])
-def test_a_freed_device_goes_to_the_first_in_line_and_wakes_one_more(cpu):
+def test_a_freed_device_goes_to_the_first_of_a_class_and_wakes_one_more(cpu):
     stage = Stage()
     for number in range(60):
         stage.add(f"p{number}", cpu=cpu(number))
@@ -96,7 +101,7 @@ def test_a_freed_device_goes_to_the_first_in_line_and_wakes_one_more(cpu):
     assert (stage.run(), stage.bound[13:]) == (4, ["p13", "p14", "p15"])
 
 
-def test_pods_that_could_preempt_and_pods_without_claims_stand_in_line_too():
+def test_pods_that_could_preempt_and_pods_without_claims_form_classes_too():
     stage = Stage(nodes=1)
     for name, priority in [("low", 0), ("high", 9), ("higher", 10)]:
         stage.add(name, cpu=2, priority=priority)
@@ -121,7 +126,7 @@ def test_a_pod_that_another_plugin_refuses_holds_up_nobody():
 
 
 @pytest.mark.parametrize("count", [0, 1])
-def test_pods_that_another_plugin_refuses_stand_in_no_line(count):
+def test_pods_that_another_plugin_refuses_join_no_class(count):
     refused = {"first", "second"}
 
     class Picky(Plugin):
@@ -140,7 +145,7 @@ def test_pods_that_another_plugin_refuses_stand_in_no_line(count):
     assert stage.bound == ["second"]
 
 
-def test_a_pod_with_a_shared_claim_stands_in_no_line():
+def test_a_pod_with_a_shared_claim_joins_no_class():
     """The device is held for its partner's claim, so only the pod that shares that can have it."""
     stage = Stage(nodes=1, devices=1)
     stage.add("running")
@@ -238,9 +243,9 @@ def lose_claim(stage):
 
 def fail_after_the_cycle(stage):
     stage.snapshot.put(gpus("elsewhere", 1))
-    entry = stage.queue.pop()
-    stage.queue.decided(entry, stage.likeness.of(decision_of(stage.profile, entry.pod, 0)))
-    stage.queue.failed(entry, Code.ERROR, (), None)
+    queued = stage.queue.pop()
+    stage.queue.plan(queued, 0)
+    stage.queue.failed(queued, Code.ERROR, (), None)
 
 
 @pytest.mark.parametrize(
@@ -248,7 +253,7 @@ def fail_after_the_cycle(stage):
     [lose_claim, fail_after_the_cycle, lambda stage: stage.delete("first")],
     ids=["gated", "failed", "deleted"],
 )
-def test_the_next_takes_over_from_a_first_that_cannot_be_woken(mishap):
+def test_the_next_takes_over_from_a_representative_that_cannot_be_woken(mishap):
     stage = Stage(nodes=1, devices=1)
     for name in ("running", "first", "second"):
         stage.add(name)
@@ -259,7 +264,7 @@ def test_the_next_takes_over_from_a_first_that_cannot_be_woken(mishap):
     assert stage.bound == ["running", "second"]
 
 
-def test_a_pod_that_someone_else_nominates_leaves_its_line():
+def test_a_pod_that_someone_else_nominates_leaves_its_class():
     stage = Stage(nodes=1, devices=1)
     for name in ("running", "first", "nominee"):
         stage.add(name)
@@ -280,7 +285,7 @@ def test_a_pod_that_someone_else_nominates_leaves_its_line():
     ],
     ids=["cordoned", "tainted", "not selected"],
 )
-def test_free_devices_on_a_node_that_they_cannot_use_do_not_break_the_line_up(barred):
+def test_free_devices_on_a_node_that_they_cannot_use_do_not_split_the_class(barred):
     stage = Stage(nodes=1, devices=1)
     for each in (node("n0", {"pool": "ours"}), barred, gpus("spare", 2)):
         stage.snapshot.put(each)
@@ -292,7 +297,7 @@ def test_free_devices_on_a_node_that_they_cannot_use_do_not_break_the_line_up(ba
     assert (stage.run(), stage.bound[2:]) == (3, ["p2", "p3"])
 
 
-def test_a_short_line_stays_small_however_many_other_pods_wait():
+def test_a_small_class_stays_small_however_many_other_pods_wait():
     stage = Stage(nodes=1, devices=1)
     stage.add("running")
     for number in range(100):
@@ -305,7 +310,7 @@ def test_a_short_line_stays_small_however_many_other_pods_wait():
             pod("restless", claims=["restless"], metadata={"labels": {"n": f"{number}"}})
         )
         stage.run()
-    assert len(stage.queue.entries["ns/first"].leads.behind.items) < 100
+    assert len(stage.queue.pods["ns/first"].represents.others.items) < 100
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -329,9 +334,9 @@ def test_no_pod_that_fits_or_could_preempt_is_left_waiting(seed):
                 metadata={"labels": {"team": chance.choice("ab")}},
                 **chance.choice(rules),
             )
-        for entry in stage.queue.entries.values():
-            decision = decision_of(stage.profile, entry.pod, 0)
-            assert not (decision.node or decision.room), entry.pod.name
+        for queued in stage.queue.pods.values():
+            decision = decision_of(stage.profile, queued.pod, 0)
+            assert not (decision.node or decision.room), queued.pod.name
 
 
 def test_levels_compare_like_numbers():
@@ -346,7 +351,7 @@ def test_levels_compare_like_numbers():
         assert levels.below(amount, nodes) == less & nodes
 
 
-def test_pods_without_labels_line_up_when_a_rule_reads_labels():
+def test_pods_without_labels_form_a_class_when_a_rule_reads_labels():
     spread = [{"topologyKey": "name", "labelSelector": {}}]
     stage = Stage(nodes=1, devices=1)
     for name in "abc":

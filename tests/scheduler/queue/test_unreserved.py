@@ -42,13 +42,13 @@ class Door:
     def knock(self, at_once=1):
         """The pods that are tried while the clock stands still."""
         tried = ""
-        while entries := list(filter(None, (self.queue.pop() for _ in range(at_once)))):
-            decisions = [decision_of(self.profile, entry.pod, self.now) for entry in entries]
+        while popped := list(filter(None, (self.queue.pop() for _ in range(at_once)))):
+            decisions = [decision_of(self.profile, queued.pod, self.now) for queued in popped]
             executors = [begin(self.profile, decision) for decision in decisions]
-            for entry, made, executor in zip(entries, decisions, executors, strict=True):
-                tried += entry.pod.name
+            for queued, made, executor in zip(popped, decisions, executors, strict=True):
+                tried += queued.pod.name
                 executor.complete()
-                self.queue.failed(entry, made.code, made.rejected_by, made.retry_after, True)
+                self.queue.failed(queued, made.code, made.rejected_by, made.retry_after, True)
             assert len(tried) < 50, "they wake each other without end"
         return tried
 
@@ -84,22 +84,22 @@ def test_the_back_off_is_no_longer_than_the_retry_that_the_plugin_asked_for(door
     door.doorman.answer = Status.pending("no", 0.05)
     door.arrive("ab")
     door.knock()
-    assert max(entry.quiet_until for entry in door.queue.entries.values()) == 0.05
+    assert max(queued.quiet_until for queued in door.queue.pods.values()) == 0.05
 
 
 def test_a_pod_that_gets_in_after_all_wakes_the_others_at_once(door):
     door.arrive("ab")
     door.knock()
     door.now = door.queue.next_due()
-    entry = door.queue.pop()
-    door.snapshot.assume(PodPlacement(entry.pod, "n"))
+    queued = door.queue.pop()
+    door.snapshot.assume(PodPlacement(queued.pod, "n"))
     assert door.queue.pop() is None
-    door.snapshot.put(on_node(entry.pod, "n"))
-    door.queue.remove(entry.pod.key)
+    door.snapshot.put(on_node(queued.pod, "n"))
+    door.queue.remove(queued.pod.key)
     assert door.queue.pop()
 
 
-def test_a_pod_that_was_last_refused_by_a_filter_is_not_put_off(door):
+def test_a_pod_that_was_last_refused_by_a_filter_is_woken_without_delay(door):
     for name in "ab":
         door.snapshot.put(large := pod(name, cpu=3))
         door.queue.put(large)
@@ -128,4 +128,4 @@ def test_nothing_is_kept_of_a_pod_that_has_gone(door):
     door.knock()
     for name in "ab":
         door.queue.remove(f"ns/{name}")
-    assert (door.queue.next_due(), door.queue._turned_back) == (None, {})
+    assert (door.queue.next_due(), door.queue._times_unreserved) == (None, {})
