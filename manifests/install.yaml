@@ -281,6 +281,9 @@ rules:
   - apiGroups: [resource.k8s.io, dra.internal]
     resources: [resourceclasses]
     verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices, devicetaintrules]
     verbs: [list, watch]
@@ -290,6 +293,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes, namespaces]
     verbs: [list, watch]
+  # For the claims that stand for pods' extended resources.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [create, delete]
   # `delete` is for preemption.
   - apiGroups: [""]
     resources: [pods]
@@ -309,6 +316,13 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
+  # To report on gangs. Volcano's CRD keeps the status in the object itself.
+  - apiGroups: [scheduling.k8s.io, scheduling.volcano.sh]
+    resources: [podgroups/status]
+    verbs: [patch]
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [patch]
   # Published devices are allocated only while their fence is in force.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field
 
 from dra.api.base import GROUP, GROUP_VERSION, Condition, Guarded, Model, Object, ObjectMeta
 from dra.api.nesting import cut_short
+from dra.api.pods import Pod
 from dra.api.quantity import Quantity
 from dra.api.selectors import NodeSelector, Toleration
 
@@ -240,6 +241,14 @@ class ResourceClaim(Object):
         """The drivers that may have outside state for it, and so must deallocate it."""
         suffix = _DRIVER_FINALIZER_SUFFIX
         return [f.removesuffix(suffix) for f in self.metadata.finalizers if f.endswith(suffix)]
+
+    def made_for(self, pod: Pod) -> bool:
+        """From a template: for this pod, or for all members of its PodGroup."""
+        group = ("PodGroup", pod.spec.scheduling_group.pod_group_name)
+        return any(
+            owner.controller and (owner.uid == pod.uid or (owner.kind, owner.name) == group)
+            for owner in self.metadata.owner_references
+        )
 
     def is_reserved_for(self, pod: Object) -> bool:
         return any(consumer.uid == pod.uid for consumer in self.status.reserved_for)

@@ -91,7 +91,8 @@ def kind_for(api_version: str, name: str) -> Kind[Any] | None:
     """None for a kind, or a version of it, that we do not model."""
     kind = kinds.BY_NAME.get(name)
     if kind is None:
-        return None
+        groups = (each for each in kinds.POD_GROUPS if each.name == name)
+        return next((each for each in groups if api_version in each.versions), None)
     if kind.api_version:
         return kind if api_version == kind.api_version else None
     if api_version.startswith(f"{GROUP}/"):

@@ -1,12 +1,15 @@
 """Claims, pods and nodes as allocators and policies see them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal
 
 from typing_extensions import TypeVar
 
 from dra.api import pods
+from dra.api.base import Object
+from dra.api.gang_forms import membership_of
+from dra.api.kinds import Kind
 
 ParametersT = TypeVar("ParametersT", covariant=True, default=Any)
 ClassParametersT = TypeVar("ClassParametersT", covariant=True, default=Any)
@@ -36,6 +39,14 @@ class Node:
 
 
 @dataclass(frozen=True)
+class PodGang:
+    """The pods that start together with this one. Names are unique within a namespace."""
+
+    name: str
+    size: int
+
+
+@dataclass(frozen=True)
 class Pod:
     uid: str
     namespace: str
@@ -43,11 +54,22 @@ class Pod:
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
     annotations: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
     priority: int = 0
+    gang: PodGang | None = None
 
     @staticmethod
-    def of(pod: pods.Pod) -> "Pod":
+    def of(pod: pods.Pod, gang: PodGang | None = None) -> "Pod":
         labels, annotations = dict(pod.labels), dict(pod.metadata.annotations)
-        return Pod(pod.uid, pod.namespace, pod.name, labels, annotations, pod.spec.priority)
+        return Pod(pod.uid, pod.namespace, pod.name, labels, annotations, pod.spec.priority, gang)
+
+
+def gang_of(pod: pods.Pod, groups: Callable[[Kind[Any]], Mapping[str, Object]]) -> PodGang | None:
+    """`groups(kind)` has the PodGroups by key."""
+    if (membership := membership_of(pod)) is None:
+        return None
+    name, form = membership.name, membership.form
+    group = groups(form.kind).get(f"{pod.namespace}/{name}") if form.kind else None
+    size = form.complete(membership.spec, group, pod).minimum
+    return PodGang(name, size) if size else None
 
 
 # Parameters stay out of `repr`, so that logging a claim does not leak them.

@@ -13,6 +13,8 @@ GANG_LABEL = f"{GROUP}/gang"
 SIZE_ANNOTATION = f"{GROUP}/gang-size"
 WITHIN_ANNOTATION = f"{GROUP}/gang-within"
 PREFER_ANNOTATION = f"{GROUP}/gang-prefer"
+LEADER_WORKER_SET_LABEL = "leaderworkerset.sigs.k8s.io/name"
+LEADER_WORKER_GROUP_LABEL = "leaderworkerset.sigs.k8s.io/group-index"
 MOST_MEMBERS = 10_000
 MOST_PREFERRED_LEVELS = 8
 _LONGEST_QUOTE = 80
@@ -27,6 +29,8 @@ class GangSpec:
     prefer: tuple[str, ...] = ()
     # Whether evicting one member of the minimum evicts them all.
     evicted_whole: bool = True
+    # By `GangForm.role`, how many of the minimum must have it. They add up to no more than that.
+    role_minimums: tuple[tuple[str, int], ...] = ()
     # What keeps the gang pending. It follows "gang NAME cannot start: ", and names the field.
     problem: str = ""
     remedy: str = ""
@@ -56,7 +60,10 @@ class GangForm:
         """Runs for every version of every pod, so None must come quickly."""
         raise NotImplementedError
 
-    def complete(self, spec: GangSpec, group: Object | None) -> GangSpec:
+    def role(self, pod: Pod) -> str:
+        return ""
+
+    def complete(self, spec: GangSpec, group: Object | None, member: Pod | None) -> GangSpec:
         """Add what the object of `kind` says to what the pods do. It may not exist yet."""
         return spec
 
@@ -113,6 +120,12 @@ class AnnotatedGang(GangForm):
             spec = with_size(spec, size, SIZE_ANNOTATION)
         if name:
             return Membership(name, spec, self)
+        # A leader and its workers have different owners, and all replicas have the same labels.
+        leaders, replica = map(
+            metadata.labels.get, (LEADER_WORKER_SET_LABEL, LEADER_WORKER_GROUP_LABEL)
+        )
+        if leaders and replica:
+            return Membership(f"{leaders}-{replica}", spec, self, LEADER_WORKER_SET_LABEL)
         for owner in metadata.owner_references:
             if owner.controller:
                 return Membership(owner.name, spec, self, (owner.kind, owner.uid))

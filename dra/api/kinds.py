@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from dra.api import claims, cluster, contexts, pods, slices, storage
+from dra.api import claims, cluster, contexts, pod_groups, pods, slices, storage
 from dra.api.base import Object
 
 T_co = TypeVar("T_co", bound=Object, covariant=True)
@@ -22,6 +22,13 @@ class Kind(Generic[T_co]):
     # None for the kinds of DRA, whose version differs between clusters.
     api_version: str | None = None
     namespaced: bool = False
+    # In place of `api_version`, for a kind that a cluster may lack. Best first.
+    versions: tuple[str, ...] = ()
+
+    @property
+    def group(self) -> str:
+        version = self.api_version or next(iter(self.versions), f"{RESOURCE_GROUP}/")
+        return version.rpartition("/")[0]
 
     def __repr__(self) -> str:
         return self.name
@@ -63,8 +70,18 @@ CONTEXT = Kind(
 SLICE = Kind("ResourceSlice", "resourceslices", slices.ResourceSlice)
 TAINT_RULE = Kind("DeviceTaintRule", "devicetaintrules", slices.DeviceTaintRule)
 
+
+def _pod_group(model: type[T_co], group: str, *versions: str) -> Kind[T_co]:
+    return Kind("PodGroup", "podgroups", model, None, True, tuple(f"{group}/{v}" for v in versions))
+
+
+POD_GROUP = _pod_group(pod_groups.PodGroup, "scheduling.k8s.io", "v1beta1", "v1alpha3", "v1alpha2")
+COSCHEDULING_GROUP = _pod_group(pod_groups.CoschedulingPodGroup, "scheduling.x-k8s.io", "v1alpha1")
+VOLCANO_GROUP = _pod_group(pod_groups.VolcanoPodGroup, "scheduling.volcano.sh", "v1beta1")
+POD_GROUPS: tuple[Kind[Any], ...] = (POD_GROUP, COSCHEDULING_GROUP, VOLCANO_GROUP)
+
 ALL: tuple[Kind[Any], ...] = tuple(kind for kind in globals().values() if isinstance(kind, Kind))
-BY_NAME = {kind.name: kind for kind in ALL}
+BY_NAME = {kind.name: kind for kind in ALL if kind not in POD_GROUPS}
 _BY_MODEL = {kind.model: kind for kind in ALL}
 
 T = TypeVar("T", bound=Object)

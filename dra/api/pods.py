@@ -131,6 +131,10 @@ class SchedulingGate(Model):
     name: str
 
 
+class SchedulingGroup(Guarded):
+    pod_group_name: str = ""
+
+
 class PodSpec(Guarded):
     harmless: ClassVar[frozenset[str]] = frozenset(
         {
@@ -179,6 +183,7 @@ class PodSpec(Guarded):
     preemption_policy: str = "PreemptLowerPriority"
     scheduling_gates: tuple[SchedulingGate, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
+    scheduling_group: SchedulingGroup = SchedulingGroup()
 
 
 class PodClaimStatus(Model):

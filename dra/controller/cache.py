@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
-from dra.api import kinds
+from dra.api import extension_views, kinds
 from dra.api.claims import ResourceClaim
 from dra.api.contexts import PodSchedulingContext
 from dra.api.pods import Pod
@@ -32,6 +32,7 @@ class ClusterCache:
         self.contexts = Informer(client, kinds.CONTEXT)
         self.resource_classes = Informer(client, kinds.RESOURCE_CLASS)
         self.device_classes = Informer(client, kinds.DEVICE_CLASS)
+        self._groups = {kind: Informer(client, kind, optional=True) for kind in kinds.POD_GROUPS}
         self.writer = ClaimWriter(client, self.claims)
         self.recorder = recorder
         self.claims_by_uid: dict[str, ResourceClaim] = {}
@@ -45,7 +46,13 @@ class ClusterCache:
     def informers(self) -> list[Informer[Any]]:
         always: list[Informer[Any]] = [self.claims, self.pods, self.nodes, self.contexts]
         classes: list[Informer[Any]] = [self.resource_classes, self.device_classes]
-        return always + [each for each in classes if each.kind in self.client.served]
+        served = self.client.served
+        groups = [e for e in self._groups.values() if e.kind in served or served.is_custom(e.kind)]
+        return always + [each for each in classes if each.kind in served] + groups
+
+    def pod_view(self, pod: Pod) -> extension_views.Pod:
+        gang = extension_views.gang_of(pod, lambda kind: self._groups[kind].objects)
+        return extension_views.Pod.of(pod, gang)
 
     def users(self, claim: ResourceClaim) -> list[Pod]:
         """The live pods that name the claim."""

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from dra.api import kinds
 from dra.api.base import GROUP
+from dra.api.kinds import Kind
 from dra.kube import fence
 from dra.kube.installation import ChartDeployment, Right
 from dra.kube.lease import LEASE_NAMESPACE
@@ -49,6 +51,11 @@ _OWN = {
         ("", "pods/eviction", "create"),
     ),
 }
+# Volcano's CRD keeps the status in the object itself.
+_STATUSES: dict[Kind[Any], tuple[str, ...]] = {
+    kinds.POD_GROUP: ("podgroups/status",),
+    kinds.VOLCANO_GROUP: ("podgroups", "podgroups/status"),
+}
 
 
 def controller_lease(driver: str) -> str:
@@ -69,6 +76,11 @@ def needed(program: ChartDeployment, served: Served) -> Iterator[Right]:
             if resource.partition("/")[0] not in absent:
                 for verb in verbs.split():
                     yield Right(verb, negotiation if group == _NEGOTIATION else group, resource)
+    for kind in kinds.POD_GROUPS:
+        if kind in served:
+            yield from (Right(verb, kind.group, kind.plural) for verb in ("list", "watch"))
+            for resource in _STATUSES.get(kind, ()) if program.command == "scheduler" else ():
+                yield Right("patch", kind.group, resource)
     if tuple(map(int, re.findall(r"[0-9]+", served.release)[:2])) >= _FIRST_WITH_BINDING:
         yield BINDING
     for namespace in sorted({LEASE_NAMESPACE, program.namespace}):

@@ -89,6 +89,10 @@ class MemberSnapshot:
             simulation.delete(self.snapshot, pod)
         names_here = {key: self._add_claim(claim) for key, claim in claims.items()}
         if not only_existing:
+            for group in (obj for obj in made if kinds.kind_of(obj) in kinds.POD_GROUPS):
+                stored = self.snapshot.objects(kind := kinds.kind_of(group)).get(group.key)
+                uid = stored.uid if stored else made_up_uid(kind.name, group.namespace, group.name)
+                self.snapshot.put(group.replace(metadata=group.metadata.replace(uid=uid)))
             for key, volume_claim in _by_key(made, PersistentVolumeClaim).items():
                 if key not in self.snapshot.objects(kinds.VOLUME_CLAIM):
                     self.snapshot.put(self._distinct(volume_claim))
@@ -149,6 +153,7 @@ class MemberSnapshot:
                 snapshot.put(implied_objects.completed(namespace, LoadReport()))
         known: list[Object] = [*templates.values(), *snapshot.claims.current.values()]
         known += snapshot.objects(kinds.VOLUME_CLAIM).values()
+        known += snapshot.objects(kinds.POD_GROUP).values()
         for obj in with_claims([*known, *added], LoadReport())[len(known) :]:
             snapshot.put(self._admission.storage(obj))
         return [snapshot.pods[pod.uid].pod for pod in added]

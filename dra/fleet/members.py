@@ -9,6 +9,8 @@ from pathlib import Path
 from dra.api import kinds
 from dra.api.base import Object
 from dra.api.errors import InputError
+from dra.api.gang_forms import membership_of
+from dra.api.pods import Pod
 from dra.fleet.fit import Fit
 from dra.kube import connect
 from dra.kube.listing import list_cluster
@@ -43,8 +45,10 @@ async def read_member(kubeconfig: Path | None, context: str, timeout: float) -> 
         raise InputError(f"It did not answer within {timeout:g} s. See --timeout.") from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError("Its answer is not that of a Kubernetes API server.") from error
-    if listing.hidden:
-        plurals = ", ".join(kind.plural for kind in listing.hidden)
+    waiting = (o for o in listing.objects if isinstance(o, Pod) and not o.spec.node_name)
+    named = {member.form.kind for member in map(membership_of, waiting) if member}
+    if hidden := [kind for kind in listing.hidden if kind in named or kind not in kinds.POD_GROUPS]:
+        plurals = ", ".join(dict.fromkeys(kind.plural for kind in hidden))
         raise InputError(f"You may not list {plurals} in all namespaces. Ask for that right.")
     return listing.objects
 

@@ -12,13 +12,15 @@ from dra.api.pods import Pod
 from dra.manifests.admission import Admission
 from dra.manifests.decoding import decode
 from dra.manifests.entries import at, collect, malformed
+from dra.manifests.operator_kinds import OPERATOR_KINDS, OperatorWorkload
 from dra.manifests.reader import documents
 from dra.manifests.report import LoadReport
 from dra.manifests.workload_kinds import WorkloadObject
 from dra.manifests.workloads import WorkloadExpander
 
-_POD_MAKERS = ("Pod", "Deployment", "ReplicaSet", "StatefulSet", "Job")
-_CLAIMS = ("ResourceClaim", "ResourceClaimTemplate", "PersistentVolumeClaim")
+_POD_MAKERS: tuple[str, ...] = ("Pod", "Deployment", "ReplicaSet", "StatefulSet", "Job")
+_POD_MAKERS += tuple(kind.name for kind in OPERATOR_KINDS)
+_POD_NEEDS = ("ResourceClaim", "ResourceClaimTemplate", "PersistentVolumeClaim", "PodGroup")
 # In `kubectl get` output, these tell of the cluster that it came from.
 _HISTORY = ("uid", "resourceVersion", "creationTimestamp", "deletionTimestamp", "finalizers")
 
@@ -38,7 +40,7 @@ class Workload:
         controllers = WorkloadExpander([obj for _, obj in self.written], admission, report)
         made: list[Object] = []
         for where, obj in self.written:
-            if isinstance(obj, WorkloadObject):
+            if isinstance(obj, WorkloadObject | OperatorWorkload):
                 made += controllers.expand(obj, where)
             else:
                 made.append(admission.pod(obj, where) if isinstance(obj, Pod) else obj)
@@ -52,15 +54,18 @@ def parse_workload(files: Iterable[tuple[str, list[Any]]], namespace: str) -> Wo
         _default_namespace(each, namespace)
     written: list[tuple[str, Object]] = []
     for entry in collect(own, report):
-        if entry.kind.name not in (*_POD_MAKERS, *_CLAIMS):
+        if entry.kind.name not in (*_POD_MAKERS, *_POD_NEEDS):
             report.note(f"skipped {entry.kind.name}, as each cluster's own count", entry.key)
             continue
         entry.data.pop("status", None)
         for field in _HISTORY:
             entry.data["metadata"].pop(field, None)
-        if (at(entry.data, "spec", "template", "spec") or at(entry.data, "spec")).get("nodeName"):
+        obj = decode(entry)
+        templates = obj.templates() if isinstance(obj, OperatorWorkload) else ()
+        spec = at(entry.data, "spec", "template", "spec") or at(entry.data, "spec")
+        if spec.get("nodeName") or any(each.spec.node_name for _, each in templates):
             raise malformed(entry.where, "nodeName: such a pod is never scheduled. Leave it out")
-        written.append((entry.where, decode(entry)))
+        written.append((entry.where, obj))
     made = Workload(tuple(written)).created(Admission((), LoadReport()), report)
     if not any(isinstance(obj, Pod) for obj in made):
         raise InputError(

@@ -12,6 +12,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import aclosing, suppress
+from http import HTTPStatus
 from typing import Generic, TypeVar
 
 from pydantic import ValidationError
@@ -64,6 +65,7 @@ class Informer(Generic[T]):
         self._handlers: list[Callable[[T | None, T | None], None]] = []
         # Every change up to this version has been seen.
         self._version = ""
+        self._refused = False
         self._observed_during_list: set[str] | None = None
 
     def subscribe(self, handler: Callable[[T | None, T | None], None]) -> None:
@@ -106,9 +108,11 @@ class Informer(Generic[T]):
             except Gone:
                 current = False
             except ApiError as error:
-                if self._optional and isinstance(error, NotFound):
+                # Another project's PodGroups concern only the pods that name one.
+                forbidden = error.status == HTTPStatus.FORBIDDEN and bool(self.kind.versions)
+                if forbidden or (self._optional and isinstance(error, NotFound)):
                     current = False
-                    await self._do_without()
+                    await self._do_without(error if forbidden else None)
                     continue
                 if not self.synced.is_set() and not error.transient:
                     raise InputError(
@@ -139,9 +143,12 @@ class Informer(Generic[T]):
         except (ValueError, KeyError) as error:
             raise ApiError(0, f"unreadable answer about {self.kind.plural}: {error!r}") from error
 
-    async def _do_without(self) -> None:
-        if self._version or not self.synced.is_set():
+    async def _do_without(self, refusal: ApiError | None) -> None:
+        if refusal and not self._refused:
+            log.warning("Going on without %s until they may be read: %s", self.kind.plural, refusal)
+        elif self._version or not (self.synced.is_set() or self.kind.versions):
             log.info("The cluster does not serve %s; going on until it does", self.kind.plural)
+        self._refused = refusal is not None
         self._version = ""
         for key in list(self.objects):
             self._notify(self.objects.pop(key), None)
@@ -151,7 +158,7 @@ class Informer(Generic[T]):
     async def _list(self) -> None:
         served = self._client.served
         if self._optional and self.kind not in served:
-            await served.discover_custom(self._client.request)
+            await served.discover_custom(self._client.request, self.kind)
             if self.kind not in served:
                 raise NotFound(404, f"{self.kind.plural} are not served")
         observed = self._observed_during_list = set()

@@ -47,14 +47,15 @@ class Served:
 
     def is_custom(self, kind: Kind[Any]) -> bool:
         """Whether a CRD defines it here, which may be installed or removed at any time."""
-        if kind.api_version is None:
-            return kind in (kinds.CONTEXT, kinds.RESOURCE_CLASS) and not self.negotiation_built_in
-        group = kind.api_version.rpartition("/")[0]
-        return "." in group and not group.endswith(".k8s.io")
+        if kind in (kinds.CONTEXT, kinds.RESOURCE_CLASS):
+            return not self.negotiation_built_in
+        return "." in kind.group and not kind.group.endswith(".k8s.io")
 
-    async def discover_custom(self, request: Request) -> None:
-        """Take in those of our CRDs that have come since. Raises ApiError."""
-        if not self.negotiation_built_in:
+    async def discover_custom(self, request: Request, kind: Kind[Any]) -> None:
+        """Take it in, if its CRD has come since. Raises ApiError."""
+        for version in reversed(kind.versions):
+            self.versions.update(await _kinds_in(request, version))
+        if not (kind.versions or self.negotiation_built_in):
             self.versions.update(await _kinds_in(request, GROUP_VERSION))
 
     @property
@@ -91,10 +92,13 @@ class Served:
 async def discover(transport: Transport) -> Served:
     release = json.loads(await transport.request("GET", "/version"))["gitVersion"]
     versions: dict[Kind[Any], str] = {}
-    for version in CLAIM_VERSIONS:
+    groups = json.loads(await transport.request("GET", "/apis"))["groups"]
+    offered = {each["groupVersion"] for group in groups or () for each in group["versions"]}
+    of_pod_groups = (v for kind in kinds.POD_GROUPS for v in kind.versions if v in offered)
+    for version in (*CLAIM_VERSIONS, *of_pod_groups):
         versions = await _kinds_in(transport.request, version) | versions
     served = Served(str(release).removeprefix("v"), versions)
-    await served.discover_custom(transport.request)
+    await served.discover_custom(transport.request, kinds.CONTEXT)
     return served
 
 

@@ -6,6 +6,7 @@ Only those are checked that would otherwise change a plan without a word.
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -17,6 +18,7 @@ from dra.api.errors import describe_invalid
 from dra.api.pods import Pod, PodSpec
 from dra.api.slices import Attribute, ResourceSlice, SliceSpec
 from dra.manifests.entries import Json, RawObject, at, each, malformed
+from dra.manifests.operator_kinds import OperatorWorkload
 from dra.manifests.workload_kinds import EphemeralSource, WorkloadObject
 
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
@@ -101,6 +103,13 @@ def _problems(obj: Object, data: Json) -> Iterator[str]:
             for index, claim in enumerate(obj.spec.volume_claim_templates):
                 if not claim.name:
                     yield f"spec.volumeClaimTemplates[{index}].metadata.name: missing"
+        case OperatorWorkload():
+            for path, template in obj.templates():
+                part: Any = data
+                for step in path:
+                    part = part[step]
+                field = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in path)[1:]
+                yield from _under(f"{field}.spec.", _pod_problems(template.spec, part["spec"]))
         case ResourceClaim():
             yield from _under("spec.devices.", _claim_problems(obj.spec))
         case ResourceClaimTemplate():

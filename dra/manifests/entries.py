@@ -13,6 +13,7 @@ from dra.api.convert import V1ALPHA2, kind_for
 from dra.api.errors import InputError
 from dra.api.kinds import RESOURCE_GROUP, Kind
 from dra.api.text import printable
+from dra.manifests.operator_kinds import OPERATOR_KINDS
 from dra.manifests.report import LoadReport
 from dra.manifests.unread_kinds import why_needed
 from dra.manifests.workload_kinds import SOURCE_KINDS
@@ -20,6 +21,7 @@ from dra.manifests.workload_kinds import SOURCE_KINDS
 Json = dict[str, Any]
 
 _KNOWN = {name.lower(): kind for name, kind in (kinds.BY_NAME | SOURCE_KINDS).items()}
+_BY_GROUP = {(k.group, k.name): k for k in (*kinds.POD_GROUPS, *OPERATOR_KINDS)}
 _LIST_FIELDS = {"apiVersion", "kind", "metadata", "items"}
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,252}")
 
@@ -58,7 +60,7 @@ def each(parent: Json, key: str) -> Iterator[tuple[int, Json]]:
 
 def collect(files: Iterable[tuple[str, list[Any]]], report: LoadReport) -> list[RawObject]:
     """In file order. An object that comes again keeps its first place."""
-    found: dict[tuple[str, str], RawObject] = {}
+    found: dict[tuple[Kind[Any], str], RawObject] = {}
     unread: list[tuple[str, Json]] = []
     generated = 0
     for source, documents in files:
@@ -78,9 +80,9 @@ def collect(files: Iterable[tuple[str, list[Any]]], report: LoadReport) -> list[
                 entry = RawObject(
                     source, kind, _key(f"{where} ({kind.name})", kind, metadata), data
                 )
-                if earlier := found.get((kind.name, entry.key)):
+                if earlier := found.get((kind, entry.key)):
                     _apply_over(earlier, entry, report)
-                found[kind.name, entry.key] = entry
+                found[kind, entry.key] = entry
         if empty:
             report.note("no objects in", source)
             report.empty_files.append(source)
@@ -129,6 +131,8 @@ def _kind(where: str, data: Json) -> Kind[Any] | None:
     known = _meant_kind(group, name)
     if known is None:
         return None
+    if known.versions:
+        return known if version in known.versions else None
     expected = known.api_version or f"{RESOURCE_GROUP}/v1"
     if known.name != name:
         raise malformed(where, f"kind: write {known.name}, not {name!r}")
@@ -141,6 +145,8 @@ def _kind(where: str, data: Json) -> Kind[Any] | None:
 
 def _meant_kind(group: str, name: str) -> Kind[Any] | None:
     """Other projects have their own kinds called Node or Job, in groups of their own."""
+    if known := _BY_GROUP.get((group, name)):
+        return known
     ours = (
         "." not in group
         or group.endswith(".k8s.io")

@@ -10,6 +10,7 @@ from dra.manifests import implied_objects
 from dra.manifests.admission import Admission
 from dra.manifests.decoding import decode
 from dra.manifests.entries import collect
+from dra.manifests.operator_kinds import OperatorWorkload
 from dra.manifests.pod_claims import with_claims
 from dra.manifests.report import LoadReport
 from dra.manifests.uids import with_uids
@@ -38,7 +39,7 @@ def load(files: Iterable[tuple[str, list[Any]]]) -> LoadedObjects:
 
     objects: list[Object] = []
     for entry, obj in zip(entries, written, strict=True):
-        if isinstance(obj, WorkloadObject):
+        if isinstance(obj, WorkloadObject | OperatorWorkload):
             objects += workloads.expand(obj, entry.where)
         elif isinstance(obj, Pod):
             objects.append(admission.pod(obj, f"Pod {obj.key}"))

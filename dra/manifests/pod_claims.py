@@ -5,6 +5,8 @@ from itertools import count
 
 from dra.api.base import Object, ObjectMeta, OwnerReference
 from dra.api.claims import Consumer, ResourceClaim, ResourceClaimTemplate
+from dra.api.kinds import kind_of
+from dra.api.pod_groups import PodGroup
 from dra.api.pods import Pod, PodClaim, PodClaimStatus
 from dra.api.storage import PersistentVolumeClaim
 from dra.manifests.report import LoadReport
@@ -29,6 +31,7 @@ class _ClaimGenerator:
         self._report = report
         self.by_key = {obj.key: obj for obj in objects if isinstance(obj, ResourceClaim)}
         self._templates = {o.key: o for o in objects if isinstance(o, ResourceClaimTemplate)}
+        self._groups = {o.key: o for o in objects if isinstance(o, PodGroup)}
         self._volume_claims = {o.key for o in objects if isinstance(o, PersistentVolumeClaim)}
         self._devices_wanted = any(
             isinstance(o, Pod) and o.spec.resource_claims and not (o.spec.node_name or o.finished)
@@ -47,13 +50,21 @@ class _ClaimGenerator:
         for entry in pod.spec.resource_claims:
             if not entry.resource_claim_template_name or names.get(entry.name) == "":
                 continue
-            name = names.get(entry.name) or self._generated.get((pod.uid, entry.name))
+            owner: Pod | PodGroup = pod
+            if (group := self._groups.get(PodGroup.key_for(pod))) and group.shares(entry):
+                owner = group
+            made = (s for s in owner.status.resource_claim_statuses if s.name == entry.name)
+            name = (
+                names.get(entry.name)
+                or next((status.resource_claim_name for status in made), None)
+                or self._generated.get((owner.uid, entry.name))
+            )
             if existing := self.by_key.get(f"{pod.namespace}/{name or ''}"):
                 names[entry.name] = existing.name
                 if not existing.metadata.owner_references:
-                    metadata = existing.metadata.replace(owner_references=(_owner(pod),))
+                    metadata = existing.metadata.replace(owner_references=(_owner(owner),))
                     self.by_key[existing.key] = existing.replace(metadata=metadata)
-            elif pending and (claim := self._from_template(pod, entry, name)):
+            elif pending and (claim := self._from_template(owner, entry, name)):
                 names[entry.name] = claim.name
                 yield claim
         statuses = tuple(PodClaimStatus(name=n, resource_claim_name=c) for n, c in names.items())
@@ -64,23 +75,27 @@ class _ClaimGenerator:
             self._hold(pod, names)
         yield pod
 
-    def _from_template(self, pod: Pod, entry: PodClaim, name: str | None) -> ResourceClaim | None:
-        key = f"{pod.namespace}/{entry.resource_claim_template_name}"
+    def _from_template(
+        self, owner: Pod | PodGroup, entry: PodClaim, name: str | None
+    ) -> ResourceClaim | None:
+        key = f"{owner.namespace}/{entry.resource_claim_template_name}"
         template = self._templates.get(key)
         if template is None:
             self._report.note(
-                f"ResourceClaimTemplate {key} is not in the input; needed by", pod.key
+                f"ResourceClaimTemplate {key} is not in the input; needed by", owner.key
             )
             return None
-        stem = f"{pod.name}-{entry.name}"
+        stem = f"{owner.name}-{entry.name}"
         candidates = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
-        name = name or next(c for c in candidates if f"{pod.namespace}/{c}" not in self.by_key)
-        metadata = self._metadata("ResourceClaim", name, pod, template.spec.metadata)
+        name = name or next(c for c in candidates if f"{owner.namespace}/{c}" not in self.by_key)
+        metadata = self._metadata("ResourceClaim", name, owner, template.spec.metadata)
         annotations = metadata.annotations | {_ENTRY_ANNOTATION: entry.name}
         claim = ResourceClaim(
             metadata=metadata.replace(annotations=annotations), spec=template.spec.spec
         )
         self.by_key[claim.key] = claim
+        if isinstance(owner, PodGroup):
+            self._generated[owner.uid, entry.name] = name
         return claim
 
     def _ephemeral(self, pod: Pod) -> Iterator[PersistentVolumeClaim]:
@@ -92,15 +107,16 @@ class _ClaimGenerator:
                 metadata = self._metadata("PersistentVolumeClaim", name, pod, template.metadata)
                 yield PersistentVolumeClaim(metadata=metadata, spec=template.spec)
 
-    def _metadata(self, kind: str, name: str, pod: Pod, template: ObjectMeta) -> ObjectMeta:
-        self._report.count(f"Pod {pod.key}", 1, len(template.labels) + len(template.annotations))
+    def _metadata(self, kind: str, name: str, owner: Object, template: ObjectMeta) -> ObjectMeta:
+        where = f"{kind_of(owner).name} {owner.key}"
+        self._report.count(where, 1, len(template.labels) + len(template.annotations))
         return ObjectMeta(
             name=name,
-            namespace=pod.namespace,
-            uid=made_up_uid(kind, pod.namespace, name),
+            namespace=owner.namespace,
+            uid=made_up_uid(kind, owner.namespace, name),
             labels=template.labels,
             annotations=template.annotations,
-            owner_references=(_owner(pod),),
+            owner_references=(_owner(owner),),
         )
 
     def _hold(self, pod: Pod, generated: dict[str, str]) -> None:
@@ -124,5 +140,9 @@ class _ClaimGenerator:
                 )
 
 
-def _owner(pod: Pod) -> OwnerReference:
-    return OwnerReference(api_version="v1", kind="Pod", name=pod.name, uid=pod.uid, controller=True)
+def _owner(owner: Object) -> OwnerReference:
+    kind = kind_of(owner)
+    version = kind.api_version or kind.versions[0]
+    return OwnerReference(
+        api_version=version, kind=kind.name, name=owner.name, uid=owner.uid, controller=True
+    )

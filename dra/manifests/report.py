@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dra.api.base import Object
 from dra.api.errors import InputError
 from dra.api.text import printable
 
@@ -27,6 +28,13 @@ class LoadReport:
     def leave_unplanned(self, text: str, name: str = "") -> None:
         """As `note`, for a part of the input without which no plan may say that all fits."""
         self._unplanned.setdefault(text, {})[name] = None
+
+    def suspended(self, workload: Object, title: str) -> None:
+        if workload.metadata.creation_timestamp or workload.metadata.resource_version:
+            self.note("suspended or paused, so no pods are planned", title)
+        else:
+            text = "what is suspended or paused. To plan it, leave that field out"
+            self.leave_unplanned(text, title)
 
     def notes(self) -> list[str]:
         return _lines(self._notes)

@@ -18,7 +18,7 @@ _WITHOUT_PODS = {
     "node.k8s.io": "",
     "policy": "Eviction PodSecurityPolicy",
     "resource.k8s.io": "ResourceClaimParameters ResourceClassParameters ResourcePoolStatusRequest",
-    "scheduling.k8s.io": "PodGroup Workload",
+    "scheduling.k8s.io": "CompositePodGroup Workload",
     "storage.k8s.io": "VolumeAttributesClass",
 }
 # Another project's kind is known only by its looks: its name, or a field that describes a pod.
@@ -49,7 +49,7 @@ def why_needed(group: str, name: str, data: dict[str, Any]) -> str:
         return ""
     if name in _BUILT_IN_WORKLOADS:
         return _MAKES_PODS
-    close = difflib.get_close_matches(name[:100], [*kinds.BY_NAME, *SOURCE_KINDS], 1)
+    close = difflib.get_close_matches(name[:100], [*kinds.BY_NAME, *SOURCE_KINDS, "PodGroup"], 1)
     return "dra knows no such kind. " + (f"Write {close[0]}" if close else "Check its spelling")
 
 

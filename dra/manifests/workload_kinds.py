@@ -11,6 +11,8 @@ from dra.api.quantity import Quantity
 from dra.api.selectors import LabelSelector, Toleration
 from dra.api.storage import PersistentVolumeClaim
 
+MOST_REPLICAS = 10_000
+
 
 class PodTemplate(Model):
     metadata: ObjectMeta = ObjectMeta()
@@ -31,6 +33,8 @@ class WorkloadSpec(Model):
     parallelism: int = Field(1, ge=0, strict=True)
     completions: int | None = Field(None, ge=0, strict=True)
     suspend: bool = False
+    # From 1.37, the Job controller makes a PodGroup of it.
+    scheduling: dict[str, Any] = {}
 
 
 class WorkloadStatus(Model):

@@ -9,10 +9,10 @@ from dra.api.pods import Pod, Volume, VolumeClaimSource
 from dra.api.storage import PersistentVolumeClaim
 from dra.manifests.admission import Admission
 from dra.manifests.entries import malformed
+from dra.manifests.operator_kinds import OperatorWorkload
+from dra.manifests.operator_pods import OperatorPods
 from dra.manifests.report import LoadReport
-from dra.manifests.workload_kinds import WorkloadObject
-
-MOST_REPLICAS = 10_000
+from dra.manifests.workload_kinds import MOST_REPLICAS, WorkloadObject
 
 _JOB_IS_OVER = ("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
 _Id = tuple[str, str, str]  # kind, namespace, name
@@ -24,6 +24,7 @@ class WorkloadExpander:
         self._report = report
         self._workloads = {_id(obj): obj for obj in objects if isinstance(obj, WorkloadObject)}
         self._volume_claims = {o.key for o in objects if isinstance(o, PersistentVolumeClaim)}
+        self._operators = OperatorPods(objects, report)
         self._taken: set[str] = set()
         self._owned: dict[_Id, list[Pod]] = defaultdict(list)
         self._orphans: dict[str, list[Pod]] = defaultdict(list)
@@ -33,8 +34,10 @@ class WorkloadExpander:
                 owner = self._owner(pod)
                 (self._owned[owner] if owner else self._orphans[pod.namespace]).append(pod)
 
-    def expand(self, workload: WorkloadObject, where: str) -> list[Object]:
+    def expand(self, workload: WorkloadObject | OperatorWorkload, where: str) -> list[Object]:
         """New pods, and a StatefulSet's new volume claims."""
+        if isinstance(workload, OperatorWorkload):
+            return list(self._of_operator(workload, where))
         managed = workload.kind == "ReplicaSet" and self._owner(workload) in self._workloads
         if managed or workload.deleting:
             return []
@@ -43,14 +46,22 @@ class WorkloadExpander:
         if wanted > MOST_REPLICAS:
             field = "parallelism" if workload.kind == "Job" else "replicas"
             raise malformed(where, f"spec.{field}: over the limit of {MOST_REPLICAS:,} new pods")
+        if wanted and spec.scheduling:
+            text = "the gang of a Job's spec.scheduling. Give it as a PodGroup"
+            self._report.leave_unplanned(text, title)
         template = self._admission.pod(_template(workload), title)
-        pod = template.spec
-        parts = (pod.containers, pod.init_containers, pod.volumes, pod.resource_claims)
-        fields = len(template.labels) + sum(map(len, parts))
-        self._report.count(where, wanted * (1 + len(spec.volume_claim_templates)), fields)
+        self._report.count(where, wanted * (1 + len(spec.volume_claim_templates)), _size(template))
         if workload.kind == "StatefulSet":
             return list(self._stateful(workload, template))
         return [_named(template, name) for name in islice(self._free_names(workload), wanted)]
+
+    def _of_operator(self, workload: OperatorWorkload, where: str) -> Iterator[Pod]:
+        for pods, template, wanted in self._operators.missing(workload, where):
+            self._report.count(where, wanted, _size(template))
+            template = self._admission.pod(template, f"{workload.kind} {workload.key}")
+            names = (pods.pod_name(index) for index in count())
+            free = (name for name in names if self._take(workload.namespace, name))
+            yield from (_named(template, name) for name in islice(free, wanted))
 
     def _owner(self, obj: Object) -> _Id | None:
         """Its controller. A Deployment stands in for its ReplicaSets."""
@@ -78,11 +89,7 @@ class WorkloadExpander:
                 and (workload.kind != "Deployment" or "pod-template-hash" in pod.labels)
             ]
         if spec.suspend or (spec.paused and not pods):
-            if workload.metadata.creation_timestamp or workload.metadata.resource_version:
-                self._report.note("suspended or paused, so no pods are planned", title)
-            else:
-                text = "what is suspended or paused. To plan it, leave that field out"
-                self._report.leave_unplanned(text, title)
+            self._report.suspended(workload, title)
             return 0
         wanted = _job_pods(workload, pods) if workload.kind == "Job" else spec.replicas
         return max(wanted - sum(not (pod.finished or pod.deleting) for pod in pods), 0)
@@ -134,6 +141,12 @@ class WorkloadExpander:
 
 def _id(workload: WorkloadObject) -> _Id:
     return workload.kind, workload.namespace, workload.name
+
+
+def _size(pod: Pod) -> int:
+    spec = pod.spec
+    parts = (spec.containers, spec.init_containers, spec.volumes, spec.resource_claims)
+    return len(pod.labels) + sum(map(len, parts))
 
 
 def _job_pods(job: WorkloadObject, pods: list[Pod]) -> int:

@@ -21,10 +21,8 @@ GPU = "gpu.example.com"
 
 
 def resource_names(kind):
-    if kind.api_version:
-        return [f"{kind.plural}.{kind.api_version.rpartition('/')[0]}".rstrip(".")]
     ours = [GROUP] if kind in (kinds.RESOURCE_CLASS, kinds.CONTEXT) else []
-    return [f"{kind.plural}.{group}" for group in (kinds.RESOURCE_GROUP, *ours)]
+    return [f"{kind.plural}.{group}".rstrip(".") for group in (kind.group, *ours)]
 
 
 def test_it_asks_for_exactly_the_kinds_that_are_read(tmp_path):

@@ -13,7 +13,7 @@ from tests.fleet.test_fit import cluster_with, parsed
 from tests.support.device_bench import model
 
 
-@pytest.mark.parametrize("named", ["DaemonSet", "RayCluster", "suspended"])
+@pytest.mark.parametrize("named", ["DaemonSet", "RayService", "suspended"])
 async def test_the_fit_is_unknown(named):
     objects = [*map(model, cluster_with(1).objects)]
     workload = parsed([*lone_pod(1), UNPLANNED[named]])

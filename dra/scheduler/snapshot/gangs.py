@@ -59,7 +59,8 @@ class Gang:
                     )
         kind = self.form.kind
         group = self._objects(kind).get(object_key(self.namespace, self.name)) if kind else None
-        return self.form.complete(spec, group)
+        member = next(iter((self.waiting or self.placed).values()), None)
+        return self.form.complete(spec, group, member.pod if member else None)
 
     def staying(self) -> list[PodInfo]:
         """The placed members that we are not evicting."""

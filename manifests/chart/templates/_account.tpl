@@ -115,4 +115,7 @@ so that they outlast an upgrade of the cluster. dra/doctor/permissions.py lists 
 - apiGroups: [resource.k8s.io, dra.internal]
   resources: [resourceclasses]
   verbs: [list, watch]
+- apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
+  resources: [podgroups]
+  verbs: [list, watch]
 {{- end }}

@@ -32,6 +32,13 @@
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
   verbs: [list, watch]
+# To report on gangs. Volcano's CRD keeps the status in the object itself.
+- apiGroups: [scheduling.k8s.io, scheduling.volcano.sh]
+  resources: [podgroups/status]
+  verbs: [patch]
+- apiGroups: [scheduling.volcano.sh]
+  resources: [podgroups]
+  verbs: [patch]
 # Published devices are allocated only while their fence is in force.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
