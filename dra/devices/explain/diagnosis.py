@@ -58,6 +58,11 @@ class FullDevice(NamedTuple):
 
 def diagnose(problem: NodeProblem) -> NodeMiss:
     budget = StepBudget(_STEPS)
+    if any(part.match.charges for part in problem.parts):
+        parts = [part._replace(match=replace(part.match, charges=None)) for part in problem.parts]
+        problem = NodeProblem(problem.requirements, parts, problem.strategy)
+        if not _fails(lambda: next(problem.solutions(StepBudget(_STEPS)), None)):
+            return NodeMiss(Reason(Check.QUOTA, resolvable=True), None)
     misses = list(_too_large(problem)) or list(_unmet_requests(problem, budget))
     misses.sort(key=lambda miss: miss.reason.test not in _LASTING)
     miss = misses[0] if misses else _conflict(problem, budget)

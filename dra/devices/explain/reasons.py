@@ -32,6 +32,7 @@ class Check(StrEnum):
     MATCH = "match"
     DISTINCT = "distinct"
     TOGETHER = "together"
+    QUOTA = "quota"
     POLICY = "policy"
     POLICY_ERROR = "policy-error"
     UNDECIDED = "undecided"
@@ -129,6 +130,12 @@ _WORDING = {
         "{subject} {needs} {devices} at once",
         "has {free} free, of which no choice meets every request and constraint",
         "Free some devices, or loosen the requests or constraints.",
+    ),
+    Check.QUOTA: (
+        "the free devices would take the team past its quota",
+        "the team's quota leaves too little",
+        "has only such devices free as would take the team past it",
+        "Wait for other devices, free some of the team's, or raise the limit in its DeviceQuota.",
     ),
     Check.POLICY: (
         "policy {detail} accepts no devices for {subject}{objection}",

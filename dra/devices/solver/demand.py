@@ -21,6 +21,7 @@ from dra.devices.inventory.capacity import share_of
 from dra.devices.inventory.inventory import Inventory
 from dra.devices.inventory.node_devices import (
     AttributeProjection,
+    Costs,
     DeviceLayout,
     DeviceStructure,
     Values,
@@ -141,6 +142,14 @@ class SelectorFailure(NamedTuple):
     message: str
 
 
+class Charges(NamedTuple):
+    """What a layout's devices would draw on a quota's allowances, which are numbered from 0."""
+
+    left: tuple[int, ...]
+    # For each option, for each device. None if the option may not have it.
+    costs: tuple[tuple[Costs | None, ...], ...]
+
+
 @dataclass(frozen=True, eq=False)
 class LayoutMatch:
     """Which devices of a layout each option accepts."""
@@ -150,6 +159,8 @@ class LayoutMatch:
     # For each option, for each device.
     accepted: tuple[tuple[Accepted | None, ...], ...]
     failures: tuple[SelectorFailure, ...]
+    # Only where a quota could make a difference.
+    charges: Charges | None = None
 
     def values_of(
         self, attribute: str, requirements: DeviceRequirements, option: RequestOption | None

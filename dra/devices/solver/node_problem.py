@@ -153,12 +153,23 @@ class NodeProblem:
                 counters[bit] = tuple((r + offset, n) for r, n in costs) if offset else costs
         left = [amount for part in self.parts for amount in part.state.left]
         names = [r.name for part in self.parts for r in part.match.structure.resources]
-        return DeviceSupply(shared, counters, left, names, list(self._compatibility()))
+        charged = 0
+        if charges := next(filter(None, (part.match.charges for part in self.parts)), None):
+            left += charges.left
+            names += (f"<allowance {number}>" for number in range(len(charges.left)))
+            charged = union(
+                1 << bit
+                for bit, ranked in enumerate(self.ranking)
+                if (own := self.parts[ranked.part].match.charges)
+                and any(costs[ranked.position] for costs in own.costs)
+            )
+        return DeviceSupply(shared, counters, left, names, list(self._compatibility()), charged)
 
     def _need(self, option: RequestOption) -> Need:
         stages = FilterStages()
         self.stages.append(stages)
-        shares = {}
+        shares: dict[int, Costs] = {}
+        forbidden = 0
         for number, ranked in enumerate(self.ranking):
             if (accepted := self.accepted(option, ranked)) is None:
                 continue
@@ -166,6 +177,11 @@ class NodeProblem:
             if accepted.share and not option.admin:
                 shares[number] = self._share(match, ranked, accepted)
                 room = all(amount <= self.supply.left[r] for r, amount in shares[number])
+            if match.charges:
+                costs = match.charges.costs[option.number][ranked.position]
+                forbidden |= bit if costs is None else 0
+                drawn = tuple((self._offsets[-1] + r, n) for r, n in costs or () if n)
+                shares[number] = shares.get(number, ()) + drawn
             stages.matched |= bit
             if not (ranked.traits.problem or match.structure.unsettled >> ranked.position & 1):
                 stages.usable |= bit
@@ -173,7 +189,7 @@ class NodeProblem:
                     stages.tolerated |= bit
                     stages.free |= bit if option.admin or (ranked.free and room) else 0
         rules = tuple(self.rules[number] for number in option.constraints)
-        candidates = 0 if option.wanted is None and self.unsettled else stages.free
+        candidates = 0 if option.wanted is None and self.unsettled else stages.free & ~forbidden
         derived = self._derived.get(option.number, {})
         for rule in rules:
             candidates &= union(derived.get(rule, rule).groups)

@@ -58,7 +58,7 @@ class Need(NamedTuple):
     # Takes nothing, and competes only with its own claim's other needs.
     admin: bool = False
     rules: tuple[AttributeRule, ...] = ()
-    # What it would take of each shared device.
+    # What it would take of each shared device, and of a quota's allowances.
     shares: Mapping[int, Costs] = {}
     # The rules whose attribute it derives, each as it sees that: same values, other devices.
     derived: Mapping[AttributeRule, AttributeRule] = {}
@@ -83,11 +83,13 @@ class DeviceSupply:
     left: Sequence[int]
     names: Sequence[str]
     compatibility: Sequence[CompatibilityRule] = ()
+    # The devices that draw on a quota's allowances.
+    charged: int = 0
 
     @cached_property
     def metered(self) -> int:
         """The devices that are not simply free or taken."""
-        return self.shared | union(1 << device for device in self.counters)
+        return self.shared | self.charged | union(1 << device for device in self.counters)
 
     @cached_property
     def cards(self) -> list[int]:
@@ -99,7 +101,9 @@ class DeviceSupply:
         return merge_overlapping(users.values())
 
     def with_cards(self, devices: int) -> int:
-        return devices | union(card for card in self.cards if card & devices)
+        """With those that draw on the same counters or allowances."""
+        devices |= union(card for card in self.cards if card & devices)
+        return devices | self.charged if devices & self.charged else devices
 
 
 def union(masks: Iterable[int]) -> int:

@@ -1,0 +1,1 @@
+"""What a DeviceQuota covers, what devices cost, and what is wrong with a quota. No I/O."""
