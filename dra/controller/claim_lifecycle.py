@@ -53,6 +53,8 @@ class AllocationAttempt:
     node: Node | None
     # When the pod began to wait. It keeps that place in the queue on every try.
     since: float
+    # Whether its parameters, classes and node are still as they were when it was made.
+    is_unedited: Callable[[], bool]
     # Those whose `allocate` ran at the same time, and may have seen what this one took.
     overlapped: set[WorkKey] = field(default_factory=set)
 
@@ -92,6 +94,8 @@ class ClaimLifecycle:
         # The claims that are owed a `deallocate`, each as it last was with its allocation. This
         # outlasts a finalizer that someone else removes.
         self.held: dict[str, ResourceClaim] = {}
+        # Those of them whose `allocate` is queued or running, so that no release is due yet.
+        self.in_attempt: set[str] = set()
         cache.claims.subscribe(self._note)
 
     def is_allocating(self, uid: str) -> bool:
@@ -130,9 +134,11 @@ class ClaimLifecycle:
                     return False
                 for claim in claims:
                     self.held[claim.uid] = await self._protect(claim)
+                self.in_attempt.update(uids)
                 try:
                     outcome = await self._call_and_record(attempt)
                 finally:
+                    self.in_attempt.difference_update(uids)
                     self._attempts.discard(attempt)
                 for uid in uids:
                     if uid not in self.held and (left := self._cache.claims_by_uid.get(uid)):
@@ -194,6 +200,11 @@ class ClaimLifecycle:
     async def _call_and_record(self, attempt: AllocationAttempt) -> Outcome:
         """Claims for which the allocator is known to hold nothing leave `held`."""
         uids, pod, node = attempt.uids, attempt.pod, attempt.node
+
+        def wanted() -> bool:
+            still_open = bool(self._unallocated(uids))
+            return still_open and self._is_wanted(pod, node) and attempt.is_unedited()
+
         async with self._calls.slot(
             "allocate",
             [self.held[uid] for uid in uids],
@@ -201,7 +212,7 @@ class ClaimLifecycle:
             priority=pod.spec.priority if pod else 0,
             since=attempt.since,
             node=node.name if node else "",
-            wanted=lambda: bool(self._unallocated(uids)) and self._is_wanted(pod, node),
+            wanted=wanted,
         ) as granted:
             if not granted:
                 for uid in uids:

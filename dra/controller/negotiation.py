@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from dra.api import extension_views, kinds
 from dra.api.allocator_reports import ProblemReason
@@ -41,6 +42,8 @@ class Waiter:
     failing: FailingNodes = field(default_factory=FailingNodes)
     # The last warning, which is not repeated on every recheck.
     warned: object = None
+    # Whether an object with its parameters has changed since they were resolved.
+    edited: bool = False
 
 
 class Negotiator:
@@ -56,7 +59,7 @@ class Negotiator:
         recheck_seconds: float,
     ) -> None:
         self.waiting: dict[WorkKey, Waiter] = {}
-        self.parameters = ParameterReader[WorkKey](cache.client, lambda key: wake(key, 0))
+        self.parameters = ParameterReader[WorkKey](cache.client, self._on_parameters)
         self._cache = cache
         self._hooks = hooks
         self._lifecycle = lifecycle
@@ -128,6 +131,8 @@ class Negotiator:
                 if reason := found.get(name) or waiter.refusals.reason(node):
                     unsuitable[name] = reason
         suitable, more = nodes.keys() - unsuitable.keys(), len(names) >= MOST_NODES
+        claims = [each.claim for each in resolved]
+        self._reports.end_moot_failure(claims, suitable)
         avoided = waiter.failing.avoided(suitable, selected, now(), more_nodes=more)
         self._wake(key, min(waiter.failing.due - now(), self._recheck_seconds))
         if selected in suitable and selected not in avoided:
@@ -137,7 +142,7 @@ class Negotiator:
             unsuitable[selected] = outcome
         if pod.spec.node_name in unsuitable:  # No scheduler will tell the pod's owner.
             text = f"cannot allocate on node {selected}: {unsuitable[selected]}"
-            self._warn(waiter, [each.claim for each in resolved], "Unsuitable", text)
+            self._warn(waiter, claims, "Unsuitable", text)
         full = [node for name, node in nodes.items() if name in unsuitable]
         unsuitable |= avoided  # Not among the full ones: no eviction would help there.
         failed = False
@@ -147,6 +152,8 @@ class Negotiator:
             except RetryAfter as retry:
                 self._wake(key, retry.seconds)
                 failed = True  # The last advice stands: pods may have been evicted on it.
+        else:
+            self._reports.end_problem(claims, "AllocatorFailed", "make_room")
         # A claim that is being deallocated is in the allocator's books but is no candidate, so
         # new advice would name further victims. The deallocation ends with another answer.
         going = {uid for uid in named if failed or not self._stays_allocated(uid)}
@@ -165,7 +172,8 @@ class Negotiator:
     ) -> str | bool:
         """The reason for a refusal; otherwise, whether the question still stood."""
         waiter = self.waiting[key]
-        attempt = AllocationAttempt(key, resolved, pod, node, waiter.since)
+        is_unedited = partial(self._is_unedited, waiter, resolved, node)
+        attempt = AllocationAttempt(key, resolved, pod, node, waiter.since, is_unedited)
         if node and waiter.failing.starts_afresh(node.name):
             self._hooks.backoff.clear("allocate", attempt.uids)
         epoch = waiter.refusals.epoch
@@ -185,6 +193,23 @@ class Negotiator:
         if waiter.refusals.epoch == epoch:  # Otherwise capacity has grown, and the key is woken.
             waiter.refusals.add(node, reason, now())
         return reason
+
+    def _is_unedited(
+        self, waiter: Waiter, resolved: Sequence[ResolvedClaim], node: Node | None
+    ) -> bool:
+        """A call may wait in the queue for minutes."""
+        cache, driver = self._cache, self._hooks.driver
+        known = cache.nodes.objects.get(node.name) if node else None
+        return (
+            not waiter.edited
+            and node == (known and node_view(known))
+            and all(cache.route_for(driver, each.claim) == each.route for each in resolved)
+        )
+
+    def _on_parameters(self, key: WorkKey) -> None:
+        if waiter := self.waiting.get(key):
+            waiter.edited = True
+        self._wake(key, 0)
 
     async def _eligible(
         self,
@@ -228,6 +253,7 @@ class Negotiator:
                     self._wake(key, _UNWATCHED_SECONDS)
                 return to_reason(reason)
             self._reports.end_problem([claim], "InvalidParameters")
+        waiter.edited = False
         if waiter.refusals.refresh((view and view.uid, [d.terms for d in resolved]), now()):
             waiter.warned, waiter.failing = None, FailingNodes()
             for step in ("unsuitable_nodes", "make_room", "allocate"):

@@ -6,7 +6,7 @@ They are written in the background, so that no call waits for them or fails with
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
@@ -143,6 +143,14 @@ class ClaimReports:
         for claim in claims:
             last = self._get(claim, AllocatorProblem)
             if last and (last.reason, last.hook, last.node) == (reason, hook, node):
+                self._set(claim, AllocatorProblem, None)
+
+    def end_moot_failure(self, claims: Sequence[ResourceClaim], suitable: Collection[str]) -> None:
+        """A failed attempt is not why a claim waits once its node is unsuitable in any case."""
+        for claim in claims:
+            last = self._get(claim, AllocatorProblem)
+            failed = last and last.hook == "allocate" and last.reason != "Unsuitable"
+            if last and failed and not (last.node in suitable if last.node else suitable):
                 self._set(claim, AllocatorProblem, None)
 
     def drop_outdated(self, claim: ResourceClaim) -> None:

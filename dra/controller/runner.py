@@ -57,7 +57,7 @@ class AllocatorRunner:
             cache, hooks, lifecycle, reports, self._queue.add_after, recheck_seconds
         )
         self._device_failures = DeviceFailures(cache, hooks, lifecycle)
-        telemetry.watch(allocator.driver, lifecycle.held, cache.claims_by_uid)
+        telemetry.watch(allocator.driver, lifecycle.held, lifecycle.in_attempt, cache.claims_by_uid)
         telemetry.watch_calls(allocator.driver, self._calls.slots.waiting, hooks.running)
         # Why the allocator does not serve yet.
         self._start_failure: CallFailed | None = None

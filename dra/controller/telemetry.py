@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -36,6 +36,7 @@ class ControllerTelemetry:
         self.tracer = tracing.tracer(CONTROLLER, metrics)
         self._up: dict[Labels, int] = {(driver,): 0 for driver in drivers}
         self._held: dict[str, Mapping[str, ResourceClaim]] = {}
+        self._in_attempt: dict[str, Container[str]] = {}
         self._current: Callable[[str], ResourceClaim | None] = lambda uid: None
         self._waiting: dict[str, Callable[[CallKind], int]] = {}
         self._running: dict[str, Callable[[str], int]] = {}
@@ -93,10 +94,14 @@ class ControllerTelemetry:
         )
 
     def watch(
-        self, driver: str, held: Mapping[str, ResourceClaim], claims: Mapping[str, ResourceClaim]
+        self,
+        driver: str,
+        held: Mapping[str, ResourceClaim],
+        in_attempt: Container[str],
+        claims: Mapping[str, ResourceClaim],
     ) -> None:
-        """By UID: the claims that the driver has yet to deallocate, and all that exist."""
-        self._held[driver], self._current = held, claims.get
+        """By UID: the claims with the driver's finalizer, those being allocated, and all claims."""
+        self._held[driver], self._in_attempt[driver], self._current = held, in_attempt, claims.get
 
     def watch_calls(
         self, driver: str, waiting: Callable[[CallKind], int], running: Callable[[str], int]
@@ -169,7 +174,7 @@ class ControllerTelemetry:
             (driver, uid): self._due_since.get((driver, uid), now)
             for driver, held in self._held.items()
             for uid in held
-            if _is_due(self._current(uid))
+            if uid not in self._in_attempt[driver] and _is_due(self._current(uid))
         }
         longest: dict[Labels, float] = {(driver,): 0.0 for driver in self._held}
         for (driver, _), since in self._due_since.items():

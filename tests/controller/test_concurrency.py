@@ -35,6 +35,8 @@ async def test_as_many_calls_run_as_are_allowed_and_the_rest_show_that_they_wait
         await cluster.wait_for(lambda n=count: seats.count("allocate") == min(n, 3))
         await cluster.wait_for(queued(running, max(0, count - 3)))
     assert gauge(running, "calls_in_flight", "allocate") == 3
+    owed = f"dra_release_longest_wait_seconds{{driver={DRIVER}}}"
+    assert [metrics_of(running)[owed] for _ in range(2)] == [0, 0]
     first, last = [await stage.reported(name, AllocatorActivity) for name in "ae"]
     assert (first.state, first.node) == ("Allocating", "n1")
     assert (last.state, last.ahead, last.concurrency) == ("Queued", 1, 3)
@@ -98,6 +100,44 @@ async def test_a_queued_claim_that_is_deleted_goes_at_once_and_sees_no_call(clus
     await cluster.gone(claim)
     assert seats.history("b") == []
     go.set()
+
+
+@pytest.mark.parametrize("edited", ["parameters", "class", "node"])
+async def test_a_queued_call_gets_what_was_edited_while_it_waited(cluster, stage, edited):
+    class Noting(Seats):
+        async def unsuitable_nodes(self, claims, nodes):
+            note("asked", claims[0], nodes[0])
+            return {}
+
+        async def allocate(self, claims, node):
+            note("allocated", claims[0], node)
+            return await super().allocate(claims, node)
+
+    def note(what, claim, node):
+        seen[what, claim.name] = {claim.class_parameters.get("zone"), node.labels["zone"]}
+
+    seen, seats, go = {}, Noting(), asyncio.Event()
+    seats.timeout, seats.before["allocate", "a"] = 3600, go.wait
+    its_class = await cluster.add_class("zoned", DRIVER, {"zone": "a"})
+    other_class = await cluster.add_class("other", DRIVER, {"zone": "new"})
+    running = await cluster.run_controller(seats)
+    await stage.pod("a", select="n1")
+    await cluster.wait_for(lambda: seats.count("allocate"))
+    await stage.pod("b", select="n1", class_name="zoned")
+    await stage.pod("witness", class_name="zoned")
+    await cluster.wait_for(queued(running, 1))
+    if edited == "parameters":
+        parameters = await cluster.get("ConfigMap", its_class["parametersRef"]["name"])
+        await cluster.patch(parameters, {"data": {"zone": "new"}})
+    elif edited == "class":
+        await cluster.patch(its_class, {"parametersRef": other_class["parametersRef"]})
+    else:
+        node = await cluster.get("Node", "n1")
+        await cluster.patch(node, {"metadata": {"labels": {"zone": "new"}}})
+    await cluster.wait_for(lambda: "new" in seen["asked", "witness"])
+    go.set()
+    await cluster.allocated("b")
+    assert "new" in seen["allocated", "b"] and seats.history("b") == ["allocate"]
 
 
 @pytest.mark.parametrize("ending", [OSError, Unsuitable])

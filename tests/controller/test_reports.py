@@ -62,6 +62,33 @@ async def test_a_failed_hook_is_recorded_on_the_claim_until_it_succeeds(cluster,
 
 
 @once
+async def test_a_failure_is_not_the_cause_once_its_node_is_unsuitable_anyway(cluster, stage):
+    seats = Seats()
+    seats.before["allocate", "a"] = unauthorized
+    await cluster.run_controller(seats)
+    await stage.pod("a", select="n1", nodes=["n1"])
+    await stage.reported("a", AllocatorProblem, hook="allocate")
+    seats.bars.add("n1")
+    await stage.reason("a", "barred")
+    await stage.not_reported("a", AllocatorProblem)
+
+
+@once
+async def test_a_failure_of_make_room_is_over_once_nobody_is_left_to_evict(cluster, stage):
+    class Advising(Seats):
+        async def make_room(self, claims, nodes, candidates):
+            await unauthorized()
+
+    await cluster.run_controller(Advising(bars=["n1"]))
+    await stage.pod("low", select="n2")
+    await cluster.allocated("low")
+    await stage.pod("high", nodes=["n1"], pod={"priority": 10})
+    await stage.reported("high", AllocatorProblem, hook="make_room")
+    await cluster.delete_pod("low")
+    await stage.not_reported("high", AllocatorProblem)
+
+
+@once
 async def test_claims_say_why_their_allocator_cannot_start(cluster, stage):
     class LockedOut(Seats):
         start = staticmethod(unauthorized)
