@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 _TERM, _REQUEST_TIMEOUT, _RENEW_EVERY, _RETRY_EVERY = 2 / 3, 1 / 3, 2 / 15, 1 / 30
 # So that a handover is prompt whatever the duration.
 _LONGEST_RETRY_SECONDS = 0.5
+# An API server that has just restarted forbids requests until it has read the roles.
+_RESTART_SECONDS = 30.0
 
 
 def uptime() -> float:
@@ -95,6 +97,7 @@ class Election:
 
     async def win(self, on_standby: Callable[[], None] = lambda: None) -> None:
         """Wait for our turn. Raises InputError if the cluster refuses the requests."""
+        last_outage = -math.inf
         while True:
             try:
                 taken = await self._taken()
@@ -110,7 +113,10 @@ class Election:
                     self._say(logging.INFO, f"{taken[0].rival} holds {taken[0].lease.key}")
                     on_standby()
             except ApiError as error:
-                if not (error.transient or error.status == 401):
+                if error.transient:
+                    last_outage = self._clock()
+                restarting = error.status == 403 and self._clock() < last_outage + _RESTART_SECONDS
+                if not (error.transient or error.status == 401 or restarting):
                     raise InputError(
                         f"Cannot use the lease {', '.join(self.leases)}: {error}. Grant this "
                         "account get, list and update on Leases of that name in all namespaces, "

@@ -223,6 +223,18 @@ async def test_a_refusal_names_the_lease_and_the_remedy(candidate):
         await refused.task
 
 
+async def test_a_refusal_just_after_an_outage_is_final_only_if_it_lasts(cluster, candidate):
+    await (await candidate()).leads()
+    standby = await (await candidate()).stands_by()
+    standby.proxy.fail(503, "GET", LEASES, times=1)
+    refusals = standby.proxy.fail(403, "GET", LEASES, times=None)
+    await cluster.wait_for(lambda: refusals.hits > 1 or standby.task.done())
+    assert not standby.task.done()
+    standby.now += 60
+    with pytest.raises(InputError, match="Grant this account"):
+        await standby.task
+
+
 @pytest.mark.parametrize(
     ("elect", "lease", "duration"),
     [(False, "x", None), (False, None, 5)]
