@@ -81,6 +81,7 @@ class Node:
 
     def start_kubelet(self):
         gates = {"KubeletInUserNamespace": True, "DynamicResourceAllocation": True}
+        gates |= {"DRAExtendedResource": True} if minor(self.plane.version) >= 34 else {}
         config = _KUBELET | {"featureGates": gates | health_gate(self.plane.version)}
         self.start(
             "kubelet",

@@ -51,9 +51,9 @@ async def delete(cluster, node, pod, *entries):
         await cluster.released(claim)
 
 
-async def add_accel_class(cluster, profile):
+async def add_accel_class(cluster, profile, **spec):
     selector = f'device.attributes["{ACCEL}"].profile == "{profile}"'
-    await cluster.add_device_class(ACCEL, selector, driver=ACCEL)
+    await cluster.add_device_class(ACCEL, selector, driver=ACCEL, **spec)
 
 
 async def add_accel(cluster, profile="whole", **options):
@@ -102,6 +102,47 @@ async def test_a_published_device_and_its_config_reach_the_container(cluster, no
     assert await seen_by(cluster, node, pod) == accel_view(result.device, "latency")
     assert len(node.leftovers()) == 2
     await delete(cluster, node, pod, "accel")
+
+
+@pytest.mark.kubernetes(since="1.34")
+async def test_a_container_that_asks_for_an_extended_resource_sees_its_device(cluster, node):
+    await add_accel_class(cluster, "whole", extendedResourceName="example.com/accel")
+    asks = {"resources": {"limits": {"example.com/accel": 1}}}
+    first = container("first") | asks
+    first["command"][-1] = first["command"][-1].replace("sleep 3600", "true")
+    containers = [container("main") | asks, container("other")]
+    pod = await cluster.add_pod(
+        "p", hostNetwork=True, initContainers=[first], containers=containers
+    )
+    await cluster.bound(pod)
+    [claim] = await cluster.list("ResourceClaim")
+    [result] = claim["status"]["allocation"]["devices"]["results"]
+    assert await seen_by(cluster, node, pod) == accel_view(result["device"])
+    assert await seen_by(cluster, node, pod, "first") == accel_view(result["device"])
+    assert await seen_by(cluster, node, pod, "other") == {}
+    await delete(cluster, node, pod)
+    await cluster.gone(claim)
+
+
+@pytest.mark.kubernetes("1.34")
+async def test_no_pod_goes_to_a_kubelet_that_would_mishandle_its_extended_resource(cluster, node):
+    async def add_pod(name, resource):
+        containers = [container("main") | {"resources": {"limits": {resource: 1}}}]
+        return await cluster.add_pod(name, hostNetwork=True, containers=containers)
+
+    async def list_on_node(amount):
+        amounts = {"example.com/accel": amount}
+        status = {"status": {"capacity": amounts, "allocatable": amounts}}
+        await cluster.patch(await cluster.get("Node", NAME), status, "status")
+
+    await add_accel_class(cluster, "whole", extendedResourceName="example.com/accel")
+    await list_on_node("0")
+    implicit = await add_pod("implicit", f"deviceclass.resource.kubernetes.io/{ACCEL}")
+    await cluster.unschedulable(implicit, "would start the pod without")
+    await cluster.unschedulable(pod := await add_pod("p", "example.com/accel"), "would reject")
+    await list_on_node(None)
+    assert await seen_by(cluster, node, pod)
+    await delete(cluster, node, pod)
 
 
 async def test_a_negotiated_device_and_its_allocators_data_reach_the_container(cluster, node):

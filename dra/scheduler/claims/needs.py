@@ -82,9 +82,10 @@ def find_claims(snapshot: Snapshot, pod: Pod) -> list[tuple[ResourceClaim, list[
         if name is None:
             return Status.unresolvable(
                 f"waiting for claim {entry.name} to be made from the template {template}; "
-                "check that the template exists",
-                f"Create the ResourceClaimTemplate {template} in the pod's namespace. If it "
-                "exists, check that kube-controller-manager runs.",
+                "check that the template exists (for a ComputeDomain, its controller makes it)",
+                f"Create the ResourceClaimTemplate {template} in the pod's namespace, or start "
+                "the controller that makes it. If it exists, check that kube-controller-manager "
+                "runs.",
             )
         if not name:
             continue
@@ -173,7 +174,10 @@ def _classes_on(snapshot: Snapshot, pod: Pod, node: str) -> ClassNames:
 
 
 def _extended_claim(snapshot: Snapshot, pod: Pod, classes: ClassNames) -> ExtendedClaim:
-    return extended_claim(pod, classes, one_mapping=snapshot.extended_resources.one_mapping)
+    extended = snapshot.extended_resources
+    # Files do not tell their API server's version, so an old kubelet is taken as a sign of one.
+    one_mapping = extended.one_mapping or bool(extended.old_kubelets())
+    return extended_claim(pod, classes, one_mapping=one_mapping)
 
 
 def reservation_objection(claim: ResourceClaim, pod: Pod, most_consumers: int) -> Status | None:

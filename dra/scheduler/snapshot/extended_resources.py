@@ -4,28 +4,55 @@ A node with some of a resource in its `allocatable` has a device plugin, and the
 there. On any other node it is a request for devices of the class that answers to its name.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from dra.api.base import parse_time
 from dra.api.claims import DeviceClass
+from dra.api.cluster import Node
 from dra.api.extended_resources import IMPLICIT_PREFIX, asked_for
 from dra.api.pods import Pod
+from dra.devices.inventory.node_index import NodeIndex
+from dra.devices.solver.problem import union
+from dra.scheduler.snapshot.nodes import NodeGroups
 from dra.scheduler.snapshot.requests import Amounts
 
 # Resource -> the name of its DeviceClass.
 ClassNames = dict[str, str]
 
 
+class NodeSupport(NamedTuple):
+    """All that a node has to say about extended resources, but how much."""
+
+    counted: frozenset[str]
+    # Before 1.35. It ignores the implicit names, and rejects a pod for a resource that is listed
+    # as 0, which is what a device plugin leaves behind.
+    old_kubelet: bool
+    rejected: frozenset[str]
+
+    @staticmethod
+    def of(node: Node) -> "NodeSupport":
+        status = node.status
+        listed = {n: q for n, q in (status.allocatable or status.capacity).items() if "/" in n}
+        counted = frozenset(name for name, amount in listed.items() if amount.nanos > 0)
+        version = re.match(r"v?1\.(\d{1,3})\b", status.node_info.kubelet_version)
+        old = version is not None and int(version[1]) < 35
+        return NodeSupport(counted, old, frozenset(listed.keys() - counted if old else ()))
+
+
 class ExtendedResources:
-    def __init__(self, classes: Mapping[str, DeviceClass]) -> None:
+    def __init__(
+        self, classes: Mapping[str, DeviceClass], index: NodeIndex, nodes: NodeGroups[NodeSupport]
+    ) -> None:
         # Whose pods get a claim from us; with None, everyone's. Other schedulers make their own.
         self.scheduler_names: Collection[str] | None = None
-        # Whether the API server takes only one request for each container and resource.
+        # Whether the API server is known to take only one request for each container and resource.
         self.one_mapping = False
+        self._index = index
+        self._nodes = nodes
         self._classes = classes
         self._named: ClassNames | None = None
-        # By resource: the nodes that count it.
-        self._counted: dict[str, int] = {}
 
     def class_for(self, resource: str) -> str:
         """Empty if no class answers to it. Of several, the newest does, then the first by name."""
@@ -50,7 +77,13 @@ class ExtendedResources:
         return not spec.node_name and (names is None or spec.scheduler_name in names)
 
     def counted_on(self, resource: str) -> int:
-        return self._counted.get(resource, 0)
+        return self._nodes_where(lambda node: resource in node.counted)
+
+    def rejected_on(self, resource: str) -> int:
+        return self._nodes_where(lambda node: resource in node.rejected)
+
+    def old_kubelets(self) -> int:
+        return self._nodes_where(lambda node: node.old_kubelet)
 
     def divide(self, classes: ClassNames, nodes: int) -> list[tuple[int, ClassNames]]:
         """The nodes, by which of these resources stand for devices there."""
@@ -68,17 +101,8 @@ class ExtendedResources:
     def note_class(self, old: DeviceClass | None, new: DeviceClass | None) -> None:
         self._named = None
 
-    def note_node(self, bit: int, before: Amounts, after: Amounts) -> None:
-        """Its allocatable has changed."""
-        for resource in counted(before) ^ counted(after):
-            self._counted[resource] = self._counted.get(resource, 0) ^ bit
-            if not self._counted[resource]:
-                del self._counted[resource]
-
-
-def counted(allocatable: Amounts) -> set[str]:
-    """The extended resources that a node with this allocatable counts."""
-    return {name for name, amount in allocatable.items() if "/" in name and amount > 0}
+    def _nodes_where(self, test: Callable[[NodeSupport], bool]) -> int:
+        return union(mask for own, mask in self._nodes.among(self._index.all) if test(own))
 
 
 def counted_requests(requests: Amounts, allocatable: Amounts, backed: Iterable[str]) -> Amounts:

@@ -22,7 +22,7 @@ from dra.devices.inventory.inventory import Inventory
 from dra.devices.inventory.node_index import NodeIndex
 from dra.scheduler.snapshot.changes import NOMINATION, Change
 from dra.scheduler.snapshot.claims import ClaimLedger
-from dra.scheduler.snapshot.extended_resources import ExtendedResources
+from dra.scheduler.snapshot.extended_resources import ExtendedResources, NodeSupport
 from dra.scheduler.snapshot.journal import Journal
 from dra.scheduler.snapshot.multimap import file_under
 from dra.scheduler.snapshot.node_resources import with_allocated_devices, with_statuses
@@ -66,7 +66,9 @@ class Snapshot:
         self._placement_watchers: list[Callable[[PodInfo, int], None]] = []
         self._node_watchers: list[Callable[[str], None]] = []
         self._occupancy_watchers: list[Callable[[str], None]] = []
-        self.extended_resources = ExtendedResources(self._objects[kinds.DEVICE_CLASS])
+        support = self.group_nodes(lambda info: NodeSupport.of(info.node))
+        classes = self._objects[kinds.DEVICE_CLASS]
+        self.extended_resources = ExtendedResources(classes, self.index, support)
         self.watch_objects(kinds.DEVICE_CLASS, self.extended_resources.note_class)
         for obj in objects:
             self.put(obj)
@@ -324,9 +326,7 @@ class Snapshot:
             self._emit(Change(kind, old, obj, cause))
 
     def _store_node(self, name: str, old: Node | None, new: Node | None) -> None:
-        before = self.nodes[name].allocatable if old else {}
         if new is None:
-            self.extended_resources.note_node(self.index.bit(name), before, {})
             self.index.remove(name)
             if (info := self.nodes.pop(name)).pods:
                 self._absent_nodes[name] = info
@@ -338,7 +338,6 @@ class Snapshot:
             info.allocatable = amounts(new.status.allocatable or new.status.capacity)
             self.index.set(name, new.labels)
             self.index.declare(name, new.status.declared_features)
-            self.extended_resources.note_node(self.index.bit(name), before, info.allocatable)
         for note_change in self._node_watchers:
             note_change(name)
         self._emit(Change(kinds.NODE, old, new))
@@ -377,5 +376,5 @@ def _placed_like(pod: Pod, assumed: Pod) -> Pod:
 def _placement_facts(node: Node) -> object:
     """Everything but what a heartbeat changes."""
     status = node.status
-    offers = status.allocatable, status.capacity, status.declared_features
+    offers = status.allocatable, status.capacity, status.declared_features, status.node_info
     return node.labels, node.metadata.annotations, node.spec, offers

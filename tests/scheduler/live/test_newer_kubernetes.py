@@ -46,6 +46,14 @@ async def test_a_pod_is_woken_when_a_node_declares_its_feature(cluster, monkeypa
     await cluster.bound("p", timeout=10)
 
 
+async def test_a_pod_is_woken_when_a_node_can_skip_operations(cluster):
+    scheduler = await with_a_slice(cluster, skip_node_operations=("*",))
+    pod = await cluster.add_pod("p", [await cluster.add_claim("c", "gpu")])
+    await parked(cluster, scheduler, pod, "skipNodeOperations")
+    declare(scheduler, "DRAOptionalNodeOperations")
+    await cluster.bound(pod, timeout=10)
+
+
 async def test_a_pod_waits_for_its_devices_cpus_and_records_them_before_it_is_bound(cluster):
     mapping = {"cpu": {"mapping": {"deviceMultiplier": "4"}}}
     device = Device.model_validate({"name": "d", "nodeAllocatableResources": mapping})

@@ -1,13 +1,16 @@
 """What a pod asks of the solver. With extended resources, that depends on the node."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from dra.api.extended_resources import IMPLICIT_PREFIX
 from dra.api.pods import Pod
 from dra.devices.placement.placer import Demand, DemandError, Placer
 from dra.scheduler.claims.needs import ClaimNeeds, with_extended_claim
 from dra.scheduler.claims.ownership import Unowned
 from dra.scheduler.claims.refused_claim import RefusedClaim
 from dra.scheduler.framework import Code, Status
+from dra.scheduler.snapshot.extended_resources import ExtendedResources
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 
@@ -51,10 +54,16 @@ def node_demands(
         return NodeDemand(nodes, own, demand, unowned)
 
     extended = snapshot.extended_resources
-    demands = [
-        demand_on(nodes, with_extended_claim(snapshot, pod, needs, classes))
-        for nodes, classes in extended.divide(extended.to_claim(pod), snapshot.index.all)
-    ]
+    demands = []
+    for nodes, classes in extended.divide(extended.to_claim(pod), snapshot.index.all):
+        refused = []
+        for mask, objection in _kubelet_objections(extended, classes):
+            if mask & nodes:
+                refused.append(demand_on(mask & nodes, objection))
+                nodes &= ~mask
+        if nodes or not refused:
+            demands.append(demand_on(nodes, with_extended_claim(snapshot, pod, needs, classes)))
+        demands += refused
     objections = [each.objection for each in demands if each.objection]
     if objections and len(objections) == len(demands):
         return objections[0]
@@ -62,6 +71,20 @@ def node_demands(
         replace(each, objection=_for_some_nodes(each.objection)) if each.objection else each
         for each in demands
     ]
+
+
+def _kubelet_objections(
+    extended: ExtendedResources, resources: Iterable[str]
+) -> Iterator[tuple[int, Status]]:
+    for resource in resources:
+        if resource.startswith(IMPLICIT_PREFIX):
+            reason = f"a kubelet before 1.35 would start the pod without its {resource}"
+            remedy = "Give the class an extendedResourceName and ask for that, or upgrade the node."
+            yield extended.old_kubelets(), Status.unresolvable(reason, remedy)
+        else:
+            reason = f"a kubelet before 1.35 would reject the pod, as its node lists 0 {resource}"
+            remedy = f"Remove {resource} from the node's capacity and allocatable, or upgrade it."
+            yield extended.rejected_on(resource), Status.unresolvable(reason, remedy)
 
 
 def _for_some_nodes(objection: Status) -> Status:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from functools import partial
 
 from dra.api import kinds
-from dra.api.allocator_reports import AllocatorActivity
+from dra.api.allocator_reports import AllocatorActivity, AllocatorProblem
 from dra.api.base import Object
 from dra.api.claims import ResourceClaim
 from dra.api.cluster import Node
@@ -18,10 +18,9 @@ from dra.scheduler.claims.needs import ClaimNeeds, find_needs, uses_devices
 from dra.scheduler.framework import Action, ClusterEvent
 from dra.scheduler.framework.eviction import EvictionPolicy
 from dra.scheduler.snapshot.changes import ANY, NOMINATION, WRITTEN
-from dra.scheduler.snapshot.extended_resources import counted
+from dra.scheduler.snapshot.extended_resources import NodeSupport
 from dra.scheduler.snapshot.ownership import OWNERSHIP
 from dra.scheduler.snapshot.placement import Nomination
-from dra.scheduler.snapshot.requests import amounts
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 _NOBODY: Collection[str] = ()
@@ -45,13 +44,15 @@ class Hints:
             ClusterEvent(kinds.DEVICE_CLASS, WRITTEN, self._uses_class),
             ClusterEvent(kinds.DEVICE_CLASS, ANY, asks_for_class),
             ClusterEvent(kinds.CLAIM, Action.ADD | Action.DELETE, affects=_owner_if_extended),
-            ClusterEvent(kinds.NODE, Action.UPDATE, _asks_for_any, _all_if_device_plugins_changed),
+            ClusterEvent(kinds.NODE, Action.UPDATE, _asks_for_any, _all_if_support_changed),
             ClusterEvent(OWNERSHIP, Action.UPDATE, short),
             ClusterEvent(kinds.SLICE, ANY, short, _all_if_spec_changed),
             ClusterEvent(
                 kinds.TAINT_RULE, Action.UPDATE | Action.DELETE, short, _all_if_spec_changed
             ),
-            ClusterEvent(kinds.NODE, WRITTEN, self._node_could_help, _all_if_relabelled),
+            ClusterEvent(
+                kinds.NODE, WRITTEN, self._node_could_help, _all_if_labels_or_features_changed
+            ),
             ClusterEvent(
                 NOMINATION, Action.UPDATE | Action.DELETE, short, self._all_if_devices_were_held
             ),
@@ -81,6 +82,8 @@ class Hints:
             # A controller has taken it up, or goes on with it, so its pod may hold room again.
             activity = new.metadata.annotations.get(AllocatorActivity.annotation)
             same &= activity in (None, old.metadata.annotations.get(AllocatorActivity.annotation))
+            # The pod's condition quotes it.
+            same &= AllocatorProblem.of(old) == AllocatorProblem.of(new)
             if same and len(old.finalizing_drivers) <= len(new.finalizing_drivers):
                 return _NOBODY
         claim = new or old
@@ -142,13 +145,13 @@ def _all_if_spec_changed(
     return _all_if(old is None or new is None or old.spec != new.spec)
 
 
-def _all_if_relabelled(old: Node | None, new: Node) -> Collection[str] | None:
-    return _all_if(old is None or old.labels != new.labels)
+def _all_if_labels_or_features_changed(old: Node | None, new: Node) -> Collection[str] | None:
+    before = old and (old.labels, old.status.declared_features)
+    return _all_if(before != (new.labels, new.status.declared_features))
 
 
-def _all_if_device_plugins_changed(old: Node, new: Node) -> Collection[str] | None:
-    before, after = old.status.allocatable, new.status.allocatable
-    return _all_if(before != after and counted(amounts(before)) != counted(amounts(after)))
+def _all_if_support_changed(old: Node, new: Node) -> Collection[str] | None:
+    return _all_if(NodeSupport.of(old) != NodeSupport.of(new))
 
 
 def _asks_for_any(pod: Pod, old: Node, new: Node) -> bool:
