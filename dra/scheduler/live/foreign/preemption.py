@@ -127,21 +127,24 @@ class ForeignPreemption(Plugin):
         return None
 
     def _device_holders(self, state: CycleState, pod: Pod, room: PostFilterResult) -> list[Pod]:
-        """The victims without whose going the devices would not suffice.
+        """The victims without whose going the devices would not suffice, and who goes with them.
 
         With any further one, the devices could be free while that pod still terminates. The other
         scheduler would then choose victims of its own for the same CPUs.
         """
-        node, needed = self._snapshot.index.bit(room.nominated_node), []
+        node, policy = self._snapshot.index.bit(room.nominated_node), self.handle.eviction_policy
+        # Before the trial, which takes them off their nodes.
+        together = {each.uid: policy.victim_of(each) for each in room.victims}
+        needed: set[str] = set()
         with self._device_trial(state, pod) as trial:
             for victim in room.victims:
                 trial.remove(victim)
-            for victim in sorted(room.victims, key=lambda each: -each.spec.priority):
+            for victim in sorted(room.victims, key=policy.rank, reverse=True):
                 trial.add(victim)
                 if trial.rejections(node):
                     trial.remove(victim)
-                    needed.append(victim)
-        return needed
+                    needed.update(each.uid for each in together[victim.uid])
+        return [victim for victim in room.victims if victim.uid in needed]
 
 
 def _with(
