@@ -108,6 +108,27 @@ async def test_the_first_pod_behind_a_fence_is_told_nothing(cluster, fenced):
     assert [each["reason"] for each in events] == ["Scheduled"]
 
 
+@pytest.mark.kubernetes(since="1.34")
+@pytest.mark.slow
+@pytest.mark.parametrize("left_by_a_crash", [False, True])
+async def test_a_fence_is_tested_for_a_pod_that_has_no_claim_yet(cluster, fenced, left_by_a_crash):
+    await fenced.put_up()
+    await fence_holds(cluster, GPU)
+    metadata = {"name": "dra-fence-test", "namespace": "kube-system"}
+    if left_by_a_crash:
+        spec = {"devices": {"requests": [{"name": "r", "exactly": {"deviceClassName": "none"}}]}}
+        await cluster.create({"kind": "ResourceClaim", "metadata": metadata, "spec": spec})
+    await fenced.run_scheduler(own=[GPU])
+    limits = {"deviceclass.resource.kubernetes.io/gpu": 1}
+    containers = [{"name": "main", "image": "work", "resources": {"limits": limits}}]
+    await cluster.bound(await cluster.add_pod("p", containers=containers), timeout=20)
+
+    async def nothing_is_left():
+        return not await cluster.exists("ResourceClaim", **metadata)
+
+    await cluster.wait_for(nothing_is_left, 20)
+
+
 @live
 @pytest.mark.slow
 async def test_a_fence_that_is_edited_or_removed_stops_counting(cluster, fenced):

@@ -6,7 +6,8 @@ A fence stops counting as soon as it changes, or can no longer be watched. It co
 2. no allocation that was admitted before then can still land, and
 3. the snapshot has all those that did land.
 
-The dry run needs an unallocated claim. Until there is one, there is nothing to allocate either.
+The dry run needs an unallocated claim. Until there is one, there is nothing to allocate either,
+except for a pod with extended resources, whose claim comes last. Then we make one to test with.
 """
 
 import asyncio
@@ -24,7 +25,9 @@ from dra.api.claims import (
     DeviceResult,
     ResourceClaim,
 )
-from dra.api.convert import allocation_status
+from dra.api.convert import V1, allocation_status
+from dra.api.extended_resources import asked_for
+from dra.api.pods import Pod
 from dra.kube import ApiError, Conflict, Informer, NotFound
 from dra.kube.claims import ClaimWriter
 from dra.kube.client import MERGE_PATCH
@@ -37,6 +40,7 @@ from dra.kube.fence import (
     stored_fences,
     unreadable_fences,
 )
+from dra.kube.lease import LEASE_NAMESPACE
 from dra.kube.transport import Params
 from dra.runtime.lifecycle import background, forever
 from dra.scheduler.claims.ownership import UNTESTED
@@ -52,6 +56,8 @@ _RELOAD_SECONDS = 1.5
 _RETRY_SECONDS = 1.0
 # In case a watch has died without a word, or an API server has come back without the plugin.
 _RETEST_SECONDS = 10.0
+# Always the same, so that the next scheduler deletes one that a crash has left.
+_TEST_CLAIM = "dra-fence-test"
 
 
 class FenceWatch:
@@ -59,17 +65,20 @@ class FenceWatch:
         # Set once the fences have been looked at, whatever was found.
         self.settled = asyncio.Event()
         self._ledger = snapshot.claims
+        self._extended = snapshot.extended_resources
         self._client = live.client
+        self._pods = live.informer(kinds.POD)
         self._claims = live.informer(kinds.CLAIM)
         self._writer = ClaimWriter(live.client, self._claims)
         self._fences = Fences()
-        self._claim_came = asyncio.Event()
+        self._can_test = asyncio.Event()
         self._tests = 0
         self._ledger.set_fences(self._fences)
 
     async def run(self) -> None:
         """Once the claims are listed."""
         self._claims.subscribe(self._claim_changed)
+        self._pods.subscribe(self._pod_changed)
         while True:
             try:
                 await self._watch()
@@ -120,13 +129,14 @@ class FenceWatch:
         since = time.monotonic()
         reloaded = since + _RELOAD_SECONDS * self.settled.is_set()
         while True:
-            self._claim_came.clear()
+            self._can_test.clear()
             try:
                 await self._stop_writes(
                     filter(self._ledger.is_revoked, self._ledger.stored.values())
                 )
                 await asyncio.sleep(reloaded - time.monotonic())
                 tested = await self._test()
+                await self._delete_test_claim()
             except ApiError as error:
                 log.warning("Cannot test the fence yet: %s", error)
                 tested = True
@@ -138,24 +148,50 @@ class FenceWatch:
             elif tested:
                 await asyncio.sleep(_RETRY_SECONDS)
             else:
-                await self._claim_came.wait()
+                await self._can_test.wait()
 
     async def _test(self) -> bool:
         """False if there is no claim to test with."""
         claims = list(filter(_can_test_with, self._claims.objects.values()))
+        if not claims and self._fences.drivers != self._fences.in_force:
+            claims = await self._make_test_claim()
         if not (claims and self._fences.drivers):
             return False
         # In turn, so that one which some other policy protects does not hold everything up.
         self._tests += 1
         claim = claims[self._tests % len(claims)]
         drivers = sorted(self._fences.drivers)
-        denied = {driver for driver in drivers if await self._is_denied(claim, driver)}
+        try:
+            denied = {driver for driver in drivers if await self._is_denied(claim, driver)}
+        except ApiError:
+            if (current := await self._claims.reread(claim)) and _can_test_with(current):
+                raise
+            return True  # It was allocated or deleted meanwhile, which says nothing of the fence.
         self._note(dict.fromkeys(self._fences.drivers - denied, _NOT_ENFORCED))
         if denied - self._fences.in_force:
             await self._catch_up()
             faults = {d: fault for d, fault in self._fences.faults.items() if d not in denied}
             self._publish(replace(self._fences, faults=faults))
         return True
+
+    async def _make_test_claim(self) -> list[ResourceClaim]:
+        """Only while a pod may be waiting for it."""
+        if not any(map(self._may_get_a_claim, self._pods.objects.values())):
+            return []
+        request = {"name": "none", "exactly": {"deviceClassName": _TEST_CLAIM}}
+        metadata = {"name": _TEST_CLAIM, "namespace": LEASE_NAMESPACE}
+        body = {"metadata": metadata, "spec": {"devices": {"requests": [request]}}}
+        return [self._claims.observe(await self._client.create(kinds.CLAIM, body))]
+
+    async def _delete_test_claim(self) -> None:
+        claim = self._claims.objects.get(f"{LEASE_NAMESPACE}/{_TEST_CLAIM}")
+        if claim and self._fences.drivers == self._fences.in_force:
+            await self._client.delete(claim)
+
+    def _may_get_a_claim(self, pod: Pod) -> bool:
+        # Whatever the classes are, so that one which comes later need not be waited for.
+        possible = self._client.served.api_version(kinds.CLAIM) == V1
+        return possible and self._extended.makes_claim_for(pod) and bool(asked_for(pod))
 
     async def _is_denied(self, claim: ResourceClaim, driver: str) -> bool:
         request, _ = next(iter(claim.spec.devices.requests[0].alternatives()))
@@ -202,7 +238,11 @@ class FenceWatch:
 
     def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         if new and _can_test_with(new):
-            self._claim_came.set()
+            self._can_test.set()
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new and not self._can_test.is_set() and self._may_get_a_claim(new):
+            self._can_test.set()
 
     def _note(self, faults: dict[str, str]) -> None:
         self._publish(replace(self._fences, faults={**self._fences.faults, **faults}))
