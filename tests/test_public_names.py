@@ -67,6 +67,7 @@ FIELDS = {
         "allocators.timeoutSeconds allocators.concurrency allocators.settings recheckSeconds"
     ),
     "chart": (
+        "allowStrandedPods "
         "image imagePullSecrets ownedDrivers soleScheduler env scheduler.image scheduler.replicas "
         "scheduler.config scheduler.args scheduler.env scheduler.resources scheduler.volumes "
         "scheduler.volumeMounts scheduler.nodeSelector scheduler.tolerations "

@@ -8,7 +8,6 @@ from dra.api.claims import DeviceClass, ResourceClaim
 from dra.api.convert import V1ALPHA3
 from dra.api.routing import Negotiated, route
 from dra.devices.cel.selector import DeviceFacts, SelectorError, compile_selector
-from dra.devices.inventory.slices import read_slice
 from dra.doctor.allocators import causes_of
 from dra.doctor.cluster_state import PATIENCE_SECONDS, ClusterState
 from dra.doctor.findings import Finding, Results, listed
@@ -26,8 +25,6 @@ class _Match(NamedTuple):
 def check_device_classes(state: ClusterState) -> Results:
     if not state.sees(kinds.SLICE, kinds.CLAIM):
         return
-    slices = map(read_slice, state.all(kinds.SLICE).values())
-    devices = [device.facts for each in slices for device in each.devices]
     negotiated = {name for names in _negotiated_classes(state).values() for name in names}
     for each in state.all(kinds.DEVICE_CLASS).values():
         subject = f"DeviceClass {each.name}"
@@ -35,7 +32,7 @@ def check_device_classes(state: ClusterState) -> Results:
             problem = "A ResourceClass has the same name, and dra takes every claim for that one."
             yield Finding("classes", subject, problem, "Rename one of them.")
         elif each.name not in negotiated and not _may_be_negotiated(state, each):
-            yield from _check_class(state, each, _match(each, devices))
+            yield from _check_class(state, each, _match(each, state.device_facts))
 
 
 def check_negotiated_classes(state: ClusterState) -> Results:
@@ -97,16 +94,11 @@ def _check_class(state: ClusterState, each: DeviceClass, match: _Match) -> Resul
             "Check that its driver runs, and compare its selectors with `kubectl get "
             "resourceslices -o yaml`. Delete the class if nothing should use it.",
         )
-    fenced = match.drivers & state.fenced
-    if fenced and (resource := each.spec.extended_resource_name):
-        yield Finding(
-            "fence",
-            subject,
-            f"Another scheduler's pod that asks for its extendedResourceName {resource} stays "
-            f"pending: {listed(fenced)} is fenced, and that scheduler makes the claim itself.",
-            "Set the schedulerName of such pods to that of dra's scheduler. Or "
-            "take the driver out of ownedDrivers, and leave it to kube-scheduler alone.",
-        )
+
+
+def drivers_of(state: ClusterState, each: DeviceClass) -> set[str]:
+    """Those with a published device that the class selects."""
+    return _match(each, state.device_facts).drivers
 
 
 def _match(each: DeviceClass, devices: Sequence[DeviceFacts]) -> _Match:

@@ -10,13 +10,16 @@ from typing import Any, TypeVar
 from dra.api import kinds
 from dra.api.base import Object, parse_time
 from dra.api.kinds import Kind, kind_of
+from dra.devices.cel.selector import DeviceFacts
 from dra.devices.inventory.inventory import Inventory
 from dra.devices.inventory.node_index import NodeIndex
+from dra.devices.inventory.slices import read_slice
 from dra.doctor import permissions
 from dra.kube import ApiError, Client, installation
 from dra.kube.fence import Fences, read_fences
 from dra.kube.installation import ChartDeployment, ListedLease, Right
 from dra.kube.listing import list_cluster, unusable
+from dra.kube.pod_routing import PodRouting, read_pod_routing
 from dra.kube.served import Served
 
 T = TypeVar("T")
@@ -43,6 +46,7 @@ class ClusterState:
     programs: list[ChartDeployment] | None = None
     leases: list[ListedLease] | None = None
     fences: Fences | None = None
+    routing: PodRouting | None = None
     # By the program's key: the rights that it lacks, and those that it should not have.
     missing_rights: dict[str, list[Right]] = field(default_factory=dict)
     excess_rights: dict[str, list[Right]] = field(default_factory=dict)
@@ -74,6 +78,11 @@ class ClusterState:
             and each.is_held_at(self.now - PATIENCE_SECONDS)
             for each in self.leases or ()
         )
+
+    @cached_property
+    def device_facts(self) -> list[DeviceFacts]:
+        slices = map(read_slice, self.all(kinds.SLICE).values())
+        return [device.facts for each in slices for device in each.devices]
 
     @cached_property
     def devices(self) -> Inventory:
@@ -112,6 +121,8 @@ async def read_state(client: Client, crds: Iterable[Mapping[str, Any]]) -> Clust
         state.fences = fences
     else:
         state.refused.append(action)
+    action = "list mutatingadmissionpolicies and their bindings"
+    state.routing = await unless_refused(action, read_pod_routing(client))
     for program in state.programs or ():
         await unless_refused("create subjectaccessreviews", _review(client, state, program))
     for crd in () if client.served.negotiation_built_in else crds:

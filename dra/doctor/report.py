@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dra.doctor import allocators, claims, classes, installation
+from dra.doctor import allocators, claims, classes, extended_resources, installation, mixed_drivers
 from dra.doctor.cluster_state import ClusterState
 from dra.doctor.findings import Finding
 
@@ -12,12 +12,15 @@ _HEALTH = (
     installation.check_programs,
     installation.check_permissions,
     installation.check_fence,
+    mixed_drivers.check_mixed_drivers,
+    extended_resources.check_extended_resources,
     classes.check_device_classes,
     classes.check_negotiated_classes,
     allocators.check_allocators,
     claims.check_allocations,
     claims.check_finalizers,
 )
+_UNINSTALL = (extended_resources.check_routing_has_stopped, claims.check_uninstall)
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Report:
 
 
 def examine(state: ClusterState, *, uninstall: bool = False) -> Report:
-    checks = (claims.check_uninstall,) if uninstall else _HEALTH
+    checks = _UNINSTALL if uninstall else _HEALTH
     results = [result for check in checks for result in check(state)]
     notes = [f"You may not {action}, so some checks were left out." for action in state.refused]
     return Report(

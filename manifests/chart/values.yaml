@@ -9,6 +9,9 @@ ownedDrivers: []
 # Your word that nothing else allocates devices in this cluster, so that dra needs no fence. If a
 # pod of kube-scheduler uses the same driver all the same, a device can be given away twice.
 soleScheduler: false
+# Fence a driver even if pods of kube-scheduler that ask for its extended resources, such as
+# nvidia.com/gpu, would then stay pending.
+allowStrandedPods: false
 
 # Added to the container of each of dra's programs, such as the OTEL_* variables.
 env: []

@@ -199,7 +199,10 @@ async def test_a_fenced_extended_resource_and_a_shadowed_class(cluster):
     await cluster.add_device_class("gpu", driver=GPU, extendedResourceName="example.com/gpu")
     await finds_nothing(cluster)
     await install(cluster, {"ownedDrivers": [GPU]})
-    await finds(cluster, "fence", "DeviceClass gpu", "example.com/gpu", "ResourceClaimTemplate")
+    await finds(cluster, "extended-resources", "DeviceClass gpu", "example.com/gpu", "Mutating")
+    await cluster.patch(
+        await cluster.get("DeviceClass", "gpu"), {"spec": {"extendedResourceName": None}}
+    )
     await hold_lease(cluster, f"dra-controller-{FABRIC}")
     await cluster.add_class("gpu", FABRIC)
     await finds(cluster, "classes", "DeviceClass gpu", "same name", "Rename")

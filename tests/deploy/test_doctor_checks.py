@@ -5,9 +5,11 @@ import pytest
 from dra.api import kinds
 from dra.doctor.classes import check_negotiated_classes
 from dra.doctor.cluster_state import ClusterState
+from dra.doctor.mixed_drivers import check_mixed_drivers
 from dra.kube.fence import Fences
 from dra.kube.installation import ChartDeployment, ListedLease
 from dra.kube.served import Served
+from tests.scheduler.support import claim, model, pod
 
 DRIVER = "fabric.example.com"
 CLASS = kinds.RESOURCE_CLASS.model.model_validate({"metadata": {"name": "c"}, "driverName": DRIVER})
@@ -42,3 +44,44 @@ def test_a_fenced_driver_needs_its_controller_in_the_chart(fenced, programs, che
         Served("1.34.0", {}), 0, objects, programs=programs, leases=[HELD], fences=fences
     )
     assert [finding.check for finding in check_negotiated_classes(state)] == checks
+
+
+def running_with(*drivers, pool="n1"):
+    results = [{"request": "r", "driver": each, "pool": pool, "device": "d"} for each in drivers]
+    allocated = {"allocation": {"devices": {"results": results}}}
+    return [claim("c", status=allocated), pod("p", claims=["c"], nodeName="n1")]
+
+
+def waiting_for(*alternatives):
+    options = [{"name": name, "deviceClassName": name} for name in alternatives]
+    spec = {"devices": {"requests": [{"name": "r", "firstAvailable": options}]}}
+    containers = [{"resources": {"requests": {"example.com/gpu": 1}}}]
+    wanted = model("ResourceClaim", "c", {"namespace": "ns"}, spec=spec)
+    return [wanted, pod("p", claims=["c"], containers=containers)]
+
+
+@pytest.mark.parametrize(
+    ("objects", "fenced", "expected"),
+    [
+        (running_with("gpu", "nic"), {"gpu"}, ["driver nic"]),
+        (running_with("gpu", "nic"), set(), ["note"]),
+        (running_with("gpu", "nic"), {"gpu", "nic"}, []),
+        (running_with("gpu", "gpu"), set(), []),
+        (running_with("gpu", "nic", pool="negotiated"), {"gpu"}, []),
+        (waiting_for("nic"), {"gpu"}, ["driver nic"]),
+        (waiting_for("nic"), {"nic"}, ["driver gpu"]),
+        (waiting_for("nic", "gpu"), {"gpu"}, []),
+    ],
+)
+def test_drivers_that_one_pod_needs_are_fenced_together(objects, fenced, expected):
+    state = ClusterState(Served("1.34.0", {}), 0, fences=Fences(frozenset(fenced)))
+    for driver in ("gpu", "nic"):
+        selectors = [{"cel": {"expression": f'device.driver == "{driver}"'}}]
+        spec = {"selectors": selectors, "extendedResourceName": f"example.com/{driver}"}
+        pool = {"name": "n1", "generation": 1, "resourceSliceCount": 1}
+        published = {"driver": driver, "nodeName": "n1", "pool": pool, "devices": [{"name": "d"}]}
+        objects = [*objects, model("DeviceClass", driver, spec=spec)]
+        objects.append(model("ResourceSlice", driver, spec=published))
+    for each in objects:
+        state.objects.setdefault(kinds.kind_of(each), {})[each.key] = each
+    assert [getattr(each, "subject", "note") for each in check_mixed_drivers(state)] == expected

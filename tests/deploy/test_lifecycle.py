@@ -78,6 +78,8 @@ async def test_install_serve_upgrade_and_uninstall(audited, image, tmp_path):
     async with AsyncExitStack() as pods:
         containers = await start_pods(cluster, image, pods)
         survivor = await use_published(cluster) if cluster.minor >= 31 else None
+        if cluster.minor >= 34:
+            await use_extended_resource(cluster)
         await use_volumes(cluster)
         holder = await negotiate_and_preempt(cluster)
         healthy = await run_doctor(image / "dra", cluster.kubeconfig, "-o", "json")
@@ -144,6 +146,20 @@ async def use_published(cluster):
     pod = await cluster.add_pod("published", templates=["accel"])
     assert await cluster.bound(pod) == "n1"
     return pod
+
+
+async def use_extended_resource(cluster):
+    limits = {f"deviceclass.resource.kubernetes.io/{ACCEL}": 1}
+    containers = [{"name": "main", "image": "work", "resources": {"limits": limits}}]
+    await cluster.bound(pod := await cluster.add_pod("extended", containers=containers))
+    name = (await cluster.get(pod))["status"]["extendedResourceClaimStatus"]["resourceClaimName"]
+    claim = await cluster.get("ResourceClaim", name)
+    # As from a create that lands late. Only the scheduler deletes that while its pod is there.
+    marks = {key: claim["metadata"][key] for key in ("annotations", "ownerReferences")}
+    late = {"kind": "ResourceClaim", "metadata": {"name": "late", **marks}, "spec": claim["spec"]}
+    await cluster.gone(await cluster.create(late))
+    await cluster.delete_pod(pod)
+    await cluster.gone(claim)
 
 
 async def use_volumes(cluster):
@@ -245,6 +261,8 @@ async def check_rights(cluster, log):
         idle = {n for n in needed if n[1] in ("configmaps", "racks") and cluster.minor == 31}
         if program.name == SCHEDULER and cluster.minor < 31:  # No published claim to finalize.
             idle.add(("patch", "resourceclaims"))
+        if program.name == SCHEDULER and cluster.minor < 34:  # No extended resources.
+            idle |= {("create", "resourceclaims"), ("delete", "resourceclaims")}
         assert used <= needed
         assert needed - used <= SELDOM[program.name] | idle
 
