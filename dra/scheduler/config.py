@@ -75,6 +75,11 @@ class OwnershipConfig(Section):
         return names
 
 
+class GangConfig(Section):
+    # How long a gang may run below its minimum while a member waits, before it is evicted.
+    short_seconds: PositiveFloat = Field(60.0, allow_inf_nan=False)
+
+
 class SchedulerConfig(Section):
     profiles: tuple[ProfileConfig, ...] = Field((ProfileConfig(),), min_length=1)
     policies: tuple[PolicyEntry, ...] = ()
@@ -82,6 +87,7 @@ class SchedulerConfig(Section):
     hook_seconds: PositiveFloat = Field(2.0, allow_inf_nan=False)
     queue: QueueConfig = QueueConfig()
     ownership: OwnershipConfig = OwnershipConfig()
+    gangs: GangConfig = GangConfig()
 
     def owning(self, drivers: Iterable[str], *, sole_scheduler: bool = False) -> Self:
         """With what --own and --sole-scheduler add. Raises InputError."""

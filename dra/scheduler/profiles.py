@@ -48,7 +48,7 @@ def build_profiles(
         where = f"{source}: profiles[{position}]"
         chosen = _load_plugins(section, () if position else plugins, where)
         profile = profiles[section.scheduler_name] = Profile(
-            section.scheduler_name, chosen, snapshot
+            section.scheduler_name, chosen, snapshot, config.gangs
         )
         guests = {entry.name for entry in section.plugins if entry.wasm}
         if all(plugin.name in guests for plugin in profile.at["bind"]):

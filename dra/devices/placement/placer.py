@@ -144,6 +144,15 @@ class Placer:
             list(node_uses.items()),
         )
 
+    def ruled_out(self, demand: Demand, nodes: int) -> int:
+        """Those of `nodes` on which it is certain not to fit, whatever a policy would say."""
+        search_budget, requirements = SearchBudget(0), demand.matcher.requirements
+        return union(
+            mask
+            for parts, mask in self._groups(demand.matcher, nodes)
+            if isinstance(self._solver_cache.of(requirements, parts, search_budget), NodeMiss)
+        )
+
     def shortfalls(self, demand: Demand, nodes: int) -> list[tuple[int, Sequence[Shortfall]]]:
         """The sets of alike nodes on which counting shows that devices are lacking."""
         requirements, groups = demand.matcher.requirements, self._groups(demand.matcher, nodes)

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from dra.api.pods import Pod
 from dra.scheduler.framework import Code, CycleState, Plugin, PostFilterResult, Status
-from dra.scheduler.framework.status import Cause, Rejections
+from dra.scheduler.framework.gang_causes import GANGS
+from dra.scheduler.framework.status import Cause, Rejections, union
 from dra.scheduler.snapshot.placement import PodPlacement
 
 _MOST_REASONS = 6
@@ -23,6 +24,17 @@ class Decision:
     post_filters: list[tuple[Plugin, PostFilterResult]] = field(default_factory=list)
     # False for a pod that another scheduler binds.
     binds: bool = True
+    # Tried again after this long, whatever the plugins say.
+    recheck_after: float | None = None
+    # It has not been judged itself, as an alike member of its gang was.
+    is_answered_for: bool = False
+
+    def for_alike(self, pod: Pod) -> "Decision":
+        alike = Decision(
+            pod, self.state, self.nodes_in_cluster, None, self.failure, self.rejections
+        )
+        alike.is_answered_for = True
+        return alike
 
     @property
     def node(self) -> str:
@@ -66,7 +78,8 @@ class Decision:
 
     @property
     def retry_after(self) -> float | None:
-        return min((s.seconds for s in self._statuses() if s.seconds is not None), default=None)
+        waits = (self.recheck_after, *(status.seconds for status in self._statuses()))
+        return min((seconds for seconds in waits if seconds is not None), default=None)
 
     @property
     def causes(self) -> list[Cause]:
@@ -84,13 +97,22 @@ class Decision:
         """Why the pod is not placed. Given a namespace, it names no object of another."""
         if self.failure and (self.node or self.code in (Code.ERROR, Code.PENDING)):
             return self.failure.reason
-        cause = self.failure.reason if self.failure else self._counted_reasons()
         sentences = [
-            f"0/{self.nodes_in_cluster} nodes are available: {cause}",
+            *self._opening(),
             *(each.describe(namespace) for each in self.causes),
             *(result.status.reason for _, result in self.post_filters),
         ]
         return " ".join(f"{text.rstrip('.')}." for text in sentences if text)
+
+    def _opening(self) -> list[str]:
+        failure, nodes = self.failure, self.nodes_in_cluster
+        if not (failure and failure.plugin == GANGS):
+            cause = failure.reason if failure else self._counted_reasons()
+            return [f"0/{nodes} nodes are available: {cause}"]
+        if not (refused := union(self.rejections).bit_count()):
+            return [failure.reason]
+        alone = f"This pod does not fit on {refused}/{nodes} nodes: {self._counted_reasons()}"
+        return [failure.reason, alone]
 
     def _counted_reasons(self) -> str:
         ranked = sorted(self.nodes_by_reason().items(), key=lambda item: (-item[1], item[0]))

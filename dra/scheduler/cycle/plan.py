@@ -8,6 +8,7 @@ from dra.api.claims import ResourceClaim
 from dra.api.pods import Pod
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.framework import Code
+from dra.scheduler.snapshot.gangs import Gang
 from dra.scheduler.snapshot.placement import Nomination, PodPlacement
 
 
@@ -16,6 +17,8 @@ class Eviction(NamedTuple):
     # Who gets the room, and where.
     nomination: Nomination
     plugin: str
+    # Given if it is not for anybody's sake.
+    reason: str = ""
 
 
 class Release(NamedTuple):
@@ -35,6 +38,8 @@ class Plan:
     evictions: tuple[Eviction, ...] = ()
     releases: tuple[Release, ...] = ()
     nominations: tuple[Nomination, ...] = ()
+    # Whose members were decided together. If they do not fit, each has a decision.
+    gang: Gang | None = None
 
     @staticmethod
     def of(decisions: Sequence[Decision]) -> "Plan":

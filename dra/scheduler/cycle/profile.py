@@ -12,8 +12,12 @@ from dra.api import kinds
 from dra.api.errors import InputError
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
+from dra.scheduler.config import GangConfig
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.cycle.filtering import Filters
+from dra.scheduler.cycle.gangs.gate import GangGate
+from dra.scheduler.cycle.gangs.planning import GangPlanner
+from dra.scheduler.cycle.gangs.short import unless_short_for_good
 from dra.scheduler.cycle.placing import Placements
 from dra.scheduler.cycle.plan import Plan
 from dra.scheduler.cycle.plugin_calls import (
@@ -30,18 +34,23 @@ from dra.scheduler.cycle.trial import open_trial
 from dra.scheduler.framework import ClusterEvent, Code, CycleState, Plugin, PostFilterResult, Status
 from dra.scheduler.framework.status import union
 from dra.scheduler.snapshot.changes import Action
+from dra.scheduler.snapshot.gangs import Gang
 from dra.scheduler.snapshot.placement import PodPlacement
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 _HOOKS = (
     *("start", "pre_enqueue", "sort_key", "post_filter", "reserve", "permit"),
     *("pre_bind", "bind", "post_bind", "unreserve", "attempt_ended"),
+    *("room", "let_go", "confirm"),
 )
 
 
 class Profile:
-    def __init__(self, name: str, plugins: Sequence[Plugin], snapshot: Snapshot) -> None:
+    def __init__(
+        self, name: str, plugins: Sequence[Plugin], snapshot: Snapshot, gangs: GangConfig
+    ) -> None:
         self.name = name
+        self.gang_config = gangs
         self.plugins = plugins
         self.snapshot = snapshot
         self.filters = Filters(snapshot, plugins)
@@ -50,6 +59,9 @@ class Profile:
         self.at = {hook: implementing(plugins, hook) for hook in _HOOKS}
         # By plugin name. Filled in by `set_up`.
         self.events: dict[str, list[ClusterEvent]] = {}
+        self.gang_gate = GangGate(self.pre_enqueue)
+        # Besides those that judge alike members alike: the plugins that a gang's count asks.
+        self.always_asked: set[str] = set()
         self._scorers = Scorers(plugins)
 
     def set_up(self) -> None:
@@ -82,9 +94,22 @@ class Profile:
 
     def gate(self, pod: Pod) -> Status | None:
         """PreEnqueue's objection. A pod that holds something first gets a cycle, to let go."""
-        objection = self._pre_enqueue(pod)
-        lets_go = objection and objection.code is not Code.ERROR and self._holds_something(pod)
-        return None if lets_go else objection
+        objection = self.pre_enqueue(pod)
+        if gang := self.snapshot.gangs.of(pod):
+            self.gang_gate.note(gang, pod, is_gated=bool(objection))
+            objection = objection or self.gang_gate.objection(gang)
+        if not objection or objection.code is Code.ERROR:
+            return objection
+        return None if self._holds_something(pod) or (gang and self.let_go(pod)) else objection
+
+    def group_of(self, pod: Pod) -> list[Pod]:
+        """What to `plan` when it is this pod's turn. It is among them."""
+        gang = self.snapshot.gangs.of(pod)
+        if gang and self.gang_gate.goes_together(gang):
+            group = self.gang_gate.group(gang, pod.spec.scheduler_name)
+            if any(member.uid == pod.uid for member in group):
+                return group
+        return [pod]
 
     def plan(
         self, group: Sequence[Pod], now: float, preferred_node: str = "", avoided_nodes: int = 0
@@ -94,7 +119,19 @@ class Profile:
         Room is made only for a lone pod, since evictions for one member may not let a group start.
         One of `avoided_nodes` is chosen only if no other node is feasible.
         """
+        gang = self.snapshot.gangs.of(group[0])
+        if gang and (self.gang_gate.goes_together(gang) or self._is_kept_out(gang, group[0])):
+            plan = GangPlanner(self, gang, group, now, avoided_nodes).plan()
+        else:
+            plan = self._plan_in_turn(group, now, preferred_node, avoided_nodes)
+        patience = self.gang_config.short_seconds
+        return unless_short_for_good(self.snapshot, gang, plan, patience) if gang else plan
+
+    def _plan_in_turn(
+        self, group: Sequence[Pod], now: float, preferred_node: str, avoided_nodes: int
+    ) -> Plan:
         decisions: list[Decision] = []
+        post_filters = self.at["post_filter"] if len(group) == 1 else []
         with self.snapshot.transaction():
             for pod in group:
                 if decisions:
@@ -103,14 +140,14 @@ class Profile:
                     self.snapshot.assume(placement)
                 state = CycleState(now)
                 state.preferred_node = self.snapshot.pods[pod.uid].nominated_node or preferred_node
-                decisions.append(self._decide(pod, state, len(group) == 1, avoided_nodes))
+                decisions.append(self.decide(pod, state, post_filters, avoided_nodes))
         return Plan.of(decisions)
 
     def judge(self, pod: Pod, now: float, plugins: Collection[str]) -> Decision:
         """What if only these plugins filtered? It finds the feasible nodes, and chooses none."""
         state = CycleState(now)
         state.skipped_filters = {p.name for p in self.plugins if p.name not in plugins}
-        return self._decide(pod, state, makes_room=True, chooses=False)
+        return self.decide(pod, state, self.at["post_filter"], chooses=False)
 
     def plan_on(self, pod: Pod, node: str, now: float) -> Plan:
         """Only the devices and volumes, for a pod that somebody else has bound."""
@@ -125,20 +162,42 @@ class Profile:
         for plugin in self.at["attempt_ended"]:
             ask(plugin, "attempt_ended", pod)
 
-    def _pre_enqueue(self, pod: Pod) -> Status | None:
+    def member_post_filters(self) -> list[Plugin]:
+        """Those that evict nobody."""
+        return [
+            plugin
+            for plugin in self.at["post_filter"]
+            if plugin in self.placements.plugins or plugin.name in self.always_asked
+        ]
+
+    def let_go(self, pod: Pod) -> list[tuple[Plugin, PostFilterResult]]:
+        """How a member whose gang cannot start gives back what it holds."""
+        return [(plugin, result) for plugin in self.at["let_go"] if (result := plugin.let_go(pod))]
+
+    def pre_enqueue(self, pod: Pod) -> Status | None:
         answers = (ask(plugin, "pre_enqueue", pod) for plugin in self.at["pre_enqueue"])
         return next((status for status in answers if not passed(status)), None)
+
+    def _is_kept_out(self, gang: Gang, pod: Pod) -> bool:
+        return bool(self.gang_gate.objection(gang) or self.pre_enqueue(pod))
 
     def _holds_something(self, pod: Pod) -> bool:
         return pod.uid in self.snapshot.nominees or bool(self.snapshot.claims.reserved_for(pod.uid))
 
-    def _decide(
-        self, pod: Pod, state: CycleState, makes_room: bool, avoided: int = 0, chooses: bool = True
+    def decide(
+        self,
+        pod: Pod,
+        state: CycleState,
+        post_filters: Sequence[Plugin],
+        avoided: int = 0,
+        nodes: int = -1,
+        chooses: bool = True,
     ) -> Decision:
+        """One pod's turn in a cycle, among `nodes`."""
         index = self.snapshot.index
         decision = Decision(pod, state, len(index))
-        post_filters = self.at["post_filter"] if makes_room else []
-        if self._holds_something(pod) and (objection := self._pre_enqueue(pod)):
+        nodes &= index.all
+        if self._holds_something(pod) and (objection := self.pre_enqueue(pod)):
             decision.failure = replace(objection, code=Code.UNRESOLVABLE)
             post_filters = [each for each in post_filters if each in self.placements.plugins]
         try:
@@ -146,10 +205,10 @@ class Profile:
             with self.snapshot.transaction():
                 decision.failure = decision.failure or self.filters.pre_filter(state, pod)
                 if decision.failure:
-                    decision.rejections = [(index.all, decision.failure)]
+                    decision.rejections = [(nodes, decision.failure)]
                 else:
-                    decision.rejections = self.filters.rejections(state, pod, index.all)
-                state.feasible = index.all & ~union(decision.rejections)
+                    decision.rejections = self.filters.rejections(state, pod, nodes)
+                state.feasible = nodes & ~union(decision.rejections)
                 if state.feasible and chooses:
                     node = self._choose(state, pod, avoided)
                     _record(decision, self.placements.after_filters(state, pod, node))

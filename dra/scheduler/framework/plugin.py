@@ -17,6 +17,7 @@ from dra.scheduler.framework.events import ClusterEvent
 from dra.scheduler.framework.handle import Handle
 from dra.scheduler.framework.state import CycleState
 from dra.scheduler.framework.status import Rejections, Scores, Status
+from dra.scheduler.snapshot.node_numbers import NodeNumbers
 from dra.scheduler.snapshot.nodes import NodeInfo
 from dra.scheduler.snapshot.placement import PodPlacement
 
@@ -124,6 +125,13 @@ class Plugin(Extension):
         """Internal: add the devices or volumes that the pod gets on its node. Changes nothing."""
         return placement
 
+    def room(self, state: CycleState, pod: Pod, so_far: NodeNumbers) -> NodeNumbers:
+        """Internal, after Filter: lower each node's count of such pods, but never too far."""
+        return so_far
+
+    def let_go(self, pod: Pod) -> PostFilterResult | None:
+        """Internal: how a waiting member of a gang gives back what it holds. Changes nothing."""
+
     def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         """Note in memory what the pod takes. It is on the node in the snapshot by now."""
 
@@ -132,6 +140,9 @@ class Plugin(Extension):
 
     async def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         """Make the node ready for the pod. Cancelled if the pod is deleted."""
+
+    def confirm(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
+        """Internal: whether PreBind's work still stands, after that of the pod's whole group."""
 
     async def bind(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         """Skip passes the pod to the next plugin."""

@@ -56,10 +56,15 @@ class Evictor:
         return now is not None and not (now.deleting or now.spec.node_name) and nominated()
 
     async def _evict(self, eviction: Eviction) -> None:
-        victim, (pod, node), plugin = eviction
+        victim, (pod, node), plugin, reason = eviction
         info = self._snapshot.pods.get(victim.uid)
         if info is None or not info.evicted:
             return  # It has gone, or its own attempt has failed and given the place up.
+        if reason:
+            await self._live.pods.evict(victim, "GangIncomplete", reason)
+            self._live.events.record(victim, "Warning", "GangIncomplete", reason)
+            log.warning("Evicted pod %s: %s", victim.key, reason)
+            return
         same = pod.namespace == victim.namespace
         who = f"pod {pod.name}" if same else "a pod in another namespace"
         message = f"Preempted by {who}, which has a higher priority, to make room on node {node}"

@@ -2,17 +2,19 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from dra.kube import ApiError
 from dra.scheduler.claims.writes import ClaimWrites
 from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.cycle.decision import Decision
-from dra.scheduler.cycle.executor import Executor
+from dra.scheduler.cycle.executor import Executor, Step
+from dra.scheduler.cycle.gangs.failures import is_momentary
 from dra.scheduler.cycle.plan import Plan
 from dra.scheduler.cycle.plugin_calls import ask, ask_async, passed, settle
 from dra.scheduler.cycle.profile import Profile
-from dra.scheduler.framework import Code, Pod, Status
+from dra.scheduler.framework import Code, Plugin, Pod, PostFilterResult, Status
+from dra.scheduler.framework.gang_causes import GangShortage
 from dra.scheduler.framework.waiting import WAITING_FOR_PERMIT, WaitingPod
 from dra.scheduler.live.eviction import Evictor
 from dra.scheduler.snapshot.placement import Nomination
@@ -20,6 +22,13 @@ from dra.scheduler.snapshot.placement import Nomination
 log = logging.getLogger(__name__)
 
 _BRIEF_WAIT = 1.0
+_GONE = Status.error("a pod was deleted, or bound by someone else")
+
+
+class _Told:
+    """In a member's memory: what its condition says."""
+
+    of_shortage = False
 
 
 class LiveExecutor(Executor):
@@ -33,38 +42,38 @@ class LiveExecutor(Executor):
         running: Mapping[str, "LiveExecutor"],
     ) -> None:
         super().__init__(plan, profile)
+        # Whether a gang that is still short of room is told by how much. That is many writes.
+        self.updates_shortages = True
         self._live = live
         self._running = running
         self._waiting = profile.plugins[0].handle.waiting
-        self._preparing: asyncio.Task[Status | None] | None = None
+        self._preparing: list[asyncio.Task[None]] = []
         self._interruption: Status | None = None
         self._abandoned = self._undoing = False
 
-    async def run(self) -> bool:
-        """`finish`, and tell users why a pod still waits."""
-        if not (placed := await self.finish()):
-            for decision in self.plan.decisions:
-                if decision.code is not Code.SUCCESS and not self._abandoned:
-                    self._report(decision)
-        return placed
+    async def run(self) -> list[Decision]:
+        """`finish`, and tell users why a pod still waits. Returns the decisions of those pods."""
+        await self.finish()
+        waiting = [each for each in self.plan.decisions if each.code is not Code.SUCCESS]
+        for decision in () if self._abandoned else filter(self._is_news, waiting):
+            self._report(decision)
+        return waiting
 
     def abandon(self) -> None:
         """A pod no longer needs placing: stop waiting for it, and undo what was reserved."""
         self._abandoned = True
-        if self._preparing:
-            self._preparing.cancel()
+        self._cancel()
 
     def stop_waiting(self, even_if_busy: bool) -> None:
         """The scheduler is stopping: undo the plan if it waits for Permit or for others."""
         held = any(each.pod.uid in self._waiting for each in self.plan.placements)
-        if not self._interruption and (
-            held or self._preparing in self._live.parked or even_if_busy
-        ):
+        parked = not self._live.parked.isdisjoint(self._preparing)
+        if not self._interruption and (held or parked or even_if_busy):
             self.interrupt(Status.pending("the scheduler is stopping", retry_after=0))
 
     def interrupt(self, status: Status) -> bool:
         """Whether its pods give their places up without being bound."""
-        if self._preparing and self._preparing.cancel():
+        if self._cancel():
             self._interruption = status
             return True
         return self._undoing
@@ -89,20 +98,46 @@ class LiveExecutor(Executor):
             )
         return None
 
-    async def _prepare(self, decision: Decision) -> Status | None:
-        task = self._preparing = asyncio.create_task(self._permit_and_pre_bind(decision))
-        if self._abandoned:
-            task.cancel()
+    async def _for_each(self, step: Step, decisions: Sequence[Decision]) -> None:
+        if len(decisions) == 1:
+            await step(decisions[0])
+            return
+        # None may be left under way when the undoing begins.
+        for outcome in await asyncio.gather(*map(step, decisions), return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+
+    async def _prepare(self, decisions: Sequence[Decision]) -> None:
+        tasks = self._preparing = [asyncio.create_task(self._prepare_one(d)) for d in decisions]
+        if self._abandoned or self._interruption:
+            self._cancel()
         try:
-            return await task
-        except asyncio.CancelledError:
-            current = asyncio.current_task()
-            if current and current.cancelling():
-                raise
-            gone = Status.error("the pod was deleted, or bound by someone else")
-            return self._interruption or gone
+            outcomes = await asyncio.gather(*tasks, return_exceptions=True)
         finally:
-            self._preparing = None
+            self._preparing = []
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+        if any(task.cancelled() for task in tasks):
+            self._failure = self._interruption or self._failure or _GONE
+
+    async def _prepare_one(self, decision: Decision) -> None:
+        failure = self._note(decision, await self._permit_and_pre_bind(decision))
+        # Else the others go on, so that one round brings the drivers' answers for all.
+        if failure and not is_momentary(failure):
+            self._cancel()
+
+    def _cancel(self) -> bool:
+        """Whether any PreBind was still under way."""
+        others = (task for task in self._preparing if task is not asyncio.current_task())
+        return sum(task.cancel() for task in others) > 0
+
+    def _confirm(self, decision: Decision) -> Status | None:
+        if self._abandoned:
+            return _GONE
+        arguments = decision.hook_arguments
+        answers = (ask(plugin, "confirm", *arguments) for plugin in self._profile.at["confirm"])
+        return next((status for status in answers if not passed(status)), None)
 
     async def _permit_and_pre_bind(self, decision: Decision) -> Status | None:
         uid = decision.pod.uid
@@ -146,12 +181,19 @@ class LiveExecutor(Executor):
             if not passed(status):
                 log.warning("Pod %s: %s", decision.pod.key, status.reason)
 
+    async def _let_go(self, decision: Decision) -> None:
+        """If this fails, the gang's next cycle finds what is left."""
+        results = self._profile.let_go(decision.pod)
+        try:
+            if not await _commit(results) and (held := [c for _, r in results for c in r.released]):
+                await ClaimWrites.of(self._snapshot, self._live).release(held, decision.pod)
+        except ApiError as error:
+            log.warning("Cannot give back the claims of pod %s yet: %s", decision.pod.key, error)
+
     async def _make_room(self) -> Status | None:
-        for plugin, result in self.plan.decisions[-1].post_filters:
-            if result.commit and not passed(
-                status := await settle(plugin, "post_filter", result.commit)
-            ):
-                return status
+        for decision in self.plan.decisions:
+            if failure := await _commit(decision.post_filters):
+                return failure
         try:
             for claims, pod in self.plan.releases:
                 await ClaimWrites.of(self._snapshot, self._live).release(claims, pod)
@@ -165,6 +207,15 @@ class LiveExecutor(Executor):
     def _interrupt_other(self, pod: Pod, status: Status) -> bool:
         other = self._running.get(pod.uid)
         return other is not None and other.interrupt(status)
+
+    def _is_news(self, decision: Decision) -> bool:
+        info = self._snapshot.pods.get(decision.pod.uid)
+        if not (info and info.membership):
+            return True
+        told = info.memory.get(_Told) or info.memory.put(_Told())
+        cause = decision.failure and decision.failure.cause
+        before, told.of_shortage = told.of_shortage, isinstance(cause, GangShortage)
+        return self.updates_shortages or not (before and told.of_shortage)
 
     def _report(self, decision: Decision) -> None:
         if decision.retry_after == 0 and decision.code is not Code.ERROR:
@@ -181,3 +232,12 @@ class LiveExecutor(Executor):
             log.debug("Pod %s waits: %s", pod.key, message)
             pod_status.not_scheduled(pod, message)
         self._live.events.record(pod, "Warning", "FailedScheduling", message)
+
+
+async def _commit(results: Sequence[tuple[Plugin, PostFilterResult]]) -> Status | None:
+    for plugin, result in results:
+        if result.commit and not passed(
+            status := await settle(plugin, "post_filter", result.commit)
+        ):
+            return status
+    return None

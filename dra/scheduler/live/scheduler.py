@@ -25,13 +25,14 @@ from dra.scheduler.framework import Code, Plugin, Status
 from dra.scheduler.live.double_allocations import DoubleAllocations
 from dra.scheduler.live.executor import LiveExecutor
 from dra.scheduler.live.fence_watch import FenceWatch
+from dra.scheduler.live.finished_members import FinishedMembers
 from dra.scheduler.live.foreign.pods import FOREIGN, ForeignPods
 from dra.scheduler.live.spans import TracedAttempt
 from dra.scheduler.live.stale_contexts import StaleContexts
 from dra.scheduler.live.stale_extended_claims import StaleExtendedClaims
 from dra.scheduler.live.telemetry import SchedulerTelemetry
 from dra.scheduler.profiles import build_profiles
-from dra.scheduler.queue.queue import Queue, QueuedPod
+from dra.scheduler.queue.queue import FEW_PODS, Queue, QueuedPod
 from dra.scheduler.snapshot.snapshot import Snapshot
 from dra.telemetry.tracing import Tracing
 
@@ -114,6 +115,7 @@ class Scheduler:
             tasks.start(self._live.events.run())
             tasks.start(self._live.pod_status.run())
             tasks.start(DoubleAllocations(self.snapshot, self._live).run())
+            tasks.start(FinishedMembers(self.snapshot, self._live).run())
             tasks.start(StaleContexts(self.snapshot, self._live, self._profiles).run())
             tasks.start(StaleExtendedClaims(self.snapshot, self._live, self._profiles).run())
             self._foreign.open(self.queue, self._telemetry, tasks)
@@ -128,7 +130,7 @@ class Scheduler:
         self._draining = True
         began = time.monotonic()
         while self._attempts:
-            for executor in self._attempts.values():
+            for executor in set(self._attempts.values()):
                 executor.stop_waiting(time.monotonic() - began > _DRAIN_PATIENCE)
             await asyncio.sleep(_DRAIN_POLL)
 
@@ -194,47 +196,58 @@ class Scheduler:
         # Pods wait in the queue, where priority counts, and not in front of the API server.
         await self._live.client.uncongested.wait()
 
-    def _try(self, queued: QueuedPod, tasks: Background) -> None:
-        pod = queued.pod
-        profile = self._all_profiles[queued.profile]
+    def _try(self, first: QueuedPod, tasks: Background) -> None:
+        profile, group = self._all_profiles[first.profile], [first]
         try:
-            if not (plan := self.queue.plan(queued, time.time())):
-                profile.end_attempt(pod)
+            if not (plan := self.queue.plan(first, time.time())):
+                profile.end_attempt(first.pod)
                 return
-            [decision] = plan.decisions
+            group = [self.queue.pods[decision.pod.key] for decision in plan.decisions]
             executor = (
                 self._foreign.executor(plan, self._attempts)
-                if queued.profile == FOREIGN
+                if first.profile == FOREIGN
                 else LiveExecutor(plan, profile, self._live, self._attempts)
+            )
+            executor.updates_shortages = (
+                len(self.queue.pods) <= FEW_PODS or first.woken_by == "Timer"
             )
             executor.begin()
         except Exception as error:
-            log.exception("Failed to schedule pod %s", pod.key)
-            self._telemetry.crashed(pod, error)
-            self.queue.failed(queued, Code.ERROR, (), None)
-            profile.end_attempt(pod)
+            log.exception("Failed to schedule pod %s", first.pod.key)
+            for queued in group:
+                self._telemetry.crashed(queued.pod, error)
+                self.queue.failed(queued, Code.ERROR, (), None)
+                profile.end_attempt(queued.pod)
             return
-        self._attempts[pod.uid] = executor
-        tasks.start(self._finish(queued, executor, self._telemetry.decided(queued, decision)))
+        self._attempts.update((queued.pod.uid, executor) for queued in group)
+        traced = list(map(self._telemetry.decided, group, plan.decisions))
+        tasks.start(self._finish(group, executor, traced))
 
-    async def _finish(self, queued: QueuedPod, executor: LiveExecutor, this: TracedAttempt) -> None:
+    async def _finish(
+        self, group: Sequence[QueuedPod], executor: LiveExecutor, traced: Sequence[TracedAttempt]
+    ) -> None:
         """A bound pod stays in flight until the watch shows it bound."""
-        decision = this.decision
         try:
-            with self._telemetry.finishing(this):
-                bound = await executor.run()
-            if not bound:
-                answer = (decision.code, decision.rejected_by, decision.retry_after)
-                self.queue.failed(queued, *answer, unreserved=bool(decision.node))
+            with self._telemetry.finishing(traced):
+                waiting = {decision.pod.uid: decision for decision in await executor.run()}
+            for queued in group:
+                if decision := waiting.get(queued.pod.uid):
+                    answer = (decision.code, decision.rejected_by, decision.retry_after)
+                    self.queue.failed(
+                        queued, *answer, bool(decision.node), decision.is_answered_for
+                    )
         except Exception:
-            log.exception("Failed to finish with pod %s", queued.pod.key)
-            self.queue.failed(queued, Code.ERROR, (), None)
+            log.exception("Failed to finish with pod %s", group[0].pod.key)
+            for queued in group:
+                self.queue.failed(queued, Code.ERROR, (), None)
         finally:
-            self._all_profiles[queued.profile].end_attempt(queued.pod)
-            del self._attempts[queued.pod.uid]
+            for queued in group:
+                self._all_profiles[queued.profile].end_attempt(queued.pod)
+                del self._attempts[queued.pod.uid]
 
     def _gated(self, pod: Pod, objection: Status) -> None:
         self._telemetry.gated(pod, objection)
+        self._foreign.gated(pod, objection)
         # The API server has given a pod with scheduling gates its condition already.
         if not pod.spec.scheduling_gates:
             reason = "SchedulerError" if objection.code is Code.ERROR else "Unschedulable"

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 
 from dra.api import kinds
@@ -79,17 +79,19 @@ class SchedulerTelemetry:
         return this
 
     @contextmanager
-    def finishing(self, this: TracedAttempt) -> Iterator[None]:
+    def finishing(self, group: Sequence[TracedAttempt]) -> Iterator[None]:
         """Around the attempt's I/O."""
-        pod, claims = this.decision.pod, self._snapshot.claims.current
+        pod, claims = group[0].decision.pod, self._snapshot.claims.current
         try:
             with about([claims[key] for key in pod.claim_keys() if key in claims]):
                 yield
         except Exception as error:
-            self.crashed(pod, error)
+            for this in group:
+                self.crashed(this.decision.pod, error)
             raise
         with _harmless():
-            self._count(this, time.time())
+            for this in group:
+                self._count(this, time.time())
 
     def crashed(self, pod: Pod, error: Exception) -> None:
         self._attempts(pod.spec.scheduler_name, "error").inc()

@@ -138,53 +138,62 @@ class Planner:
         queue = self.in_queue_order(pending_pods(self.snapshot) if pods is None else pods)
         self._outcomes = {pod.uid: Outcome(pod) for pod in queue}
         tried_at: dict[str, int] = {}
-        while due := [
-            pod
-            for pod in queue
-            if self._outcomes[pod.uid].verdict in _MAY_CHANGE
-            and tried_at.get(pod.uid) != self._changes
-        ]:
-            for pod in due:
-                self._try(self._outcomes[pod.uid], now)
-                tried_at[pod.uid] = self._changes
+
+        def is_due(pod: Pod) -> bool:
+            may_change = self._outcomes[pod.uid].verdict in _MAY_CHANGE
+            return may_change and tried_at.get(pod.uid) != self._changes
+
+        while due := list(filter(is_due, queue)):
+            for pod in filter(is_due, due):
+                tried = self._try(self._outcomes[pod.uid], now)
+                tried_at |= {each.uid: self._changes for each in tried}
         return list(self._outcomes.values())
 
-    def _try(self, outcome: Outcome, now: float) -> None:
+    def _try(self, outcome: Outcome, now: float) -> list[Pod]:
+        """Returns the pods that were tried: with a member, all that its gang needs."""
         pod, snapshot = outcome.pod, self.snapshot
         profile = self._profiles.get(pod.spec.scheduler_name, self._first)
         if gate := profile.gate(pod):
             outcome.gate, outcome.reason = gate, gate.reason
             outcome.verdict = Verdict.ERROR if gate.code is Code.ERROR else Verdict.DOES_NOT_FIT
-            return
-        simulation.await_first_consumer(snapshot, claims_of(snapshot, pod))
-        decision = outcome.decision = self._run_cycles(profile, outcome, now)
-        if decision.code is Code.SUCCESS:
-            self._note_placed(outcome, decision.node)
-            return
-        if self._makes_room:
-            OfflineExecutor(Plan((decision,), nominations=(Nomination(pod, ""),)), profile).run()
-        outcome.verdict, outcome.reason = _refusal(decision)
+            return [pod]
+        for member in profile.group_of(pod):
+            simulation.await_first_consumer(snapshot, claims_of(snapshot, member))
+        plan = self._run_cycles(profile, outcome, now)
+        tried = [decision.pod for decision in plan.decisions]
+        if self._makes_room and not plan.placements:
+            ended = tuple(Nomination(each, "") for each in tried)
+            OfflineExecutor(Plan(plan.decisions, nominations=ended), profile).run()
+        for decision in plan.decisions:
+            own = self._outcomes.get(decision.pod.uid) or Outcome(decision.pod)
+            own.decision, own.gate = decision, None
+            if decision.code is Code.SUCCESS:
+                self._note_placed(own, decision.node)
+            else:
+                own.verdict, own.reason = _refusal(decision)
+        return tried
 
-    def _run_cycles(self, profile: Profile, outcome: Outcome, now: float) -> Decision:
+    def _run_cycles(self, profile: Profile, outcome: Outcome, now: float) -> Plan:
         pod, heard = outcome.pod, False
         # A driver's allocation is available, unless it says otherwise, on the selected node only.
         selected = next(filter(None, map(self._selected.get, pod.claim_keys())), "")
         for _ in range(_MOST_CYCLES):
-            plan = profile.plan([pod], now, selected)
-            [decision] = plan.decisions
+            plan = profile.plan(profile.group_of(pod), now, selected)
+            decision = plan.decisions[-1]
             if plan.placements or self._makes_room:
                 OfflineExecutor(plan, profile).run()
             if plan.placements or decision.code is Code.ERROR:
                 break
-            made_room = self._makes_room and decision.room and self._note_room(outcome, plan)
-            if made_room or decision.retry_after == 0:
+            makes_room = decision.room or plan.evictions or plan.releases
+            made_room = self._makes_room and makes_room and self._note_room(outcome, plan)
+            if made_room or any(each.retry_after == 0 for each in plan.decisions):
                 continue
             # Preemption has a question for the drivers before it evicts anyone.
             if heard or not (decision.commits and negotiating_drivers(self.snapshot, pod)):
                 break
             simulation.hear_drivers(self.snapshot, pod)
             heard = True
-        return decision
+        return plan
 
     def _note_placed(self, outcome: Outcome, node: str) -> None:
         pod = outcome.pod

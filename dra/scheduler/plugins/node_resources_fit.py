@@ -98,6 +98,20 @@ class NodeResourcesFit(Plugin):
                     nodes ^= lacking
         return refused
 
+    def room(self, state: CycleState, pod: Pod, so_far: NodeNumbers) -> NodeNumbers:
+        snapshot = self.handle.snapshot
+        backed = snapshot.extended_resources.of(pod)
+        for resource, amount in snapshot.pods[pod.uid].requests.items():
+            nodes = state.feasible
+            if resource in backed:
+                nodes &= snapshot.extended_resources.counted_on(resource)
+            if amount > 0 and nodes:
+                unlimited = so_far.among(~nodes)
+                so_far = so_far.at_most(
+                    self._free.of(resource).divided(amount, nodes).plus(unlimited)
+                )
+        return so_far
+
     def pre_score(self, state: CycleState, pod: Pod, nodes: int) -> Status | None:
         # Spreading by CPU would undo the packing of devices, which are the scarcer thing.
         extended = self.handle.snapshot.extended_resources

@@ -4,6 +4,7 @@ from dra.scheduler.framework import Plugin
 from dra.scheduler.plugins.default_binder import DefaultBinder
 from dra.scheduler.plugins.dynamic_resources.node_resources import DeviceNodeResources
 from dra.scheduler.plugins.dynamic_resources.plugin import DynamicResources
+from dra.scheduler.plugins.gangs import Gangs
 from dra.scheduler.plugins.inter_pod_affinity import InterPodAffinity
 from dra.scheduler.plugins.known_fields import KnownFields
 from dra.scheduler.plugins.node_affinity import NodeAffinity
@@ -28,6 +29,7 @@ EARLY_PLUGINS: tuple[type[Plugin], ...] = (
     NodeUnschedulable,
     TaintToleration,
     NodeAffinity,
+    Gangs,
     NodeDeclaredFeatures,
     # Before the rules that evictions can satisfy, so that preemption passes over these nodes.
     VolumeZone,
@@ -45,4 +47,4 @@ LATE_PLUGINS: tuple[type[Plugin], ...] = (
     DefaultPreemption,
     DefaultBinder,
 )
-ESSENTIAL_PLUGINS = (DynamicResources, DeviceNodeResources)
+ESSENTIAL_PLUGINS = (Gangs, DynamicResources, DeviceNodeResources)

@@ -4,6 +4,9 @@ Rejected pods with one signature form an equivalence class. A change that concer
 only its representative. The next pod takes over as soon as that one is placed, is gone or is
 rejected for other reasons. A nominee is still woken by what concerns its own node.
 
+The members of a gang wait as pods do. Whichever has its turn takes the others along, and one of
+each shape listens for them afterwards.
+
 A pod is unreserved if it is rejected when it already counts on a node. Its coming and going are
 changes too, so two such pods could wake each other without end. Between them, a wake-up is delayed
 until a back-off has passed.
@@ -20,6 +23,7 @@ from dra.scheduler.config import QueueConfig
 from dra.scheduler.cycle.plan import Plan
 from dra.scheduler.cycle.profile import Profile
 from dra.scheduler.framework import Code, Status
+from dra.scheduler.framework.gang_causes import GANGS
 from dra.scheduler.queue.changed_nodes import ANY_NODE
 from dra.scheduler.queue.queued_pods import READY, EquivalenceClass, Place, PodHeap, QueuedPod
 from dra.scheduler.queue.ready import ReadyPods
@@ -98,25 +102,32 @@ class Queue:
                 due.woken_by = "Timer"
             self._admit(due, Place.ACTIVE)
         if queued := self._ready.next():
-            self._move(queued, Place.IN_FLIGHT)
-            self._unschedulable.start_logging(queued)
-            queued.changed_in_flight = False
+            self._take_off(queued)
         return queued
 
     def plan(self, queued: QueuedPod, now: float) -> Plan | None:
-        """Runs the pod's cycle. None if it has to let more urgent pods go first, and is back."""
+        """Runs the pod's cycle. None if it has to let others go first, and is back.
+
+        Every pod that has a decision in the plan is in flight.
+        """
         profile = self._profiles[queued.profile]
+        if not (group := self._group_of(queued)):
+            return None
         index = profile.snapshot.index
         contested = index.all if ANY_NODE in queued.contested else index.mask(queued.contested)
-        plan = profile.plan([queued.pod], now, avoided_nodes=contested)
-        [decision] = plan.decisions
-        chosen = index.bit(decision.node or decision.nominated_node)
+        plan = profile.plan([each.pod for each in group], now, avoided_nodes=contested)
+        chosen = index.mask(each.node or each.nominated_node for each in plan.decisions)
         if chosen & contested and not queued.has_yielded:
             queued.has_yielded = True
             self._admit(queued, Place.ACTIVE)
             return None
 
-        own, shared = queued.represents, None
+        if plan.gang:
+            self._take_along(queued, plan)
+            return plan
+
+        [decision] = plan.decisions
+        own, shared, queued.companions = queued.represents, None, ()
         if not decision.node:
             shared = self._signatures(profile).shared(decision, own.signature if own else None)
         # A pod that has evictions to carry out stays in flight, where it cannot act for its class.
@@ -138,11 +149,12 @@ class Queue:
         rejected_by: Collection[str],
         retry_after: float | None,
         unreserved: bool = False,
+        answered_for: bool = False,
     ) -> None:
         if self.pods.get(queued.pod.key) is not queued:
             return
         queued.has_yielded = False
-        if queued.rejections:
+        if queued.rejections and not answered_for:
             self._ready.note_failed_retry()
         if code is Code.ERROR:
             self._back_off(queued)
@@ -173,6 +185,8 @@ class Queue:
                 return
         self._await_change(queued, rejected_by, awaited, retry_after)
         self._join_class(queued)
+        if answered_for:
+            self._unschedulable.mark_represented(queued)
         if too_soon:
             self._delay_wake_up(queued)
 
@@ -183,6 +197,41 @@ class Queue:
                 self._delay_wake_up(queued)
             else:
                 self._wake_for(queued, change)
+
+    def _take_off(self, queued: QueuedPod) -> None:
+        self._move(queued, Place.IN_FLIGHT)
+        self._unschedulable.start_logging(queued)
+        queued.changed_in_flight = False
+
+    def _group_of(self, queued: QueuedPod) -> list[QueuedPod]:
+        """Empty if the pod has gone back to wait, since its gang has moved on meanwhile."""
+        profile = self._profiles[queued.profile]
+        if not profile.snapshot.gangs.of(queued.pod):
+            return [queued]
+        if profile.gate(queued.pod):
+            self._admit(queued, Place.ACTIVE)
+            return []
+        group = [self.pods[pod.key] for pod in profile.group_of(queued.pod) if pod.key in self.pods]
+        if busy := [each for each in group if each is not queued and each.place is Place.IN_FLIGHT]:
+            busy[0].changed_in_flight = True
+            self._await_change(queued, (GANGS,), (GANGS,), self._config.max_backoff_seconds)
+            return []
+        return group
+
+    def _take_along(self, first: QueuedPod, plan: Plan) -> None:
+        companions = {decision.pod.uid for decision in plan.decisions}
+        members = [self.pods[decision.pod.key] for decision in plan.decisions]
+        for queued in members:
+            if queued is not first:
+                self._take_off(queued)
+            queued.woken_by, queued.companions, queued.own_node = first.woken_by, companions, ""
+        for queued in members:
+            self._leave_class(queued)
+        for pod, node in plan.nominations:
+            if pod.uid in companions:
+                self.pods[pod.key].own_node = node
+        if first.pod.uid not in companions:
+            self._admit(first, Place.ACTIVE)
 
     def _delay(self, times: int) -> float:
         config = self._config

@@ -65,6 +65,8 @@ class QueuedPod:
     own_node: str = ""
     represents: "EquivalenceClass | None" = None
     is_represented: bool = False
+    # The UIDs of the members with which it was last tried. Their attempt is its own.
+    companions: Collection[str] = ()
 
 
 _Item = tuple[Any, int, QueuedPod]

@@ -130,7 +130,8 @@ def _helped(
     except Exception:
         log.exception("A plugin's `affects` for %s raised", change)
         asked = pods.values()
-    return [e for e in asked if e.pod.uid != change.cause and _hint(event, change, e.pod)]
+    others = (e for e in asked if change.cause != e.pod.uid and change.cause not in e.companions)
+    return [e for e in others if _hint(event, change, e.pod)]
 
 
 def _hint(event: ClusterEvent, change: Change, pod: Pod) -> bool:

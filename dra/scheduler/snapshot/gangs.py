@@ -17,10 +17,13 @@ from dra.api.gangs import (
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
 from dra.scheduler.snapshot.changes import Change
-from dra.scheduler.snapshot.nodes import PodInfo
+from dra.scheduler.snapshot.nodes import NodeInfo, PodInfo
+from dra.scheduler.snapshot.slots import Slots
 
 # Not an API object. `new` is a Gang whose waiting members, finished members or spec have changed.
 GANG: Kind[Any] = Kind("Gang", "", Object)
+# Up to this many, each member is told of each other's arrival.
+FEW_MEMBERS = 32
 
 _Objects = Callable[[Kind[Any]], Mapping[str, Any]]
 _FIELDS = (
@@ -40,6 +43,13 @@ class Gang:
         self.placed: dict[str, PodInfo] = {}
         self.waiting: dict[str, PodInfo] = {}
         self.succeeded: dict[str, Pod] = {}
+        # Its minimum is being bound, and may yet be undone.
+        self.starting = False
+        # Another scheduler binds it, and by itself places the members with these UIDs.
+        self.is_foreign = False
+        self.left_to_others: set[str] = set()
+        # What the scheduler has learnt of it. Losing that costs time, not correctness.
+        self.memory = Slots()
         self._said: Counter[tuple[GangSpec, str, int]] = Counter()
         self._objects = objects
 
@@ -81,8 +91,30 @@ class Gang:
         )
 
     def missing(self) -> int:
-        """How many more have to be placed at once. At 0, members join one by one."""
+        """How many it lacks of its minimum. At 0, members join one by one."""
         return max(self.spec.minimum - len(self.staying()) - self.finished(), 0)
+
+    def needed(self) -> int:
+        """How many have to be placed in one step. Replacements do not wait for others to exist."""
+        missing = self.missing()
+        if self.is_foreign:
+            return max(missing - self.waiting_for_others(), 0)
+        return min(missing, len(self.waiting)) if missing and self.staying() else missing
+
+    def waiting_for_others(self) -> int:
+        return len(self.waiting.keys() & self.left_to_others) if self.left_to_others else 0
+
+    def anchors(self) -> Iterator[PodInfo]:
+        """The staying members that say where the gang is. We had no say in another's launcher."""
+        for info in self.placed.values():
+            if not info.evicted and (info.pod.spec.resource_claims or not self.is_foreign):
+                yield info
+
+    def values_of(self, label: str, nodes: Mapping[str, NodeInfo]) -> Iterator[str]:
+        """Of a node label, for each of the `anchors` whose node has it."""
+        for info in self.anchors():
+            if (node := nodes.get(info.pod.spec.node_name)) and label in node.labels:
+                yield node.labels[label]
 
     def note(self, info: PodInfo, spec: GangSpec, sign: int) -> None:
         pod = info.pod

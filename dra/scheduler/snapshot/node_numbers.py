@@ -42,6 +42,20 @@ class NodeNumbers:
                 break
         return less
 
+    def total(self, nodes: int) -> int:
+        return sum((digit & nodes).bit_count() << n for n, digit in enumerate(self._digits))
+
+    def among(self, nodes: int) -> "NodeNumbers":
+        return NodeNumbers(digit & nodes for digit in self._digits)
+
+    def divided(self, amount: int, nodes: int) -> "NodeNumbers":
+        """Rounded down, for these nodes."""
+        most = (1 << len(self._digits)) // amount
+        return self.among(nodes).over(NodeNumbers.all_at(amount, nodes), most)
+
+    def at_most(self, other: "NodeNumbers") -> "NodeNumbers":
+        return self.minus(self.minus(other))
+
     def highest(self, nodes: int) -> int:
         """Those of `nodes` that have the highest number."""
         for digit in reversed(self._digits):

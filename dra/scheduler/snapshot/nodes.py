@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from dra.api.cluster import Node
+from dra.api.gangs import Membership
 from dra.api.pods import Pod
 from dra.devices.inventory.node_index import NodeIndex
 from dra.scheduler.snapshot.requests import Amounts
@@ -25,6 +26,8 @@ class PodInfo:
     nomination_is_ours: bool = False
     # We have decided to evict it, whether or not that shows yet.
     evicted: bool = False
+    # What it says of its gang. None once it is being deleted.
+    membership: Membership | None = None
     # For plugins: lasts across attempts, and goes when the pod goes.
     memory: Slots = field(default_factory=Slots)
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 from dra.api import kinds
 from dra.api.base import Object, ObjectMeta
 from dra.api.cluster import Node
+from dra.api.gang_forms import membership_of
 from dra.api.kinds import Kind, kind_of
 from dra.api.nomination import stored_nomination
 from dra.api.pods import Pod
@@ -23,6 +24,7 @@ from dra.devices.inventory.node_index import NodeIndex
 from dra.scheduler.snapshot.changes import NOMINATION, Change
 from dra.scheduler.snapshot.claims import ClaimLedger
 from dra.scheduler.snapshot.extended_resources import ExtendedResources, NodeSupport
+from dra.scheduler.snapshot.gangs import Gangs
 from dra.scheduler.snapshot.journal import Journal
 from dra.scheduler.snapshot.multimap import file_under
 from dra.scheduler.snapshot.node_resources import with_allocated_devices, with_statuses
@@ -53,6 +55,7 @@ class Snapshot:
         self.devices = Inventory(self.index)
         self._journal = Journal()
         self.claims = ClaimLedger(self._journal, self.devices, self._is_staying, self._emit)
+        self.gangs = Gangs(self.objects, self._emit)
         # Claim key -> the keys of the pods that name it.
         self.claim_users: dict[str, set[str]] = {}
 
@@ -234,6 +237,8 @@ class Snapshot:
     def _index_pod(self, info: PodInfo, sign: int) -> None:
         for key in info.pod.claim_keys():
             file_under(self.claim_users, key, info.pod.key, sign)
+        if info.membership:
+            self.gangs.note(info, info.membership, sign)
         if info.pod.spec.node_name:
             self._count_on_node(info, sign)
 
@@ -258,6 +263,8 @@ class Snapshot:
             watcher(info, sign)
 
     def _store_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if finished := new if new and new.finished else old if old and old.finished else None:
+            self.gangs.note_finished(finished.key, new)
         new = None if new is None or new.finished else new
         if old and (new is None or new.uid != old.uid) and old.uid in self.pods:
             self._drop_pod(old.uid)
@@ -277,21 +284,30 @@ class Snapshot:
 
     def _drop_pod(self, uid: str) -> None:
         self._save_pod(uid)
+        gang = self.gangs.of(self.pods[uid].pod)
         self._unlink(info := self.pods[uid])
         self._set_nomination(info, "")
+        if gang:
+            self.gangs.announce(gang)
         if info.pod.spec.node_name:
             self._emit(Change(kinds.POD, info.pod, None))
 
     def _set_pod(self, info: PodInfo, new: Pod, cause: str = "") -> None:
-        old, old_requests = info.pod, info.requests
+        old, old_requests, membership = info.pod, info.requests, info.membership
+        former_gang = self.gangs.of(old) if membership else None
         self._index_pod(info, -1)
         info.pod = new
         only_moved = cause and not (
             old.status.node_resource_claims or new.status.node_resource_claims
         )
         info.requests = old_requests if only_moved else pod_requests(new)
+        if not cause:
+            info.membership = None if new.deleting else membership_of(new)
         self._index_pod(info, +1)
         self.claims.reconsider(old.uid)
+        if info.membership != membership:
+            for gang in filter(None, dict.fromkeys((former_gang, self.gangs.of(new)))):
+                self.gangs.announce(gang)
 
         before = old if old.spec.node_name else None
         after = new if new.spec.node_name else None
@@ -323,6 +339,7 @@ class Snapshot:
             self._store_node(key, old, obj)
         else:
             self._store_in_inventory(kind, key, obj)
+            self.gangs.note_group(kind, obj or old)
             self._emit(Change(kind, old, obj, cause))
 
     def _store_node(self, name: str, old: Node | None, new: Node | None) -> None:

@@ -7,7 +7,7 @@ from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.cycle.plan import Plan
 from dra.scheduler.cycle.profile import Profile
-from dra.scheduler.framework import Code, Status
+from dra.scheduler.framework import Code, Pod, Status
 from dra.scheduler.live.executor import LiveExecutor
 from dra.scheduler.live.foreign.claims import ForeignClaims
 
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 class ForeignExecutor(LiveExecutor):
     """It undoes no write: as soon as one has landed, the pod's scheduler may act on it.
 
-    `on_end()` takes over the pod's place on its node, and says whether it still needs us.
+    `on_end(decision)` takes over a pod's place on its node, and says whether it still needs us.
     """
 
     def __init__(
@@ -27,30 +27,41 @@ class ForeignExecutor(LiveExecutor):
         live: ClusterConnection,
         running: Mapping[str, LiveExecutor],
         claims: ForeignClaims,
-        on_end: Callable[[], bool] = lambda: False,
+        on_end: Callable[[Decision], bool] = lambda decision: False,
     ) -> None:
         super().__init__(plan, profile, live, running)
-        [self.decision] = plan.decisions
-        self.decision.binds = False
+        for decision in plan.decisions:
+            decision.binds = False
         self._claims = claims
         self._on_end = on_end
 
-    async def run(self) -> bool:
-        """Whether the pod needs nothing more of us."""
-        decision = self.decision
+    async def run(self) -> list[Decision]:
+        """Returns the decisions of the pods that need more of us."""
         try:
             await self.finish()
         finally:
-            needed = self._on_end()
-        if not needed:
-            if decision.node and self._is_served():
+            needed = {each.pod.uid: each for each in self.plan.decisions if self._on_end(each)}
+        for decision in self.plan.decisions:
+            if decision.pod.uid in needed:
+                if self._abandoned or decision.code is Code.SUCCESS:
+                    decision.failure = Status.pending("its allocation was cleared", 0)
+                if self._is_news(decision):
+                    self._report(decision)
+            elif decision.node and self._is_served(decision.pod):
                 decision.failure = None
-                self._announce()
-            return True
-        if self._abandoned or decision.code is Code.SUCCESS:
-            decision.failure = Status.pending("its allocation was cleared", 0)
-        self._report(decision)
-        return False
+                self._announce(decision.pod, decision.node)
+        return list(needed.values())
+
+    def _confirm(self, decision: Decision) -> Status | None:
+        """Its scheduler may have bound the first members by now."""
+        return None
+
+    def _cancel(self) -> bool:
+        """A gang's writes all go out: those that have landed cannot be taken back."""
+        return len(self.plan.decisions) == 1 and super()._cancel()
+
+    async def _let_go(self, decision: Decision) -> None:
+        """The members that have their claims are held, and the others are tried again."""
 
     async def _bind(self, decision: Decision) -> Status | None:
         await self._claims.settle(decision.pod)
@@ -62,14 +73,13 @@ class ForeignExecutor(LiveExecutor):
     async def _unreserve(self, decision: Decision) -> None:
         await self._claims.settle(decision.pod)
 
-    def _is_served(self) -> bool:
-        claims = self._claims.claims_of(self.decision.pod)
+    def _is_served(self, pod: Pod) -> bool:
+        claims = self._claims.claims_of(pod)
         return any(map(self._claims.is_ours, claims)) and all(
-            claim.is_reserved_for(self.decision.pod) for claim in claims
+            claim.is_reserved_for(pod) for claim in claims
         )
 
-    def _announce(self) -> None:
-        pod, node = self.decision.pod, self.decision.node
+    def _announce(self, pod: Pod, node: str) -> None:
         message = f"Allocated its claims for node {node}; {pod.spec.scheduler_name} binds the pod"
         self._live.events.record(pod, "Normal", "Allocated", message)
         log.info("Allocated for pod %s of %s on %s", pod.key, pod.spec.scheduler_name, node)

@@ -105,7 +105,7 @@ class LateBindings:
         executor = ForeignExecutor(plan, self._profile, self._live, {}, self._claims)
         executor.begin()
         await executor.finish()
-        return executor.decision.failure
+        return executor.plan.decisions[0].failure
 
     def _is_on_another_node(self, claim: ResourceClaim, node: str) -> bool:
         """Only by name: labels may have changed under a pod that uses the device."""

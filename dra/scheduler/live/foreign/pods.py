@@ -22,12 +22,16 @@ from dra.api.pods import Pod
 from dra.kube import ApiError, Conflict
 from dra.runtime.lifecycle import Background
 from dra.runtime.workqueue import Retry, WorkQueue
+from dra.scheduler.claims.needs import find_claims
 from dra.scheduler.claims.negotiation import own_context
 from dra.scheduler.claims.readiness import unmet_condition
 from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.config import OwnershipConfig
+from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.cycle.plan import Plan
 from dra.scheduler.cycle.profile import Profile
+from dra.scheduler.framework import Status
+from dra.scheduler.framework.gang_causes import GANGS
 from dra.scheduler.live.executor import LiveExecutor
 from dra.scheduler.live.foreign.claims import ForeignClaims
 from dra.scheduler.live.foreign.declined_nodes import DeclinedNodes
@@ -118,24 +122,26 @@ class ForeignPods:
         tasks.start(LateBindings(self.profile, self._live, self._claims, self._is_foreign).run())
 
     def executor(self, plan: Plan, running: Mapping[str, LiveExecutor]) -> ForeignExecutor:
-        [decision] = plan.decisions
-        foreign = self._followed[decision.pod.key]
-        on_end = partial(self._attempt_ended, foreign)
-        foreign.node = decision.node
-        foreign.attempt = ForeignExecutor(
-            plan, self.profile, self._live, running, self._claims, on_end
-        )
-        return foreign.attempt
+        group = {each.pod.uid: self._followed[each.pod.key] for each in plan.decisions}
+        on_end = partial(self._attempt_ended, group)
+        attempt = ForeignExecutor(plan, self.profile, self._live, running, self._claims, on_end)
+        for foreign, decision in zip(group.values(), plan.decisions, strict=True):
+            foreign.node, foreign.attempt = decision.node, attempt
+        return attempt
+
+    def gated(self, pod: Pod, objection: Status) -> None:
+        """Its own scheduler knows nothing of its gang, so only we can say why it waits."""
+        foreign = self._followed.get(pod.key)
+        if foreign and objection.plugin == GANGS and foreign.told != objection.remedy:
+            foreign.told = objection.remedy
+            self._live.events.record(pod, "Warning", "FailedAllocation", objection.reason)
 
     def _is_foreign(self, pod: Pod) -> bool:
         return pod.spec.scheduler_name not in self._own_names
 
-    def _attempt_ended(self, foreign: _ForeignPod) -> bool:
-        if (
-            foreign.attempt
-            and foreign.attempt.decision.node
-            and not foreign.attempt.decision.failure
-        ):
+    def _attempt_ended(self, group: Mapping[str, _ForeignPod], decision: Decision) -> bool:
+        foreign = group[decision.pod.uid]
+        if decision.node and not decision.failure:
             foreign.deadline = self._deadline(foreign.pod)
         foreign.attempt = None
         self._reconsider(foreign)
@@ -219,7 +225,8 @@ class ForeignPods:
             foreign.deadline = self._deadline(pod)
             self._chores.add(foreign)
         self._count_on(foreign, self._node_of(foreign, claims) if kept and complete else "")
-        if needs_us(self._snapshot, claims):
+        self._note_in_gang(pod, is_ours := needs_us(self._snapshot, claims))
+        if is_ours:
             self._take_nomination_over(pod)
             self._enqueue(pod)
             return
@@ -229,6 +236,15 @@ class ForeignPods:
         if problem and problem != foreign.told:
             self._live.events.record(pod, "Warning", "FailedAllocation", problem)
         foreign.told = problem
+
+    def _note_in_gang(self, pod: Pod, is_ours: bool) -> None:
+        if gang := self._snapshot.gangs.of(pod):
+            gang.is_foreign = True
+            is_left = not (is_ours or isinstance(find_claims(self._snapshot, pod), Status))
+            if is_left != (pod.uid in gang.left_to_others):
+                gang.left_to_others ^= {pod.uid}
+                if pod.uid in gang.waiting:
+                    self._snapshot.gangs.announce(gang)
 
     def _take_nomination_over(self, pod: Pod) -> None:
         """`nominatedNodeName` may only say where its scheduler would have bound it but for the

@@ -89,7 +89,7 @@ def foreign_profile(name: str, base: Profile, negotiates_itself: bool, patience:
     other = OtherScheduler(negotiates_itself)
     other.handle = base.plugins[0].handle
     devices = [plugin for plugin in base.plugins if isinstance(plugin, DynamicResources)]
-    profile = Profile(name, [*base.plugins, other], other.handle.snapshot)
+    profile = Profile(name, [*base.plugins, other], other.handle.snapshot, base.gang_config)
     preemption = [
         ForeignPreemption(plugin, devices, patience)
         for plugin in base.plugins
@@ -102,4 +102,6 @@ def foreign_profile(name: str, base: Profile, negotiates_itself: bool, patience:
     profile.filters.pre_filters = [other, *base.filters.pre_filters]
     profile.at["post_filter"] = [other, *devices, *preemption]
     profile.at["reserve"] = profile.at["pre_bind"] = [*devices]
+    profile.at["let_go"] = [] if negotiates_itself else [*devices]
+    profile.always_asked = {other.name}
     return profile

@@ -16,6 +16,7 @@ from dra.scheduler.claims.needs import route_in
 from dra.scheduler.claims.preemption_inputs import DeviceShortage, DevicesToFree
 from dra.scheduler.framework.status import union
 from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
+from dra.scheduler.snapshot.snapshot import Snapshot
 
 
 class Holders:
@@ -127,12 +128,19 @@ def own_claims_in_the_way(fit: ClaimFit, pod: Pod) -> list[ResourceClaim]:
     return [
         claim
         for claim in fit.needs.allocated
-        if fit.snapshot.claims.may_release(claim)
-        and all(consumer.uid == pod.uid for consumer in claim.status.reserved_for)
-        and not isinstance(route_in(fit.snapshot, claim), Unroutable)
+        if is_only_for(fit.snapshot, claim, pod)
         and (allocation := claim.status.allocation)
         and in_the_way(claim, allocation)
     ]
+
+
+def is_only_for(snapshot: Snapshot, claim: ResourceClaim, pod: Pod) -> bool:
+    """Whether it is allocated, no other pod uses it, and it could be allocated again."""
+    return (
+        snapshot.claims.may_release(claim)
+        and all(consumer.uid == pod.uid for consumer in claim.status.reserved_for)
+        and not isinstance(route_in(snapshot, claim), Unroutable)
+    )
 
 
 def idle_claims_in_the_way(fit: ClaimFit, pod: Pod, nodes: int) -> tuple[str, list[ResourceClaim]]:

@@ -14,12 +14,14 @@ from dra.devices.explain.reasons import Check
 from dra.devices.placement.placer import DemandError, Placer
 from dra.devices.placement.policy_calls import PolicyTimeout
 from dra.runtime.config import Section
+from dra.scheduler.claims.alike_pods import AlikePods
 from dra.scheduler.claims.driver_questions import DriverQuestions, foreign_context
 from dra.scheduler.claims.extended_writes import ClaimRefused
 from dra.scheduler.claims.memory import ClaimMemory, memory_of
 from dra.scheduler.claims.needs import (
     ClaimNeeds,
     NegotiatedElsewhere,
+    claims_of,
     find_claims,
     find_needs,
     leftover_claims,
@@ -49,14 +51,17 @@ from dra.scheduler.framework.status import PlainCause, Rejections, Scores, union
 from dra.scheduler.plugins.dynamic_resources.claims_in_the_way import (
     Holders,
     idle_claims_in_the_way,
+    is_only_for,
     own_claims_in_the_way,
 )
 from dra.scheduler.plugins.dynamic_resources.demands import node_demands
 from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 from dra.scheduler.plugins.dynamic_resources.hints import Hints
 from dra.scheduler.plugins.dynamic_resources.nominee_holds import holds_against
+from dra.scheduler.plugins.dynamic_resources.room import allocate_first_of, room_for_copies
 from dra.scheduler.plugins.dynamic_resources.signature import claims_signature
 from dra.scheduler.snapshot.changes import Change
+from dra.scheduler.snapshot.node_numbers import NodeNumbers
 from dra.scheduler.snapshot.placement import ClaimReservation, PodPlacement
 
 # On current clusters. A live scheduler asks its own.
@@ -226,7 +231,9 @@ class DynamicResources(Plugin):
     def extend_placement(self, state: CycleState, placement: PodPlacement) -> PodPlacement | Status:
         fit = state[ClaimFit]
         try:
-            allocations = fit.allocate(placement.node, state.now)
+            pod, node = placement.pod, placement.node
+            ahead = allocate_first_of(fit, pod, state.get(AlikePods), node, state.now)
+            allocations = ahead or fit.allocate(node, state.now)
         except PolicyTimeout as error:
             return Status.error(str(error))
         except DemandError as error:
@@ -246,6 +253,24 @@ class DynamicResources(Plugin):
         )
         warnings = tuple(fit.survey.warnings.items()) if fit.survey else ()
         return replace(placement, claims=claims, warnings=warnings)
+
+    def room(self, state: CycleState, pod: Pod, so_far: NodeNumbers) -> NodeNumbers:
+        return room_for_copies(state[ClaimFit], pod, state.feasible, so_far)
+
+    def let_go(self, pod: Pod) -> PostFilterResult | None:
+        snapshot = self._snapshot
+        held = [
+            claim
+            for claim in claims_of(snapshot, pod)
+            if is_only_for(snapshot, claim, pod) and not claim.status.deallocation_requested
+        ]
+        context = own_context(snapshot, pod)
+        selected = context and context.spec.selected_node
+        if not (held or selected or snapshot.claims.reserved_for(pod.uid)):
+            return None
+        reason = f"giving back {_names(held)}, as its gang cannot start" if held else ""
+        commit = partial(self._before_rollback if held else self._give_up, pod)
+        return PostFilterResult(Status(Code.SUCCESS, reason, 0), released=held, commit=commit)
 
     def reserve(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         fit = state.get(ClaimFit)
@@ -287,6 +312,10 @@ class DynamicResources(Plugin):
         progress.ready = time.time()
         # The last word before the binding: any of them may have been taken away meanwhile.
         return self._writes.lost_reservation(claims, pod, node_name)
+
+    def confirm(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
+        needs = state.get(ClaimNeeds)
+        return self._writes.lost_reservation(needs.claims, pod, node_name) if needs else None
 
     async def post_bind(self, state: CycleState, pod: Pod, node_name: str) -> None:
         if state.get(ClaimFit):
@@ -372,6 +401,10 @@ class DynamicResources(Plugin):
 
     async def _withdraw_selection(self, pod: Pod) -> None:
         await self._questions.withdraw_selection(pod)
+
+    async def _before_rollback(self, pod: Pod) -> None:
+        memory_of(self._snapshot, pod).note_rollback(pod, time.time())
+        await self._withdraw_selection(pod)
 
     async def _give_up(self, pod: Pod) -> None:
         await self._withdraw_selection(pod)

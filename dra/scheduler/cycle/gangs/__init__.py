@@ -1,0 +1,1 @@
+"""Deciding for the members of a gang together."""

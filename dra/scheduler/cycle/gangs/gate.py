@@ -1,0 +1,62 @@
+"""Whether a gang can be tried at all, and with which members."""
+
+from collections.abc import Callable
+
+from dra.api.pods import Pod
+from dra.api.text import printable
+from dra.scheduler.framework import Code, Status
+from dra.scheduler.framework.gang_causes import GANGS, GangIncomplete
+from dra.scheduler.snapshot.gangs import FEW_MEMBERS, Gang
+
+
+class _GatedMembers(set[str]):
+    """In a gang's memory, by UID, so that one member's wake-up need not ask about all."""
+
+
+class GangGate:
+    def __init__(self, pre_enqueue: Callable[[Pod], Status | None]) -> None:
+        self._pre_enqueue = pre_enqueue
+
+    def goes_together(self, gang: Gang) -> bool:
+        """If not, each member is a lone pod."""
+        needed, spec = gang.needed(), gang.spec
+        chooses_domain = bool(needed and (spec.within or spec.prefer) and not any(gang.anchors()))
+        return needed > 1 or chooses_domain
+
+    def group(self, gang: Gang, scheduler_name: str) -> list[Pod]:
+        """The members that pass their own gates, oldest first."""
+        waiting = (info.pod for info in gang.waiting.values())
+        members = [pod for pod in waiting if pod.spec.scheduler_name == scheduler_name]
+        members = [pod for pod in members if pod.uid not in gang.left_to_others]
+        gated = gang.memory.put(_GatedMembers(p.uid for p in members if self._pre_enqueue(p)))
+        return sorted((pod for pod in members if pod.uid not in gated), key=_age)
+
+    def note(self, gang: Gang, pod: Pod, is_gated: bool) -> None:
+        gated = gang.memory.get(_GatedMembers) or gang.memory.put(_GatedMembers())
+        (gated.add if is_gated else gated.discard)(pod.uid)
+
+    def objection(self, gang: Gang) -> Status | None:
+        name, spec = printable(gang.name), gang.spec
+        if spec.problem:
+            reason = f"gang {name} cannot start: {spec.problem}"
+            return Status.unresolvable(reason, spec.remedy).by(GANGS)
+        if gang.starting:
+            reason = f"waiting until the first {spec.minimum} members of gang {name} are bound"
+            return Status.unresolvable(reason, "Run `dra explain` for those members.").by(GANGS)
+        needed, present = gang.needed(), len(gang.waiting) - gang.waiting_for_others()
+        gated = len(gang.waiting.keys() & (gang.memory.get(_GatedMembers) or ()))
+        if present - gated >= needed:
+            return None
+        if present >= needed:
+            reason = f"gang {name} waits for members that cannot be tried yet"
+        elif needed <= FEW_MEMBERS:
+            reason = f"gang {name} has only {present} of the {needed} members that it needs"
+        else:  # The count would soon be out of date.
+            reason = f"gang {name} has fewer than the {needed} members that it needs"
+        cause = GangIncomplete(gang.name, needed, present, gated)
+        return Status(Code.UNRESOLVABLE, reason, cause=cause, plugin=GANGS)
+
+
+def _age(pod: Pod) -> tuple[str, int, str]:
+    """Within one second, worker-9 comes before worker-10."""
+    return pod.metadata.creation_timestamp or "", len(pod.name), pod.name
