@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import chart, fabric, negotiation, report, strain, throughput
+from benchmarks import backlogs, chart, fabric, negotiation, report, strain, throughput, victims
 from benchmarks.loads import LOADS
 from benchmarks.rig import Figures, InvalidRun
 from benchmarks.throughput import CEILING, OURS, STOCK, TRACED
@@ -38,6 +38,7 @@ def measurements(scale: float) -> dict[str, dict[str, Run]]:
         return {each: partial(throughput.measure, load, each) for each in contenders}
 
     samples = sized(11, 1)
+    evictions = partial(victims.measure, 20, sized(120, 20))
     return {
         **{
             name: backlog(name, STOCK, OURS, *([CEILING] if load.target else []))
@@ -55,6 +56,15 @@ def measurements(scale: float) -> dict[str, dict[str, Run]]:
             for each in (STOCK, OURS)
         },
         "churn": {OURS: partial(strain.churn, sized(500), sized(5000), sized(50, 2))},
+        **{
+            f"backlog-{name}": {
+                OURS: partial(backlogs.measure, waiting, sized(200), sized(3000), 5)
+            }
+            for name, waiting in backlogs.BACKLOGS.items()
+        },
+        "victims": {OURS: partial(evictions, victims.TWO_TIERS)},
+        "victims-tiers": {OURS: partial(evictions, victims.THREE_TIERS)},
+        "victims-abrupt": {OURS: partial(evictions, victims.TWO_TIERS, abrupt=True)},
         "preemption": {OURS: partial(strain.preemption, sized(500), sized(50, 2))},
         "lingering": {OURS: partial(strain.preemption, sized(500), sized(100, 2), lingering=True)},
         "start-up": {OURS: partial(strain.start_up, sized(5000), sized(20_000))},

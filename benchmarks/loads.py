@@ -46,6 +46,11 @@ def device_class() -> Object:
     return manifest(RESOURCE_API, "DeviceClass", CLASS, spec=spec)
 
 
+def priority_classes() -> Iterator[Object]:
+    for name, value in (("middle", 5), ("high", 9)):
+        yield manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value)
+
+
 def whole_gpus(number: int) -> Iterator[Object]:
     """Eight devices in two NUMA nodes. Every fourth node has smaller ones."""
     small = number % 4 == 3

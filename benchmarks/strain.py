@@ -5,6 +5,7 @@ import json
 import statistics
 import time
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from benchmarks import loads
 from benchmarks.loads import DEVICES_PER_NODE, OURS
@@ -13,7 +14,7 @@ from benchmarks.validity import require_valid
 from dra.runtime.lifecycle import background
 from dra.testing.shapes import Object, name_of
 
-_ATTEMPTS = "scheduler_schedule_attempts_total"
+ATTEMPTS = "scheduler_schedule_attempts_total"
 _BATCH = 500
 # After the last change, for the attempts and writes that it may still cause.
 _SETTLING_SECONDS = 1.0
@@ -25,7 +26,7 @@ async def start_up(nodes: int, running: int) -> Figures:
     cluster = list(loads.cluster(nodes))
     async with fresh_rig() as rig:
         await rig.create_all(cluster)
-        await _fill(rig, ((number % nodes, number // nodes) for number in range(running)))
+        await fill(rig, ((number % nodes, number // nodes) for number in range(running)))
         await rig.create_all(loads.one_device(0, OURS))
         version = await rig.version()
         process = rig.start_ours("scheduler")
@@ -50,7 +51,7 @@ async def churn(nodes: int, pending: int, rounds: int) -> Figures:
     cluster = list(loads.cluster(nodes))
     async with fresh_rig() as rig:
         await rig.create_all(cluster)
-        await _fill(rig, ((n, index) for n in range(nodes) for index in range(1, DEVICES_PER_NODE)))
+        await fill(rig, ((n, index) for n in range(nodes) for index in range(1, DEVICES_PER_NODE)))
         names = [f"p{number}" for number in range(pending)]
         await rig.create_all(loads.claim(name, 2, match="numa") for name in names)
         await rig.create_all(loads.pod(p, OURS, cpu=f"{100 + n}m") for n, p in enumerate(names))
@@ -62,19 +63,19 @@ async def churn(nodes: int, pending: int, rounds: int) -> Figures:
             while writes[0] < pending:
                 await asyncio.sleep(0.1)
             told = time.monotonic() - process.started
-            attempts, cpu = await rig.metric(process, _ATTEMPTS), process.cpu_seconds()
+            attempts, cpu = await rig.metric(process, ATTEMPTS), process.cpu_seconds()
             seconds, waiting = [], set(names)
             for number in range(rounds):
-                await rig.remove(_holder(number, DEVICES_PER_NODE - 1))
+                await rig.remove(holder(number, DEVICES_PER_NODE - 1))
                 version, began = await rig.version(), time.monotonic()
-                await rig.remove(_holder(number, 1))
+                await rig.remove(holder(number, 1))
                 waiting.remove(name_of(json.loads(await anext(rig.bindings(version)))["object"]))
                 seconds.append(time.monotonic() - began)
             await asyncio.sleep(_SETTLING_SECONDS)
         cpu, freed = process.cpu_seconds() - cpu, 2 * rounds
         figures = {
             "s until every pod has its condition": told,
-            "attempts a freed device": (await rig.metric(process, _ATTEMPTS) - attempts) / freed,
+            "attempts a freed device": (await rig.metric(process, ATTEMPTS) - attempts) / freed,
             "condition writes a freed device": (writes[0] - pending) / freed,
             "CPU ms a freed device": 1000 * cpu / freed,
             "ms from deletion to binding": 1000 * statistics.median(seconds),
@@ -91,10 +92,9 @@ async def preemption(nodes: int, urgent: int, lingering: bool = False) -> Figure
     """
     cluster = list(loads.cluster(nodes))
     async with fresh_rig() as rig:
-        await rig.create(loads.manifest("scheduling.k8s.io/v1", "PriorityClass", "high", value=9))
-        await rig.create_all(cluster)
+        await rig.create_all([*loads.priority_classes(), *cluster])
         devices = ((n, index) for n in range(nodes) for index in range(DEVICES_PER_NODE))
-        await _fill(rig, devices, grace=3600 * lingering)
+        await fill(rig, devices, grace=3600 * lingering)
         names = [f"p{number}" for number in range(urgent)]
         await rig.create_all(loads.claim(name, 2, match="numa") for name in names)
         process = rig.start_ours("scheduler")
@@ -109,7 +109,7 @@ async def preemption(nodes: int, urgent: int, lingering: bool = False) -> Figure
         figures = {
             "pods/s": urgent / (ended - began),
             "CPU ms a pod": 1000 * (process.cpu_seconds() - cpu) / urgent,
-            "attempts a pod": await rig.metric(process, _ATTEMPTS) / urgent,
+            "attempts a pod": await rig.metric(process, ATTEMPTS) / urgent,
             "victims a pod": (nodes * DEVICES_PER_NODE + urgent - len(await rig.items(PODS)))
             / urgent,
             "longest stall, s": max(waits),
@@ -148,13 +148,13 @@ async def _cycle(rig: Rig, cluster: list[Object], numbers: range) -> None:
         await asyncio.sleep(0.05)
 
 
-async def _fill(rig: Rig, devices: Iterable[tuple[int, int]], grace: int = 0) -> None:
+async def fill(rig: Rig, devices: Iterable[tuple[int, int]], grace: int = 0, **spec: Any) -> None:
     """A running pod on each of these devices, which are a node's number and an index."""
 
     async def add(device: tuple[int, int]) -> None:
-        name = _holder(*device)
+        name = holder(*device)
         # With no kubelet, a pod that has time to stop does not go by itself.
-        pod = loads.pod(name, OURS, terminationGracePeriodSeconds=grace)
+        pod = loads.pod(name, OURS, terminationGracePeriodSeconds=grace, **spec)
         await rig.add_running(loads.claim(name), pod, loads.allocation(device[0], device[1:]))
 
     await each(add, devices)
@@ -174,7 +174,7 @@ async def _end_one_by_one(rig: Rig, version: str, victims: int) -> None:
         await asyncio.sleep(_SECONDS_BETWEEN_VICTIMS)
 
 
-def _holder(node: int, index: int) -> str:
+def holder(node: int, index: int) -> str:
     return f"running-{node}-{index}"
 
 
