@@ -47,7 +47,7 @@ class Lowest(DevicePolicy):
 
 
 @pytest.mark.parametrize("cluster", ["plain", "short of CPU", "cordoned", "with a policy"])
-@pytest.mark.parametrize("create", [urgent_and_different, of_another_scheduler])
+@pytest.mark.parametrize("create", [urgent_and_different, of_another_scheduler, matching_nothing])
 def test_a_freed_device_costs_a_few_attempts(create, cluster):
     policies = [Lowest()] * (cluster == "with a policy")
     stage = occupied(cpu=7.5 if cluster == "short of CPU" else 1, policies=policies)

@@ -33,10 +33,10 @@ class Hints:
         self._most_consumers = most_consumers
 
     def events(self) -> list[ClusterEvent]:
-        short = self._short_of_devices
+        short, held = self._short_of_devices, self._short_of_held_devices
         return [
             ClusterEvent(kinds.CLAIM, ANY, affects=self._users_of_changed_claim),
-            ClusterEvent(kinds.CLAIM, Action.UPDATE | Action.DELETE, short, _all_if_deallocated),
+            ClusterEvent(kinds.CLAIM, Action.UPDATE | Action.DELETE, held, _all_if_deallocated),
             ClusterEvent(kinds.CLAIM, Action.UPDATE, self._may_evict_users, _all_if_a_user_left),
             ClusterEvent(kinds.CONTEXT, ANY, affects=_owner_if_answered),
             # A deleted ResourceClass uncovers the DeviceClass of its name.
@@ -54,7 +54,7 @@ class Hints:
                 kinds.NODE, WRITTEN, self._node_could_help, _all_if_labels_or_features_changed
             ),
             ClusterEvent(
-                NOMINATION, Action.UPDATE | Action.DELETE, short, self._all_if_devices_were_held
+                NOMINATION, Action.UPDATE | Action.DELETE, held, self._all_if_devices_were_held
             ),
             *(
                 ClusterEvent(kind, ANY, self._behind_nominees, partial(_all_if_holds_move, moved))
@@ -63,7 +63,7 @@ class Hints:
         ]
 
     def _behind_nominees(self, pod: Pod, old: object, new: object) -> bool:
-        return pod.uid not in self._snapshot.nominees and self._short_of_devices(pod, old, new)
+        return pod.uid not in self._snapshot.nominees and self._short_of_held_devices(pod, old, new)
 
     def _all_if_devices_were_held(
         self, old: Nomination, new: Nomination | None
@@ -92,10 +92,14 @@ class Hints:
     def _short_of_devices(self, pod: Pod, old: object, new: object) -> bool:
         return memory_of(self._snapshot, pod).short_of_devices
 
+    def _short_of_held_devices(self, pod: Pod, old: object, new: object) -> bool:
+        memory = memory_of(self._snapshot, pod)
+        return memory.short_of_devices and not memory.beyond_releases
+
     def _may_evict_users(self, pod: Pod, old: ResourceClaim, new: ResourceClaim) -> bool:
         """Preemption does not listen for a pod that could evict nobody when it was tried."""
         users = (self._snapshot.pods.get(each.uid) for each in new.status.reserved_for)
-        return self._short_of_devices(pod, old, new) and all(
+        return self._short_of_held_devices(pod, old, new) and all(
             self._policy.may_evict(pod, self._policy.victim_of(user.pod)) for user in users if user
         )
 
