@@ -11,7 +11,10 @@ import typer
 from dra.cli.app import app
 from dra.controller.config import ControllerConfig
 from dra.scheduler.config import SchedulerConfig
+from dra.scheduler.framework import Plugin, Status
+from dra.scheduler.queue.signatures import Signatures
 from tests.deploy.chart import CHART, ROOT
+from tests.scheduler.support import decision_of, node, pod, profile_for
 
 PUBLIC = {
     "dra": (
@@ -116,6 +119,20 @@ def test_a_package_exports_exactly_its_public_names(package):
     module = importlib.import_module(package)
     assert sorted(module.__all__) == PUBLIC[package].split()
     assert [name for name in module.__all__ if not hasattr(module, name)] == []
+
+
+def test_a_plugins_signature_is_found_under_that_name():
+    class Teams(Plugin):
+        def signature(self, pod):
+            return pod.labels["team"]
+
+        def filter(self, state, pod, node):
+            return Status.unresolvable("no")
+
+    waiting = pod("p", metadata={"labels": {"team": "a"}})
+    profile = profile_for([node("n"), waiting], Teams())
+    shared = Signatures(profile).shared(decision_of(profile, waiting, 0), None)
+    assert "Teams" in shared.signature.plugins
 
 
 @pytest.mark.parametrize("command", OPTIONS)
