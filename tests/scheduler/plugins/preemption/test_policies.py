@@ -64,7 +64,7 @@ class Ages(Gangs):
     def __init__(self, case):
         super().__init__(case)
         self.age = {name: case.random.choice([1, 1, 2, 2, 3, 9]) for name in case.pods}
-        self.age["wall"] = 9
+        self.age |= {"wall": 9, "urgent": 9}
 
     def may_evict(self, preemptor, victim):
         return all(self.age[pod.name] < 9 for pod in victim)
