@@ -91,6 +91,8 @@ METRICS = (
     "dra_allocator_call_duration_seconds dra_allocator_errors_total dra_allocator_up "
     "dra_claim_longest_wait_seconds dra_devices dra_leader dra_negotiated_devices "
     "dra_negotiation_rounds_total dra_node_errors_total dra_node_operation_duration_seconds "
+    "dra_held_devices dra_quota_used_devices dra_quota_borrowed_devices "
+    "dra_quota_guaranteed_devices dra_quota_limit_devices dra_quota_problems "
     "dra_overbooked_devices dra_preemptions_total dra_release_longest_wait_seconds "
     "dra_rollbacks_total dra_spans_dropped_total dra_wakeups_total scheduler_pending_pods "
     "scheduler_pod_scheduling_attempts scheduler_pod_scheduling_sli_duration_seconds "

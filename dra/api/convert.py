@@ -95,6 +95,8 @@ def kind_for(api_version: str, name: str) -> Kind[Any] | None:
         return next((each for each in groups if api_version in each.versions), None)
     if kind.api_version:
         return kind if api_version == kind.api_version else None
+    if kind.versions:
+        return kind if api_version in kind.versions else None
     if api_version.startswith(f"{GROUP}/"):
         ours = kind in (kinds.RESOURCE_CLASS, kinds.CONTEXT) and api_version == GROUP_VERSION
         return kind if ours else None

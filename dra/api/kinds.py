@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from dra.api import claims, cluster, contexts, pod_groups, pods, slices, storage
-from dra.api.base import Object
+from dra.api import claims, cluster, contexts, pod_groups, pods, quotas, slices, storage
+from dra.api.base import GROUP_VERSION, Object
 
 T_co = TypeVar("T_co", bound=Object, covariant=True)
 
@@ -69,6 +69,7 @@ CONTEXT = Kind(
 )
 SLICE = Kind("ResourceSlice", "resourceslices", slices.ResourceSlice)
 TAINT_RULE = Kind("DeviceTaintRule", "devicetaintrules", slices.DeviceTaintRule)
+QUOTA = Kind("DeviceQuota", "devicequotas", quotas.DeviceQuota, versions=(GROUP_VERSION,))
 
 
 def _pod_group(model: type[T_co], group: str, *versions: str) -> Kind[T_co]:

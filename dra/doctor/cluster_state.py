@@ -30,7 +30,7 @@ PATIENCE_SECONDS = 60
 
 _KINDS = (
     *(kinds.POD, kinds.CLAIM, kinds.CONTEXT),
-    *(kinds.SLICE, kinds.DEVICE_CLASS, kinds.RESOURCE_CLASS),
+    *(kinds.SLICE, kinds.DEVICE_CLASS, kinds.RESOURCE_CLASS, kinds.QUOTA),
 )
 
 
@@ -125,7 +125,7 @@ async def read_state(client: Client, crds: Iterable[Mapping[str, Any]]) -> Clust
     state.routing = await unless_refused(action, read_pod_routing(client))
     for program in state.programs or ():
         await unless_refused("create subjectaccessreviews", _review(client, state, program))
-    for crd in () if client.served.negotiation_built_in else crds:
+    for crd in crds:
         name = crd["metadata"]["name"]
         reading = installation.definition(client, name)
         installed = await unless_refused("get customresourcedefinitions", reading)

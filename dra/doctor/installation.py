@@ -41,6 +41,8 @@ def check_crds(state: ClusterState) -> Results:
             if kind not in state.served:
                 problem = "It is not served, so no controller starts and no claim is negotiated."
                 yield Finding("crds", f"CRD {kind.plural}.{GROUP}", problem, _APPLY_CRDS)
+    if kinds.CLAIM in state.served and kinds.QUOTA not in state.served:
+        yield f"There are no quotas without the CRD {kinds.QUOTA.plural}.{GROUP}. {_APPLY_CRDS}"
     for name in state.outdated_crds:
         problem = "It differs from that of this release of dra. Helm does not upgrade CRDs."
         yield Finding("crds", f"CRD {name}", problem, _APPLY_CRDS)

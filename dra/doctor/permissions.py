@@ -33,6 +33,8 @@ _OWN = {
         (_DRA, "resourceclaims", "create delete"),
         (_DRA, "resourceslices devicetaintrules", "list watch"),
         (_NEGOTIATION, "podschedulingcontexts", "get list watch create patch delete"),
+        (GROUP, "devicequotas", "list watch"),
+        (GROUP, "devicequotas/status", "patch"),
         ("", "nodes namespaces", "list watch"),
         ("", "pods", "get list watch delete"),
         ("", "pods/status", "patch"),

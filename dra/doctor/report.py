@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass
 
-from dra.doctor import allocators, claims, classes, extended_resources, installation, mixed_drivers
+from dra.doctor import (
+    allocators,
+    claims,
+    classes,
+    extended_resources,
+    installation,
+    mixed_drivers,
+    quotas,
+)
 from dra.doctor.cluster_state import ClusterState
 from dra.doctor.findings import Finding
 
@@ -16,6 +24,7 @@ _HEALTH = (
     extended_resources.check_extended_resources,
     classes.check_device_classes,
     classes.check_negotiated_classes,
+    quotas.check_quotas,
     allocators.check_allocators,
     claims.check_allocations,
     claims.check_finalizers,

@@ -94,8 +94,8 @@ async def discover(transport: Transport) -> Served:
     versions: dict[Kind[Any], str] = {}
     groups = json.loads(await transport.request("GET", "/apis"))["groups"]
     offered = {each["groupVersion"] for group in groups or () for each in group["versions"]}
-    of_pod_groups = (v for kind in kinds.POD_GROUPS for v in kind.versions if v in offered)
-    for version in (*CLAIM_VERSIONS, *of_pod_groups):
+    optional = (v for kind in kinds.ALL for v in kind.versions if v in offered)
+    for version in (*CLAIM_VERSIONS, *optional):
         versions = await _kinds_in(transport.request, version) | versions
     served = Served(str(release).removeprefix("v"), versions)
     await served.discover_custom(transport.request, kinds.CONTEXT)

@@ -88,14 +88,19 @@ class Metrics:
         return Family(Histogram(name, meaning, labels, registry=self._registry, buckets=buckets))
 
     def gauge(
-        self, name: str, meaning: str, *labels: str, read: Callable[[], Mapping[Labels, float]]
+        self,
+        name: str,
+        meaning: str,
+        *labels: str,
+        read: Callable[[], Mapping[Labels, float]],
+        most: int = MOST_SERIES,
     ) -> None:
         """`read` runs only on a scrape, so a gauge costs nothing in between."""
 
         def family() -> Metric:
             bounded: dict[Labels, float] = defaultdict(float)
             for position, (values, value) in enumerate(sorted(read().items()), 1):
-                bounded[values if position < MOST_SERIES else (OTHER,) * len(labels)] += value
+                bounded[values if position < most else (OTHER,) * len(labels)] += value
             gauge = GaugeMetricFamily(name, meaning, labels=labels)
             for values, value in bounded.items():
                 gauge.add_metric(values, value)

@@ -57,7 +57,7 @@ class ControlPlane:
         self.version = version
         self.minor = minor(version)
         self._with_scheduler = kube_scheduler
-        self._with_crds = crds and self.minor >= features.FIRST_WITH_CRDS
+        self._with_crds = crds
         self._with_dra = dra
         self._named_folder = binaries
         self._gates = dict(feature_gates or {})
@@ -216,8 +216,10 @@ class ControlPlane:
     def _install_crds(self) -> None:
         for file in sorted((manifests_folder() / "chart" / "crds").glob("*.yaml")):
             crd = yaml.safe_load(file.read_text())
-            self._call("POST", _CRDS, crd)
             plural = crd["spec"]["names"]["plural"]
+            if self.minor < features.FIRST_WITH_CRDS and plural != "devicequotas":
+                continue  # Negotiation is built in.
+            self._call("POST", _CRDS, crd)
             self._wait_for_status(_API_SERVER, f"/apis/{features.CRD_API}/{plural}", 200)
             path = f"{_CRDS}/{crd['metadata']['name']}"
             self._call("PATCH", f"{path}/status", backdated(self._call("GET", path)))

@@ -81,6 +81,7 @@ async def test_install_serve_upgrade_and_uninstall(audited, image, tmp_path):
         if cluster.minor >= 34:
             await use_extended_resource(cluster)
         await use_volumes(cluster)
+        await use_quota(cluster)
         holder = await negotiate_and_preempt(cluster)
         healthy = await run_doctor(image / "dra", cluster.kubeconfig, "-o", "json")
         assert (healthy[0], healthy[1]["findings"], healthy[1]["notes"]) == (0, [], [])
@@ -160,6 +161,12 @@ async def use_extended_resource(cluster):
     await cluster.gone(await cluster.create(late))
     await cluster.delete_pod(pod)
     await cluster.gone(claim)
+
+
+async def use_quota(cluster):
+    spec = {"namespaces": [cluster.namespace], "devices": []}
+    quota = await cluster.create({"kind": "DeviceQuota", "metadata": {"name": "q"}, "spec": spec})
+    await cluster.until(quota, lambda quota: quota["status"]["observedGeneration"])
 
 
 async def use_volumes(cluster):

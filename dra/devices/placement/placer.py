@@ -12,7 +12,7 @@ from dra.devices.explain.holders import locate
 from dra.devices.explain.reasons import Check, Reason
 from dra.devices.explain.shortfalls import Shortfall, ShortfallCache
 from dra.devices.inventory.inventory import Inventory
-from dra.devices.inventory.node_devices import AttributeProjection, NodeDevices
+from dra.devices.inventory.node_devices import AttributeProjection, NodeDevices, idle_state
 from dra.devices.inventory.slices import OPTIONAL_NODE_OPERATIONS, PublishedDevice
 from dra.devices.placement.allocations import RequestPick, allocations
 from dra.devices.placement.policy_cache import PolicyCache, reads_only_devices
@@ -34,6 +34,8 @@ from dra.devices.placement.solver_cache import (
     Undecided,
 )
 from dra.devices.policy import DevicePolicy
+from dra.devices.quotas.scopes import widened
+from dra.devices.solver.allowances import Allowances, with_charges
 from dra.devices.solver.demand import Claims, Demand, DemandError, DeviceMatcher, LayoutMatch
 from dra.devices.solver.node_problem import NodeProblem
 from dra.devices.solver.packing import MatchedDevices
@@ -71,9 +73,12 @@ class Placer:
         policies: Sequence[DevicePolicy] = (),
         spread: bool = False,
         only: Callable[[], frozenset[str] | None] = lambda: None,
+        allowances: Callable[[Demand], Allowances | None] = lambda demand: None,
     ) -> None:
         """It hands out the devices of the drivers that `only()` gives; with None, of all."""
         self._only = only
+        # What the pod's quota leaves it, as things stand.
+        self.allowances = allowances
         self._inventory = inventory
         self._solver_cache = SolverCache(spread)
         self._shortfalls = ShortfallCache()
@@ -118,7 +123,7 @@ class Placer:
         refusals: dict[tuple[Reason, int | None], int] = {}
         node_uses: dict[NodeUses, int] = {}
         undecided = 0
-        groups = self._groups(demand.matcher, nodes)
+        groups = self._groups(demand, nodes)
         failed = self._failed_selectors(demand, groups)
         warnings = {"SelectorFailed": failed[0].message} if failed else {}
         for mask, outcome in self._outcomes(demand, groups, search_budget):
@@ -149,13 +154,22 @@ class Placer:
         search_budget, requirements = SearchBudget(0), demand.matcher.requirements
         return union(
             mask
-            for parts, mask in self._groups(demand.matcher, nodes)
+            for parts, mask in self._groups(demand, nodes)
             if isinstance(self._solver_cache.of(requirements, parts, search_budget), NodeMiss)
         )
 
+    def fits_if_empty(self, demand: Demand, nodes: int, allowances: Allowances | None) -> int:
+        """Those of `nodes` on which it might fit within these allowances, were nothing held."""
+        requirements, search_budget, fits = demand.matcher.requirements, SearchBudget(0), 0
+        for parts, mask in self._groups_within(demand.matcher, nodes, allowances) if nodes else ():
+            idle = tuple([part._replace(state=idle_state(part.match.structure)) for part in parts])
+            if not isinstance(self._solver_cache.of(requirements, idle, search_budget), NodeMiss):
+                fits |= mask
+        return fits
+
     def shortfalls(self, demand: Demand, nodes: int) -> list[tuple[int, Sequence[Shortfall]]]:
         """The sets of alike nodes on which counting shows that devices are lacking."""
-        requirements, groups = demand.matcher.requirements, self._groups(demand.matcher, nodes)
+        requirements, groups = demand.matcher.requirements, self._groups(demand, nodes)
         return [
             (mask, own)
             for parts, mask in groups
@@ -177,7 +191,7 @@ class Placer:
         bit = self._inventory.nodes.bit(node)
         if not bit:
             return Reason(Check.NO_NODE)
-        [(parts, _)] = groups = self._groups(demand.matcher, bit)
+        [(parts, _)] = groups = self._groups(demand, bit)
         failed = self._failed_selectors(demand, groups)
         outcome: _Outcome | ChosenDevices = self._solver_cache.of(
             demand.matcher.requirements, parts, SearchBudget(effort)
@@ -196,7 +210,7 @@ class Placer:
 
     def explain(self, demand: Demand, nodes: int) -> Reason:
         """The nearest miss among these nodes."""
-        groups = self._groups(demand.matcher, nodes)
+        groups = self._groups(demand, nodes)
         failed = self._failed_selectors(demand, groups)
         misses = [
             (_nearness(outcome), next(self._inventory.nodes.names(mask)), outcome)
@@ -244,13 +258,21 @@ class Placer:
                 question = requirements, parts, node, search_budget.effort
                 yield index.bit(node), self._policy_cache.answer(question, fit, device_sets, ask)
 
-    def _groups(self, matcher: DeviceMatcher, nodes: int) -> list[tuple[Parts, int]]:
+    def _groups(self, demand: Demand, nodes: int) -> list[tuple[Parts, int]]:
+        return self._groups_within(demand.matcher, nodes, self.allowances(demand))
+
+    def _groups_within(
+        self, matcher: DeviceMatcher, nodes: int, allowances: Allowances | None
+    ) -> list[tuple[Parts, int]]:
         """The nodes, divided by all that matters about their devices."""
         nodes &= self._inventory.nodes.all
         self._solver_cache.follow(self._inventory.scarcity())
         groups: list[tuple[Parts, int]] = []
         covered = several = 0
-        for found in self._parts(matcher, matcher.projection, nodes):
+        projection = matcher.projection
+        if allowances:
+            projection = widened(projection, (*allowances.scopes, *allowances.confined_to))
+        for found in self._parts(matcher, projection, nodes, allowances):
             reached = union(mask for _, mask in found)
             several |= covered & reached
             covered |= reached
@@ -258,13 +280,19 @@ class Placer:
         if several:
             # Values are compared between sets there, so their numbering within each will not do.
             product: list[tuple[Parts, int]] = [((), several)]
-            for found in self._parts(matcher, matcher.projection._replace(literal=True), several):
+            for found in self._parts(
+                matcher, projection._replace(literal=True), several, allowances
+            ):
                 product = _refine(product, found)
             groups = [(parts, mask & ~several) for parts, mask in groups] + product
         return [(parts, mask) for parts, mask in [*groups, ((), nodes & ~covered)] if mask]
 
     def _parts(
-        self, matcher: DeviceMatcher, projection: AttributeProjection, nodes: int
+        self,
+        matcher: DeviceMatcher,
+        projection: AttributeProjection,
+        nodes: int,
+        allowances: Allowances | None,
     ) -> Iterator[list[tuple[MatchedDevices, int]]]:
         """For each driver index."""
         only = None
@@ -275,7 +303,12 @@ class Placer:
                 (MatchedDevices(own, state), among)
                 for layout, states in driver_index.groups(projection, only).items()
                 if union(states.values()) & nodes and (match := matcher.match(layout))
-                for own, where in self._by_feature(match, nodes)
+                for own, where in self._by_feature(
+                    with_charges(layout, match, matcher.requirements, allowances)
+                    if allowances
+                    else match,
+                    nodes,
+                )
                 for state, mask in states.items()
                 if (among := mask & where)
             ]
@@ -337,7 +370,7 @@ class Placer:
     ) -> Reason:
         if isinstance(outcome, Undecided):
             return Reason(Check.UNDECIDED, resolvable=True, node=node)
-        [(parts, _)] = self._groups(demand.matcher, self._inventory.nodes.bit(node))
+        [(parts, _)] = self._groups(demand, self._inventory.nodes.bit(node))
         problem = NodeProblem(demand.matcher.requirements, parts, self._solver_cache.strategy)
         error = next((own.message for own in failed if own.bears_on(outcome)), outcome.reason.error)
         reason = replace(_named(demand, outcome.reason, outcome.claim), node=node, error=error)

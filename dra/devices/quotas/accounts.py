@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from dra.api.claims import DeviceClass, ResourceClass
 from dra.api.quotas import DeviceQuota
 from dra.devices.quotas.charges import ROUNDING, to_amount
-from dra.devices.quotas.scopes import DeviceScope, scope_of
+from dra.devices.quotas.scopes import DeviceScope, EntryProblem, scope_of
 
 
 @dataclass(eq=False)
@@ -25,7 +25,7 @@ class Account:
     guaranteed: int = 0
     limit: int | None = None
     # What is wrong with the entry. It still limits its team and protects it, but reclaims nothing.
-    problem: str = ""
+    problem: EntryProblem | None = None
     lacks_class: bool = False
 
     used: int = 0
@@ -58,11 +58,12 @@ def accounts_of(
         limit = None if entry.limit is None else to_amount(entry.limit)
         if unknown:  # It may be a misspelt limit.
             limit = 0
-            problem = f"allows nothing, as the quota sets the unknown field {unknown}. Remove it"
+            what = f"allows nothing, as the quota sets the unknown field {unknown}"
+            problem = EntryProblem(what, "Correct or remove the field.")
         elif limit is not None and guaranteed > limit:
-            problem = problem or "guarantees more than its limit. Lower guaranteed"
+            problem = problem or EntryProblem("guarantees more than its limit", "Lower guaranteed.")
         elif names.count(entry.name) > 1:
-            problem = problem or "has the name of another entry. Rename one"
+            problem = problem or EntryProblem("has the name of another entry", "Rename one.")
         guaranteed = guaranteed if limit is None else min(guaranteed, limit)
         lacks_class = class_name not in resource_classes and class_name not in device_classes
         accounts.append(

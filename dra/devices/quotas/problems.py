@@ -17,8 +17,12 @@ class QuotaProblem(NamedTuple):
     quota: str
     # As in a condition.
     reason: str
-    # What is wrong, and what to do.
-    message: str
+    problem: str
+    remedy: str
+
+    @property
+    def message(self) -> str:
+        return f"{self.problem} {self.remedy}"
 
 
 def find_problems(
@@ -28,7 +32,7 @@ def find_problems(
     everyone = [account for own in accounts.values() for account in own]
     found = [*_invalid(everyone, inventory), *_shared(quotas), *_overcommitted(everyone, inventory)]
     found.sort(key=lambda problem: problem.quota)
-    return [each._replace(message=printable(each.message, _LONGEST_MESSAGE)) for each in found]
+    return [each._replace(problem=printable(each.problem, _LONGEST_MESSAGE)) for each in found]
 
 
 def _invalid(accounts: Sequence[Account], inventory: Inventory) -> Iterator[QuotaProblem]:
@@ -39,14 +43,14 @@ def _invalid(accounts: Sequence[Account], inventory: Inventory) -> Iterator[Quot
     }
     for account in accounts:
         if account.problem:
-            message = f"Entry {account.name} {account.problem}."
-            yield QuotaProblem(account.team, "InvalidEntry", message)
+            message = f"Entry {account.name} {account.problem.what}."
+            yield QuotaProblem(account.team, "InvalidEntry", message, account.problem.remedy)
         elif account.scope and (failure := failures[account.scope]):
             message = (
-                f"Entry {account.name} counts every device on which a selector fails: {failure}. "
-                "Correct the selector, or guard its lookup."
+                f"Entry {account.name} counts every device on which a selector fails: {failure}."
             )
-            yield QuotaProblem(account.team, "SelectorFails", message)
+            remedy = "Correct the selector, or guard its lookup."
+            yield QuotaProblem(account.team, "SelectorFails", message, remedy)
 
 
 def _shared(quotas: Iterable[DeviceQuota]) -> Iterator[QuotaProblem]:
@@ -58,10 +62,9 @@ def _shared(quotas: Iterable[DeviceQuota]) -> Iterator[QuotaProblem]:
         for name in names if len(names) > 1 else ():
             other = names[1] if name == names[0] else names[0]
             message = (
-                f"Namespace {namespace} is in the quota {other} too, so it is charged to both. "
-                "Remove it from one."
+                f"Namespace {namespace} is in the quota {other} too, so it is charged to both."
             )
-            yield QuotaProblem(name, "NamespaceInTwoQuotas", message)
+            yield QuotaProblem(name, "NamespaceInTwoQuotas", message, "Remove it from one.")
 
 
 def _overcommitted(accounts: Sequence[Account], inventory: Inventory) -> Iterator[QuotaProblem]:
@@ -81,10 +84,10 @@ def _overcommitted(accounts: Sequence[Account], inventory: Inventory) -> Iterato
         for account in own if promised > len(cards) * UNIT else ():
             message = (
                 f"Entry {account.name} covers {len(cards)} device(s), of which quotas "
-                f"guarantee {to_devices(promised if cards else account.guaranteed)}. "
-                "Lower the guarantees, or add devices."
+                f"guarantee {to_devices(promised if cards else account.guaranteed)}."
             )
-            yield QuotaProblem(account.team, "GuaranteesExceedDevices", message)
+            remedy = "Lower the guarantees, or add devices."
+            yield QuotaProblem(account.team, "GuaranteesExceedDevices", message, remedy)
 
 
 def _promised(accounts: Iterable[tuple[Cards, Account]]) -> int:

@@ -12,6 +12,12 @@ from dra.devices.inventory.node_devices import AttributeProjection, DeviceLayout
 from dra.devices.inventory.pools import DevicePool
 
 
+class EntryProblem(NamedTuple):
+    # Continues "Entry NAME ...".
+    what: str
+    remedy: str
+
+
 class Coverage(NamedTuple):
     """Masks of a layout's devices."""
 
@@ -99,22 +105,21 @@ def scope_of(
     selectors: Sequence[DeviceSelector],
     resource_classes: Mapping[str, ResourceClass],
     device_classes: Mapping[str, DeviceClass],
-) -> tuple[DeviceScope, str]:
-    """With what is wrong, if anything is. The faulty part is left out, which widens the scope."""
+) -> tuple[DeviceScope, EntryProblem | None]:
+    """A faulty part is left out, which widens the scope."""
+    problems: list[EntryProblem] = []
     if negotiated := resource_classes.get(class_name):
-        problem = f"has selectors, which cannot narrow the ResourceClass {class_name}. Remove them"
-        return interned(DeviceScope, (), (), negotiated.driver_name), problem if selectors else ""
-    problems: list[str] = []
+        what = f"has selectors, which cannot narrow the ResourceClass {class_name}"
+        problem = EntryProblem(what, "Remove the selectors.") if selectors else None
+        return interned(DeviceScope, (), (), negotiated.driver_name), problem
     of_class: tuple[str, ...] = ()
     if device_class := device_classes.get(class_name):
         of_class = (*_valid(device_class.spec.selectors, f" of class {class_name}", problems),)
     else:
-        problems.append(
-            f"names the class {class_name}, which does not exist. "
-            "Create it, or correct deviceClassName"
-        )
+        what = f"counts devices of every class, as its class {class_name} does not exist"
+        problems.append(EntryProblem(what, "Create the class, or correct deviceClassName."))
     own = (*_valid(selectors, "", problems),)
-    return interned(DeviceScope, of_class, own, ""), next(iter(problems), "")
+    return interned(DeviceScope, of_class, own, ""), next(iter(problems), None)
 
 
 def widened(projection: AttributeProjection, scopes: Iterable[DeviceScope]) -> AttributeProjection:
@@ -129,14 +134,17 @@ def layouts(inventory: Inventory, scopes: Sequence[DeviceScope]) -> Iterator[Dev
         yield from driver_index.groups(projection)
 
 
-def _valid(selectors: Sequence[DeviceSelector], owner: str, problems: list[str]) -> Iterator[str]:
+def _valid(
+    selectors: Sequence[DeviceSelector], owner: str, problems: list[EntryProblem]
+) -> Iterator[str]:
     for number, selector in enumerate(selectors):
         try:
             if selector.cel is None:
                 raise SelectorError("it has no cel expression")
             yield compile_selector(selector.cel.expression).expression
         except SelectorError as error:
-            problems.append(f"has an invalid selectors[{number}]{owner}: {error}. Correct it")
+            what = f"counts devices without selectors[{number}]{owner}, which is invalid: {error}"
+            problems.append(EntryProblem(what, "Correct the selector."))
 
 
 def _joined(each: Iterable[Reads | None]) -> Reads | None:

@@ -12,6 +12,7 @@ from dra.api.pods import Pod
 from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.framework import Code, Status
+from dra.scheduler.live.quota_metrics import declare_quota_gauges
 from dra.scheduler.live.spans import PodTrace, SpanRecorder, TracedAttempt, round_of
 from dra.scheduler.queue.queue import Place, Queue, QueuedPod
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -45,6 +46,7 @@ class SchedulerTelemetry:
             live.informer(kinds.CLAIM).subscribe(self._spans.claim_changed)
         self._declare_counts(metrics)
         self._declare_gauges(metrics)
+        declare_quota_gauges(metrics, snapshot)
 
     def queued(self, pod: Pod) -> None:
         if pod.uid not in self._traces:

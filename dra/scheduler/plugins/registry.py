@@ -2,6 +2,7 @@
 
 from dra.scheduler.framework import Plugin
 from dra.scheduler.plugins.default_binder import DefaultBinder
+from dra.scheduler.plugins.device_quotas.plugin import DeviceQuotas
 from dra.scheduler.plugins.dynamic_resources.node_resources import DeviceNodeResources
 from dra.scheduler.plugins.dynamic_resources.plugin import DynamicResources
 from dra.scheduler.plugins.gangs import Gangs
@@ -34,6 +35,7 @@ EARLY_PLUGINS: tuple[type[Plugin], ...] = (
     # Before the rules that evictions can satisfy, so that preemption passes over these nodes.
     VolumeZone,
     VolumeBinding,
+    DeviceQuotas,
     NodePorts,
     NodeResourcesFit,
     VolumeRestrictions,
@@ -47,4 +49,4 @@ LATE_PLUGINS: tuple[type[Plugin], ...] = (
     DefaultPreemption,
     DefaultBinder,
 )
-ESSENTIAL_PLUGINS = (Gangs, DynamicResources, DeviceNodeResources)
+ESSENTIAL_PLUGINS = (Gangs, DeviceQuotas, DynamicResources, DeviceNodeResources)

@@ -16,6 +16,7 @@ import itertools
 from collections.abc import Callable, Collection, Mapping
 from functools import cache
 
+from dra.api import kinds
 from dra.api.base import VERSION_BUMP_ANNOTATION
 from dra.api.pods import Pod
 from dra.runtime.workqueue import backoff
@@ -192,6 +193,8 @@ class Queue:
 
     def notify(self, change: Change) -> None:
         self._ready.note_change(change)
+        if change.kind is kinds.QUOTA:
+            self._quota_changed(change)
         for queued in self._unschedulable.helped_by(change):
             if self._is_too_soon(queued, change):
                 self._delay_wake_up(queued)
@@ -232,6 +235,16 @@ class Queue:
                 self.pods[pod.key].own_node = node
         if first.pod.uid not in companions:
             self._admit(first, Place.ACTIVE)
+
+    def _quota_changed(self, change: Change) -> None:
+        """Whatever keeps a pod waiting, it may have gained the right to evict."""
+        if change.old and change.new and change.old.spec == change.new.spec:
+            return
+        for queued in list(self.pods.values()):
+            if queued.place is Place.IN_FLIGHT:
+                queued.changed_in_flight = True
+            elif queued.place is Place.UNSCHEDULABLE and not queued.is_represented:
+                self._wake(queued, str(change))
 
     def _delay(self, times: int) -> float:
         config = self._config

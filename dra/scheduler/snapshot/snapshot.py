@@ -30,6 +30,7 @@ from dra.scheduler.snapshot.multimap import file_under
 from dra.scheduler.snapshot.node_resources import with_allocated_devices, with_statuses
 from dra.scheduler.snapshot.nodes import NodeGroups, NodeInfo, PodInfo
 from dra.scheduler.snapshot.placement import ClaimReservation, Nomination, PodPlacement, on_node
+from dra.scheduler.snapshot.quotas import QuotaLedger
 from dra.scheduler.snapshot.requests import amounts, pod_requests
 from dra.scheduler.snapshot.volumes import AssumedVolumes
 
@@ -73,6 +74,7 @@ class Snapshot:
         classes = self._objects[kinds.DEVICE_CLASS]
         self.extended_resources = ExtendedResources(classes, self.index, support)
         self.watch_objects(kinds.DEVICE_CLASS, self.extended_resources.note_class)
+        self.quotas = QuotaLedger(self)
         for obj in objects:
             self.put(obj)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from dra.api.claims import ResourceClaim
 from dra.api.pods import Pod
 from dra.api.text import printable
+from dra.scheduler.claims.quota_causes import over_limit
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.cycle.gangs.failures import held_up_by
 from dra.scheduler.cycle.gangs.member_cycle import MemberCycle
@@ -99,6 +100,9 @@ class GangPlanner:
         for each in sorted(refusals, key=lambda each: each.code is not Code.ERROR):
             if failure := each.failure:
                 return replace(held_up_by(self._gang, each.pod, failure), seconds=retry)
+        for limit in filter(None, (over_limit(each.rejections) for each in refusals)):
+            reason = f"gang {name} cannot start: {limit.summary}"
+            return Status(Code.UNSCHEDULABLE, reason, retry, limit, GANGS)
         reason = f"gang {name} {fit.shortage.summary}"
         # What keeps one kind of member out is no news to it, but is to the others.
         if len(fit.shapes) > 1 and refusals:

@@ -1,7 +1,7 @@
 """Which claims stand in the way of a pod that fits nowhere. No pod is evicted here."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 from dra.api.claims import AllocationResult, ResourceClaim
 from dra.api.pods import Pod
@@ -14,6 +14,7 @@ from dra.devices.inventory.slices import PoolKey
 from dra.devices.solver.demand import Demand
 from dra.scheduler.claims.needs import route_in
 from dra.scheduler.claims.preemption_inputs import DeviceShortage, DevicesToFree
+from dra.scheduler.claims.quota_allowances import claims_at_limit
 from dra.scheduler.framework.status import union
 from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -30,12 +31,19 @@ class Holders:
     def on(self, node: str) -> list[str]:
         """Their UIDs."""
         fit = self._fit
-        uids = set(fit.answers.in_the_way(node) if fit.answers else ())
+        uids = {*self._at_limit, *(fit.answers.in_the_way(node) if fit.answers else ())}
         for device_set in fit.snapshot.devices.node_devices(node):
             if device_set not in self._by_device_set:
                 self._by_device_set[device_set] = self._at(device_set)
             uids |= self._by_device_set[device_set]
         return sorted(uids)
+
+    @cached_property
+    def _at_limit(self) -> list[str]:
+        """The team's own, on any node, if its limit is in the way."""
+        fit, claims = self._fit, self._fit.snapshot.claims.current
+        demands = (each.demand for each in fit.demands if each.demand)
+        return [claims[key].uid for key in claims_at_limit(fit.snapshot.quotas, fit.needs, demands)]
 
     def shortages(self, nodes: int) -> list[DeviceShortage]:
         groups = self._fit.demands_among(nodes)

@@ -85,7 +85,9 @@ def holds_against(
     holds.planned = [held for key, held in planned.items() if key not in own]
     leaving = freed - joined
     # What a nominee's devices take of its node is counted from the claims that are assumed for it.
-    for claim, _ in () if snapshot.devices.takes_node_resources else holds.planned:
+    # So is what its team is charged.
+    counted = snapshot.devices.takes_node_resources or snapshot.quotas.objects
+    for claim, _ in () if counted else holds.planned:
         if uids := _predecessors(snapshot, claim, leaving):
             holds.predecessors[claim.key] = uids
     return holds
@@ -128,11 +130,12 @@ def _plan(
         holdings = [holding for each in by_device for own in each for holding in own]
         staying = [holding for holding in holdings if holding.uid not in freed]
         earlier = [held for pool in pools for held in by_pool.get(pool, ())]
-        situation = placer.situation(node)
+        limited = _is_limited(snapshot, placer, nominee.pod, pending)
+        situation = None if limited else placer.situation(node)
         given = pending, memory.effort, situation, staying, [claim for claim, _ in earlier]
         if situation is None or memory.plan is None or memory.plan.given != given:
             with snapshot.transaction():
-                # Only a policy sees beyond the node's own pools.
+                # Only a policy or a quota sees beyond the node's own pools.
                 near = {holding.uid for holding in holdings if holding.uid in freed}
                 for uid in near if situation else freed:
                     snapshot.claims.release(snapshot.claims.by_uid[uid])
@@ -144,6 +147,13 @@ def _plan(
             for pool in dict.fromkeys(PoolKey(each.driver, each.pool) for each in _results(claim)):
                 by_pool.setdefault(pool, []).append(held)
     return planned
+
+
+def _is_limited(snapshot: Snapshot, placer: Placer, pod: Pod, pending: Claims) -> bool:
+    try:
+        return bool(snapshot.quotas.of_pod(pod) and placer.allowances(placer.demand(pending, pod)))
+    except DemandError:
+        return False
 
 
 def _assume(snapshot: Snapshot, held: Iterable[_Held]) -> None:

@@ -29,6 +29,8 @@ from dra.scheduler.claims.needs import (
 from dra.scheduler.claims.negotiation import Answers, Question, own_context
 from dra.scheduler.claims.preemption_inputs import DevicesInUse
 from dra.scheduler.claims.progress import Progress
+from dra.scheduler.claims.quota_allowances import allowances_for
+from dra.scheduler.claims.quota_causes import OverLimit
 from dra.scheduler.claims.readiness import (
     NOT_READY_REMEDY,
     binding_failure,
@@ -97,6 +99,7 @@ class DynamicResources(Plugin):
             self.handle.policies,
             spread,
             lambda: claims.ownership.allocatable,
+            partial(allowances_for, self._snapshot.quotas),
         )
         live = self.handle.connection
         self._most_consumers = live.client.served.most_consumers if live else _MOST_CONSUMERS
@@ -206,7 +209,8 @@ class DynamicResources(Plugin):
             return self._try_again(pod, f"giving back {_names(own)} to start afresh", own)
         ours = [(mask, s) for mask, s in rejections if s.plugin == self.name]
         short = union([(mask, s) for mask, s in ours if s.code is Code.UNSCHEDULABLE])
-        node, idle = idle_claims_in_the_way(fit, pod, short)
+        limited = union([each for each in rejections if isinstance(each[1].cause, OverLimit)])
+        node, idle = idle_claims_in_the_way(fit, pod, short | limited)
         if idle:
             return self._try_again(pod, f"releasing {len(idle)} idle claim(s)", idle, node)
         fit.memory.beyond_releases = fit.is_beyond_releases()

@@ -28,9 +28,11 @@ def claims_signature(snapshot: Snapshot, placer: Placer, pod: Pod, most_consumer
         return None
     extended = _extended_requests(pod)
     specs = tuple(c.spec.model_dump_json(exclude=_UNREAD, exclude_defaults=True) for c in claims)
-    if (claims or extended) and (placer.consults or snapshot.devices.pools_span_nodes()):
-        return specs, extended
-    return NodeLocal((specs, extended))
+    signature = specs, extended, snapshot.quotas.signature(pod)
+    spans_nodes = snapshot.devices.pools_span_nodes() or snapshot.quotas.of_pod(pod)
+    if (claims or extended) and (placer.consults or spans_nodes):
+        return signature
+    return NodeLocal(signature)
 
 
 def _extended_requests(pod: Pod) -> tuple[Hashable, ...]:

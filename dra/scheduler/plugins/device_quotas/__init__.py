@@ -1,0 +1,1 @@
+"""DeviceQuotas: limits, the order of borrowers, and reclaim."""
