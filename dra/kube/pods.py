@@ -32,7 +32,7 @@ class PodWriter:
         mark = {"metadata": {"annotations": nomination_annotations(pod, node_name)}}
         self._pods.observe(await self._client.patch(pod, mark, "status"))
 
-    async def evict(self, pod: Pod, reason: str, message: str) -> None:
+    async def evict(self, pod: Pod, reason: str, message: str, *, only_mark: bool = False) -> None:
         """Mark this very pod as disrupted, then delete it. Budgets are the caller's business."""
         condition = {
             "type": "DisruptionTarget",
@@ -44,8 +44,11 @@ class PodWriter:
 
         async def attempt(current: Pod | None) -> None:
             if current and not (current.deleting or current.finished):
-                await self.patch_status(current, {"conditions": [condition]})
-                await self._client.delete(current)
+                mark = current.condition("DisruptionTarget")
+                if not (mark and (mark.status, mark.message) == ("True", message)):
+                    await self.patch_status(current, {"conditions": [condition]})
+                if not only_mark:
+                    await self._client.delete(current)
 
         reread = partial(self._pods.reread, pod)
         await retry_on_conflict(attempt, await reread(), reread)

@@ -10,6 +10,13 @@ from dra.api.pods import Pod
 Victim = tuple[Pod, ...]
 
 
+class GangVictim(tuple[Pod, ...]):
+    """A gang that goes whole."""
+
+    # How many it holds. All of them stop working, however few the preemptor needs.
+    devices: int = 0
+
+
 class EvictionPolicy(ABC):
     """Under every policy, fewer evictions beyond PodDisruptionBudgets come before a lower `cost`.
 
@@ -23,17 +30,23 @@ class EvictionPolicy(ABC):
     def may_evict(self, preemptor: Pod, victim: Victim) -> bool: ...
 
     def victim_of(self, pod: Pod) -> Victim:
-        """The pod, and all that must go if it does. It includes the victim of each of those."""
+        """The pod, and all that must go if it does. It includes the victim of each of those.
+
+        Under every policy, a gang that loses more members than it can spare goes whole besides.
+        """
         return (pod,)
 
     def cost(self, victims: Collection[Victim]) -> tuple[int, ...] | None:
         """The search finds the victims that cost least. None if these may not all go.
 
-        By default it is their pods' ranks, highest first, and it must never be below that. One
-        more victim must not lower it. It is called in a trial, so victims may be off their nodes.
+        It must never be below their pods' ranks, highest first. By default it is that, but a gang
+        counts once for each of its devices. One more victim must not lower it. It is called in a
+        trial, so victims may be off their nodes.
         """
-        ranks = {pod.uid: self.rank(pod) for victim in victims for pod in victim}
-        return tuple(sorted(ranks.values(), reverse=True))
+        ranks = [*{pod.uid: self.rank(pod) for victim in victims for pod in victim}.values()]
+        for gang in (victim for victim in victims if isinstance(victim, GangVictim)):
+            ranks += [self.rank(gang[0])] * (gang.devices - len(gang))
+        return tuple(sorted(ranks, reverse=True))
 
     def rank(self, pod: Pod) -> int:
         """Any number of pods cost less than one of a higher rank. Only the pod may decide it."""

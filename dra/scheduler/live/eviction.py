@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import TypeVar
 
 from dra.api.nomination import stored_nomination
 from dra.scheduler.cluster.connection import ClusterConnection
@@ -13,6 +14,9 @@ from dra.scheduler.snapshot.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+PREEMPTED = "PreemptionByScheduler"
 _NOMINATION_SECONDS = 5.0
 # A victim that was never bound is tried again after this long.
 _VICTIM_RETRY_SECONDS = 0.1
@@ -27,20 +31,26 @@ class Evictor:
         self._live = live
         self._interrupt = interrupt
 
-    async def evict(self, evictions: Sequence[Eviction]) -> bool:
+    async def evict(self, evictions: Sequence[Eviction], nominations: Sequence[Nomination]) -> bool:
         """False if the room is no longer wanted. Raises ApiError, once all have been tried."""
-        for nomination in {each.nomination.pod.uid: each.nomination for each in evictions}.values():
-            if not await self._still_waits(nomination):
-                return False
-        outcomes = await asyncio.gather(*map(self._evict, evictions), return_exceptions=True)
-        for outcome in outcomes:
-            if isinstance(outcome, BaseException):
-                raise outcome
+        wanted = {each.nomination.pod.uid: each.nomination for each in evictions}
+        wanted |= {each.pod.uid: each for each in nominations if each.node}
+        if not all(await _all_of(map(self._still_waits, wanted.values()))):
+            return False
+        await _all_of(map(self._mark_member, evictions))
+        await _all_of(map(self._evict, evictions))
         return True
+
+    async def _mark_member(self, eviction: Eviction) -> None:
+        """So that UnfinishedEvictions can tell what is left of a gang."""
+        victim = eviction.victim
+        info = self._snapshot.pods.get(victim.uid)
+        if info and info.membership and info.evicted and not (info.assumed or eviction.reason):
+            await self._live.pods.evict(victim, PREEMPTED, self._why(eviction), only_mark=True)
 
     async def _still_waits(self, nomination: Nomination) -> bool:
         """First lets the nomination be stored: after a restart, nothing else holds the room."""
-        pod, node = nomination
+        pod, node = nomination.pod, nomination.node
         pods = self._live.informer(kinds.POD)
 
         def settled() -> bool:
@@ -56,7 +66,7 @@ class Evictor:
         return now is not None and not (now.deleting or now.spec.node_name) and nominated()
 
     async def _evict(self, eviction: Eviction) -> None:
-        victim, (pod, node), plugin, reason = eviction
+        victim, plugin, reason = eviction.victim, eviction.plugin, eviction.reason
         info = self._snapshot.pods.get(victim.uid)
         if info is None or not info.evicted:
             return  # It has gone, or its own attempt has failed and given the place up.
@@ -65,11 +75,25 @@ class Evictor:
             self._live.events.record(victim, "Warning", "GangIncomplete", reason)
             log.warning("Evicted pod %s: %s", victim.key, reason)
             return
-        same = pod.namespace == victim.namespace
-        who = f"pod {pod.name}" if same else "a pod in another namespace"
-        message = f"Preempted by {who}, which has a higher priority, to make room on node {node}"
+        pod, node, message = eviction.nomination.pod, eviction.nomination.node, self._why(eviction)
         rejection = Status(Code.UNSCHEDULABLE, message, _VICTIM_RETRY_SECONDS, plugin=plugin)
         if not self._interrupt(victim, rejection):
-            await self._live.pods.evict(victim, "PreemptionByScheduler", message)
+            await self._live.pods.evict(victim, PREEMPTED, message)
         self._live.events.record(victim, "Normal", "Preempted", message)
         log.info("Preempted pod %s for pod %s on %s", victim.key, pod.key, node)
+
+    def _why(self, eviction: Eviction) -> str:
+        pod, node = eviction.nomination.pod, eviction.nomination.node
+        same = pod.namespace == eviction.victim.namespace
+        who = f"pod {pod.name}" if same else "a pod in another namespace"
+        return f"Preempted by {who}, which has a higher priority, to make room on node {node}"
+
+
+async def _all_of(steps: Iterable[Awaitable[T]]) -> list[T]:
+    """Raises the first error, once all have ended."""
+    results = []
+    for outcome in await asyncio.gather(*steps, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+        results.append(outcome)
+    return results

@@ -198,7 +198,9 @@ class LiveExecutor(Executor):
             for claims, pod in self.plan.releases:
                 await ClaimWrites.of(self._snapshot, self._live).release(claims, pod)
             evictor = Evictor(self._snapshot, self._live, self._interrupt_other)
-            if self.plan.evictions and not await evictor.evict(self.plan.evictions):
+            if self.plan.evictions and not await evictor.evict(
+                self.plan.evictions, self.plan.nominations
+            ):
                 self._keep_victims()
         except ApiError as error:
             return Status.error(f"cannot make room: {error}")

@@ -31,6 +31,7 @@ from dra.scheduler.live.spans import TracedAttempt
 from dra.scheduler.live.stale_contexts import StaleContexts
 from dra.scheduler.live.stale_extended_claims import StaleExtendedClaims
 from dra.scheduler.live.telemetry import SchedulerTelemetry
+from dra.scheduler.live.unfinished_evictions import UnfinishedEvictions
 from dra.scheduler.profiles import build_profiles
 from dra.scheduler.queue.queue import FEW_PODS, Queue, QueuedPod
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -116,6 +117,7 @@ class Scheduler:
             tasks.start(self._live.pod_status.run())
             tasks.start(DoubleAllocations(self.snapshot, self._live).run())
             tasks.start(FinishedMembers(self.snapshot, self._live).run())
+            tasks.start(UnfinishedEvictions(self.snapshot, self._live).run())
             tasks.start(StaleContexts(self.snapshot, self._live, self._profiles).run())
             tasks.start(StaleExtendedClaims(self.snapshot, self._live, self._profiles).run())
             self._foreign.open(self.queue, self._telemetry, tasks)

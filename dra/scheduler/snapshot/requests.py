@@ -10,6 +10,9 @@ Amounts = dict[str, int]
 
 _Nanos = dict[str, int]
 
+# More of an extended resource than a claim can have devices measures something else, such as MiB.
+_MOST_DEVICES = 32
+
 
 def amounts(quantities: Mapping[str, Quantity]) -> Amounts:
     return {name: q.millis if name == "cpu" else q.value for name, q in quantities.items()}
@@ -37,6 +40,11 @@ def short_of(requests: Amounts, allocatable: Amounts, used: Amounts) -> str:
         if amount > allocatable.get(name, 0) - used.get(name, 0):
             return name
     return ""
+
+
+def extended_devices(requests: Amounts) -> int:
+    """How many devices the extended resources among them stand for."""
+    return sum(n for name, n in requests.items() if "/" in name and n <= _MOST_DEVICES)
 
 
 def _of_containers_and_devices(pod: Pod) -> _Nanos:

@@ -29,6 +29,8 @@ from dra.scheduler.framework import (
 )
 from dra.scheduler.framework.status import Rejections, union
 from dra.scheduler.live.foreign.declined_nodes import DeclinedNodes
+from dra.scheduler.plugins.preemption.costs import pods_of
+from dra.scheduler.plugins.preemption.victims import Victims
 
 # Not an API object: `new` is a pod that its own scheduler has just tried for the first time.
 FIRST_REPORT: Kind[Any] = Kind("SchedulerReport", "", Object)
@@ -134,8 +136,9 @@ class ForeignPreemption(Plugin):
         """
         node, policy = self._snapshot.index.bit(room.nominated_node), self.handle.eviction_policy
         # Before the trial, which takes them off their nodes.
-        together = {each.uid: policy.victim_of(each) for each in room.victims}
-        needed: set[str] = set()
+        victims = Victims(self._snapshot, policy, pod)
+        together = {each.uid: victims.of(self._snapshot.pods[each.uid]) for each in room.victims}
+        needed = []
         with self._device_trial(state, pod) as trial:
             for victim in room.victims:
                 trial.remove(victim)
@@ -143,8 +146,8 @@ class ForeignPreemption(Plugin):
                 trial.add(victim)
                 if trial.rejections(node):
                     trial.remove(victim)
-                    needed.update(each.uid for each in together[victim.uid])
-        return [victim for victim in room.victims if victim.uid in needed]
+                    needed.append(together[victim.uid])
+        return [info.pod for info in pods_of(victims.completed(needed))]
 
 
 def _with(

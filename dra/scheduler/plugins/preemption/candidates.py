@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from dra.api.pods import Pod
 from dra.scheduler.claims.preemption_inputs import DeviceShortage, DevicesInUse, DevicesToFree
-from dra.scheduler.plugins.preemption.costs import EvictionCost, EvictionCosts, TieBreak, VictimPods
+from dra.scheduler.plugins.preemption.costs import EvictionCost, EvictionCosts, TieBreak
 from dra.scheduler.plugins.preemption.lower_bounds import LowerBounds, NodeEstimate
 from dra.scheduler.plugins.preemption.node_candidate import AmountToFree, NodeCandidate
 from dra.scheduler.snapshot.claims import releasable
@@ -17,8 +17,6 @@ from dra.scheduler.snapshot.snapshot import Snapshot
 # on nodes taken at random. If there are no victims, a later attempt takes another sample.
 MOST_NODES = 500
 MOST_CANDIDATES = 10_000
-# Deleting a static pod's mirror stops nothing.
-_MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 
 
 class CandidateNodes:
@@ -48,8 +46,8 @@ class CandidateNodes:
         self._sampling = False
         self._nodes = self._pods = 0
         self._users: dict[str, list[PodInfo]] = {}
-        # Empty for a pod that may not be evicted.
-        self._victims: dict[PodInfo, VictimPods] = {}
+        self._victim_of = bounds.victims.of
+        self.completed = bounds.victims.completed
 
     def gather(self, nodes: int, now: float) -> None:
         self._estimated = list(self._bounds.of(nodes))
@@ -139,15 +137,3 @@ class CandidateNodes:
         staying = [info for info in users if info and not info.leaving]
         possible = all(c.is_pod for c in consumers) and all(map(self._victim_of, staying))
         return staying if possible else []
-
-    def _victim_of(self, info: PodInfo) -> VictimPods:
-        if info not in self._victims:
-            policy = self._costs.policy
-            members = (self._snapshot.pods.get(pod.uid) for pod in policy.victim_of(info.pod))
-            placed = (m for m in members if m and m.pod.spec.node_name and not m.leaving)
-            victim = tuple(sorted(placed, key=lambda member: member.pod.key))
-            pods = tuple([member.pod for member in victim])
-            static = any(_MIRROR_ANNOTATION in pod.metadata.annotations for pod in pods)
-            allowed = info in victim and not static and policy.may_evict(self._pod, pods)
-            self._victims[info] = victim if allowed else ()
-        return self._victims[info]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dra.api.base import parse_time
 from dra.api.cluster import PodDisruptionBudget
-from dra.scheduler.framework.eviction import EvictionPolicy
+from dra.scheduler.framework.eviction import EvictionPolicy, GangVictim, Victim
 from dra.scheduler.snapshot.nodes import PodInfo
 
 # The pods of one of the policy's victims that are placed, and not leaving yet.
@@ -15,6 +15,12 @@ VictimPods = tuple[PodInfo, ...]
 # Lowest for the pod that is missed least: by rank, then unbound, then the one that ran least.
 TieBreak = tuple[float, bool, float]
 LAST: TieBreak = inf, True, inf
+
+
+class WholeGang(tuple[PodInfo, ...]):
+    """The VictimPods of a gang that goes whole."""
+
+    victim: GangVictim
 
 
 def tie_break(policy: EvictionPolicy, info: PodInfo) -> TieBreak:
@@ -32,6 +38,10 @@ class EvictionCost(NamedTuple):
     violations: int
     # The policy's cost. In a lower bound, the ranks of some pods, highest first.
     ranks: tuple[int, ...]
+
+
+def _as_victim(pods: VictimPods) -> Victim:
+    return pods.victim if isinstance(pods, WholeGang) else tuple([info.pod for info in pods])
 
 
 def _scope(budget: PodDisruptionBudget) -> str:
@@ -54,6 +64,7 @@ class EvictionCosts:
         self._budgets: dict[str, dict[tuple[str, str] | None, list[PodDisruptionBudget]]] = {}
         self._allowed: dict[str, int] = {}
         self._covering: dict[PodInfo, list[str]] = {}
+        self._prices: dict[PodInfo, tuple[VictimPods, EvictionCost | None]] = {}
         self._sort_keys: dict[PodInfo, tuple[int, TieBreak, str]] = {}
         for budget in budgets:
             if selector := budget.spec.selector:
@@ -70,8 +81,14 @@ class EvictionCosts:
 
     def of(self, victims: Collection[VictimPods]) -> EvictionCost | None:
         """None if the policy does not let them all go."""
-        cost = self.policy.cost([tuple([info.pod for info in victim]) for victim in victims])
+        cost = self.policy.cost([*map(_as_victim, victims)])
         return None if cost is None else EvictionCost(self._violations(pods_of(victims)), cost)
+
+    def price(self, victim: VictimPods) -> EvictionCost | None:
+        """Of that victim alone. A gang's is asked for on each of its nodes."""
+        if victim[0] not in self._prices or self._prices[victim[0]][0] is not victim:
+            self._prices[victim[0]] = victim, self.of([victim])
+        return self._prices[victim[0]][1]
 
     def lower_bound(self, pods: Collection[PodInfo]) -> EvictionCost:
         """For any victims that include these pods."""

@@ -1,8 +1,8 @@
 """A first lower bound on the cost of making room, cheap enough to have for every node.
 
-It counts the CPU, memory and devices that must be freed, and knows of budgets. It knows nothing of
-a shared device's capacity, device policies, drivers or the other filters, so a pod that those
-refuse takes more trials.
+It counts the CPU, memory and devices that must be freed, and knows of budgets and gangs. It knows
+nothing of a shared device's capacity, device policies, drivers or the other filters, so a pod that
+those refuse takes more trials.
 """
 
 from collections.abc import Iterator
@@ -11,9 +11,10 @@ from typing import NamedTuple
 from dra.api.pods import Pod
 from dra.scheduler.claims.preemption_inputs import CountedRequests, DeviceShortage, DevicesInUse
 from dra.scheduler.framework import CycleState
-from dra.scheduler.plugins.preemption.costs import LAST, EvictionCost, EvictionCosts
+from dra.scheduler.plugins.preemption.costs import LAST, EvictionCost, EvictionCosts, WholeGang
 from dra.scheduler.plugins.preemption.holder_index import HolderIndex
-from dra.scheduler.plugins.preemption.pods_by_rank import RankEstimate
+from dra.scheduler.plugins.preemption.pods_by_rank import PodsByRank, RankEstimate
+from dra.scheduler.plugins.preemption.victims import Victims
 from dra.scheduler.snapshot.extended_resources import counted_requests
 from dra.scheduler.snapshot.nodes import NodeInfo
 from dra.scheduler.snapshot.nominees import nominees_ahead_of
@@ -29,7 +30,7 @@ class NodeEstimate(NamedTuple):
     estimate: RankEstimate
     node: str
     shortage: DeviceShortage | None
-    # Whether the estimate has yet to count budgets, and CPU, memory and the like.
+    # Whether the estimate has yet to count budgets, gangs, and CPU, memory and the like.
     rough: bool
 
     @property
@@ -50,6 +51,7 @@ class LowerBounds:
     ) -> None:
         counted = state.get(CountedRequests) or CountedRequests("", {})
         requests = counted.requests
+        self.victims = Victims(snapshot, costs.policy, pod)
         self._snapshot = snapshot
         self._holders = holders
         self._costs = costs
@@ -94,6 +96,10 @@ class LowerBounds:
             estimate = max(estimate, found)
         if shortage and len(pools := shortage.pools(name)) == 1:
             needs.append((index.in_pool(pools[0]), shortage.releases))
+        for holders, amount in needs if self._snapshot.gangs else ():
+            if not (found := self._with_whole_gangs(holders, amount, estimate)):
+                return None
+            estimate = max(estimate, found)
         violations = (holders.violations(n, self._costs, self._rank_limit) for holders, n in needs)
         return NodeEstimate(max(violations, default=0), estimate, name, shortage, False)
 
@@ -106,6 +112,19 @@ class LowerBounds:
                 missing[resource] = more
                 self._refusers.add(self._counting_plugin)
         return missing
+
+    def _with_whole_gangs(
+        self, holders: PodsByRank, amount: int, known: RankEstimate
+    ) -> RankEstimate | None:
+        """Either the other holders free that much, or at least one gang goes whole."""
+        members = (info for info in holders if self._snapshot.gangs.of(info.pod))
+        victims = {info: self.victims.of(info) for info in members}
+        tied = {i: each for i, each in victims.items() if isinstance(each, WholeGang) or not each}
+        if not tied:
+            return known
+        prices = (self._costs.price(gang) for gang in tied.values() if gang)
+        ways = [(price.ranks, known[1]) for price in prices if price]
+        return min(filter(None, [holders.without(tied).estimate(amount), *ways]), default=None)
 
     def _for_devices(self, name: str, shortage: DeviceShortage) -> RankEstimate | None:
         pools = shortage.pools(name)

@@ -55,7 +55,7 @@ class NodeCandidate:
         self._victim_of = victims
         self._pods = sorted(victims, key=costs.sort_key)
         distinct = dict.fromkeys(map(victims.__getitem__, self._pods))
-        self._prices = {victim: cost for victim in distinct if (cost := costs.of([victim]))}
+        self._prices = {victim: cost for victim in distinct if (cost := costs.price(victim))}
         # Those that are missed least come first.
         self.victims = sorted(self._prices, key=self._prices.__getitem__)
         everyone = {info for info, victim in victims.items() if victim in self._prices}

@@ -1,6 +1,6 @@
 """The cheapest pods that between them hold some amount of one thing."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping
 from itertools import accumulate
 from math import inf
 
@@ -33,6 +33,12 @@ class PodsByRank:
         self._held_below = dict(zip(self._groups, accumulate(totals, initial=0), strict=False))
         self._estimates: FIFOCache[int, RankEstimate | None] = FIFOCache(_REMEMBERED_ANSWERS)
         self._violations: FIFOCache[object, int] = FIFOCache(_REMEMBERED_ANSWERS)
+
+    def __iter__(self) -> Iterator[PodInfo]:
+        return iter(self._amounts)
+
+    def without(self, pods: Container[PodInfo]) -> "PodsByRank":
+        return PodsByRank(self._policy, {i: n for i, n in self._amounts.items() if i not in pods})
 
     def cheapest(self, amount: int) -> list[PodInfo]:
         """Budgets aside. Highest rank first. Empty if all of them hold too little."""

@@ -8,7 +8,7 @@ and a greedy answer. Then all sets that would be cheaper than the best are tried
 first and on all nodes alike. If the work lasts, the result is the optimum.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -25,6 +25,7 @@ from dra.scheduler.snapshot.snapshot import Snapshot
 WORK_PER_PASS = 20_000
 _FILTER_WORK = 12
 _VICTIMS_COUNTED_PER_WORK = 32
+_PODS_PRICED_PER_WORK = 16
 _UNDECIDED_WORK = WORK_PER_PASS // 4
 # The greedy pass ends once so many nodes have an answer.
 _MOST_VIABLE_NODES = 100
@@ -44,6 +45,9 @@ class _UndecidedError(Exception):
 class VictimSearch:
     """Lives for one attempt. After `run`, `best` has the answer."""
 
+    # Adds the gangs that lose more members than they can spare.
+    _completed: Callable[[Collection[VictimPods]], Collection[VictimPods]]
+
     def __init__(self, snapshot: Snapshot, trial: Trial, costs: EvictionCosts) -> None:
         self.best: ChosenVictims | None = None
         self.undecided = False
@@ -57,6 +61,7 @@ class VictimSearch:
 
     def run(self, candidates: CandidateNodes, *, monotone: bool) -> None:
         """Unless `monotone`, the pod may fit without some candidates though not without all."""
+        self._completed = candidates.completed
         viable, doubtful = self._greedy_pass(candidates)
         self._exact_pass(viable if monotone else viable + doubtful)
 
@@ -146,14 +151,21 @@ class VictimSearch:
         node = candidate.node
         while spare := next((v for v in victims[::-1] if self._can_spare(node, victims, v)), None):
             victims = [victim for victim in victims if victim is not spare]
-        if cost := self._costs.of(victims):
-            self.best = ChosenVictims(node, list(pods_of(victims)), cost)
+        if cost := self._cost(victims):
+            self.best = ChosenVictims(node, list(pods_of(self._completed(victims))), cost)
+
+    def _cost(self, victims: Collection[VictimPods]) -> EvictionCost | None:
+        completed = self._completed(victims)
+        if len(completed) == 1:
+            return self._costs.price(*completed)
+        self._work += sum(map(len, completed)) // _PODS_PRICED_PER_WORK
+        return self._costs.of(completed) if completed or not victims else None
 
     def _can_spare(self, node: str, victims: list[VictimPods], one: VictimPods) -> bool:
         return self._passes_trial(node, [victim for victim in victims if victim is not one])
 
     def _would_improve(self, victims: Collection[VictimPods]) -> bool:
-        cost = self._costs.of(victims)
+        cost = self._cost(victims)
         return cost is not None and (self.best is None or cost < self.best.cost)
 
     def _could_improve(self, candidate: NodeCandidate) -> bool:
@@ -170,7 +182,7 @@ class VictimSearch:
         )
 
     def _remove_only(self, victims: Collection[VictimPods]) -> None:
-        wanted = pods_of(victims)
+        wanted = pods_of(self._completed(victims) or victims)
         for info in self._removed:
             if info not in wanted:
                 self._trial.add(info.pod)
