@@ -14,6 +14,7 @@ NODES = ("n0", "n1", "n2")
 CPUS_PER_NODE = 4
 # It stands for the class gpu, and no node counts it.
 EXTENDED_RESOURCE = "example.com/gpu"
+GANG, GANG_SIZE, GANG_WITHIN = (f"dra.internal/gang{end}" for end in ("", "-size", "-within"))
 
 
 def uid(obj):
@@ -30,6 +31,22 @@ def has_finished(pod):
 
 def is_running(pod):
     return bool(pod and node_of(pod) and not has_finished(pod))
+
+
+def gang_of(pod):
+    return pod["metadata"].get("labels", {}).get(GANG)
+
+
+def size_of_gang(pod):
+    return int(pod["metadata"]["annotations"][GANG_SIZE])
+
+
+def gangs(state):
+    """The members of each, by its name."""
+    found = defaultdict(list)
+    for pod in filter(gang_of, state[PODS].values()):
+        found[gang_of(pod)].append(pod)
+    return found
 
 
 def allocation_of(claim):
@@ -91,6 +108,7 @@ def check_history(writes):
         if write.kind in (PODS, CLAIMS):
             old = state.apply(write)
             now = {*_used_twice(state), *_unprovided(state), *_changed_in_use(state, old, write)}
+            now.update(_bound_too_soon(state, old, write))
             found += [f"revision {write.revision}: {text}" for text in sorted(now - standing)]
             standing = now
     return found
@@ -124,6 +142,23 @@ def _changed_in_use(state, old, write):
         for name, pod in state[PODS].items():
             if is_running(pod) and write.name in claim_names(pod).values():
                 yield f"claim {write.name} lost its allocation while pod {name} ran"
+
+
+def _bound_too_soon(state, old, write):
+    """Of the first member that dra binds. Another may just have been deleted."""
+    pod = write.obj
+    if not (write.kind == PODS and old and pod and gang_of(pod) and node_of(pod) != node_of(old)):
+        return
+    members = gangs(state)[gang_of(pod)]
+    deleted = any(each["metadata"].get("deletionTimestamp") for each in members)
+    is_first = sum(bool(node_of(each)) for each in members) == 1
+    if pod["spec"]["schedulerName"] != "dra-scheduler" or deleted or not is_first:
+        return
+    for member in members if len(members) == size_of_gang(pod) else ():
+        for entry, name in claim_names(member).items():
+            if not allocation_of(state[CLAIMS].get(name)):
+                other = member["metadata"]["name"]
+                yield f"pod {write.name} is bound before the claim {entry} of {other} is allocated"
 
 
 def check_ledger(writes, entries):
@@ -180,12 +215,34 @@ def check_at_rest(state, held, late=frozenset()):
             found.append(f"the ledger has leaked {leaked}")
     for name, pod in state[PODS].items():
         nodes = [n for n in NODES if not node_of(pod) and _fits(state, running, late, pod, n)]
-        if nodes:
+        if nodes and not gang_of(pod):
             found.append(f"pod {name} waits, and fits on {nodes[0]}")
+    for name, members in gangs(state).items():
+        found += [f"gang {name} {text}" for text in _gang_at_rest(state, running, late, members)]
     return found
 
 
-def _fits(state, running, late, pod, node):
+def _gang_at_rest(state, running, late, members):
+    """Its members are alike, and each node is a rack."""
+    first, nodes = members[0], [node_of(each) for each in members if node_of(each)]
+    size, within = size_of_gang(first), GANG_WITHIN in first["metadata"]["annotations"]
+    if nodes:
+        if len(nodes) < size:
+            yield f"is half placed: {len(nodes)} of {size}"
+        if within and len(set(nodes)) > 1:
+            yield "is in several racks"
+        return
+    for name in (name for each in members for name in claim_names(each).values()):
+        if allocation_of(state[CLAIMS].get(name)):
+            yield f"waits, and holds the claim {name}"
+    room = [
+        sum(_fits(state, running, late, first, node, n + 1) for n in range(size)) for node in NODES
+    ]
+    if len(members) >= size <= (max(room) if within else sum(room)):
+        yield "waits, and fits"
+
+
+def _fits(state, running, late, pod, node, copies=1):
     """Only running pods have a right to anything. A claim's name in its pod is KIND-COUNT."""
     neighbours = [other for other in running.values() if node_of(other) == node]
     in_use = {name for other in running.values() for name in claim_names(other).values()}
@@ -193,13 +250,13 @@ def _fits(state, running, late, pod, node):
     for entry, name in claim_names(pod).items():
         if name not in in_use:
             kind, count = entry.split("-")[:2]
-            wanted[kind] += int(count)
+            wanted[kind] += int(count) * copies
         elif not any(name in claim_names(other).values() for other in neighbours):
             return False
     for name in in_use:
         for _, device in devices_of(state[CLAIMS].get(name)):
             wanted[device.split("-")[1]] += device.startswith(f"{node}-")
-    cpus = sum(_cpus(each) for each in (pod, *neighbours))
+    cpus = sum(_cpus(each) for each in (*[pod] * copies, *neighbours))
     return cpus <= CPUS_PER_NODE and all(count <= DEVICES_PER_NODE for count in wanted.values())
 
 

@@ -54,6 +54,9 @@ class Storm:
         scheduler = (
             [f"--own={each}" for each in fence.DRIVERS] if accounts else ["--sole-scheduler"]
         )
+        settings = folder / "scheduler.yaml"
+        settings.write_text(json.dumps({"gangs": {"shortSeconds": _SECONDS_TO_REST / 3}}))
+        scheduler.append(f"--config={settings}")
         self.programs = [
             Replicas(cluster, folder, lease_seconds, name, *options, kubeconfig=accounts.get(name))
             for name, options in (("scheduler", scheduler), ("controller", allocator))
@@ -110,6 +113,10 @@ class Storm:
             if write.kind == PODS and old and new:
                 bound = checker.node_of(old) != checker.node_of(new)
                 done[f"pods bound by {new['spec']['schedulerName']}"] += bound
+                if bound and (gang := checker.gang_of(new)):
+                    placed = sum(bool(checker.node_of(p)) for p in checker.gangs(state)[gang])
+                    kinds = " and ".join(sorted(name[:-2] for name in checker.claim_names(new)))
+                    done[f"gangs bound whole, with {kinds}"] += placed == checker.size_of_gang(new)
             elif write.kind == CLAIMS and new and not checker.allocation_of(old):
                 done["claims made for extended resources"] += not old and checker.is_extended(new)
                 for driver in {driver for driver, _ in checker.devices_of(new)}:

@@ -105,3 +105,43 @@ def test_only_what_landed_late_may_wait_for_reconcile(held, late, complaint):
 def test_turns():
     assert_only(checker.check_turns("calls", [1, 1, 2]), "")
     assert_only(checker.check_turns("calls", [1, 2, 1]), "1 acted after another had")
+
+
+def member(name, node, cpu="1", within=False):
+    """Of a gang of two. Its claim has its name."""
+    _, _, obj = pod(node, cpu)
+    annotations = {checker.GANG_SIZE: "2", **({checker.GANG_WITHIN: "rack"} if within else {})}
+    labels = {checker.GANG: "g"}
+    obj["metadata"] = {"name": name, "uid": name, "labels": labels, "annotations": annotations}
+    obj["spec"]["resourceClaims"][0]["resourceClaimName"] = name
+    obj["spec"]["schedulerName"] = "dra-scheduler"
+    return PODS, name, obj
+
+
+A, B = claim(pods="a", name="a"), claim("n0-port-1", pods="b", name="b")
+
+
+@pytest.mark.parametrize(
+    ("claims", "complaint"), [([A, B], ""), ([A], "before the claim port-1 of b is allocated")]
+)
+def test_the_first_binding_of_a_gang(claims, complaint):
+    writes = history(member("a", ""), member("b", ""), *claims, member("a", "n0"))
+    assert_only(checker.check_history(writes), complaint)
+
+
+@pytest.mark.parametrize(
+    ("steps", "complaint"),
+    [
+        ([A, B, member("a", "n0"), member("b", "n0")], ""),
+        ([A, member("a", "n0"), member("b", "")], "is half placed: 1 of 2"),
+        ([A, member("a", "n0", within=True), member("b", "n1")], "is in several racks"),
+        ([member("a", "", "3"), member("b", "", "3")], "waits, and fits"),
+        ([member("a", "", "3", within=True), member("b", "", "3")], ""),
+        ([claim(pods=(), name="a"), member("a", "")], "waits, and holds the claim a"),
+    ],
+)
+def test_gangs_at_rest(steps, complaint):
+    state = State()
+    for write in history(*steps):
+        state.apply(write)
+    assert_only(checker.check_at_rest(state, {}), complaint)

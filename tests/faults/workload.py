@@ -10,8 +10,13 @@ from dra_example.fabric_allocator import RACK
 from tests.faults.checker import (
     CPUS_PER_NODE,
     EXTENDED_RESOURCE,
+    GANG,
+    GANG_SIZE,
+    GANG_WITHIN,
     NODES,
     claim_names,
+    gang_of,
+    gangs,
     has_finished,
     is_extended,
     node_of,
@@ -23,6 +28,7 @@ from tests.faults.ledger import DEVICES_PER_NODE, DRIVER
 GPU = "gpu.example.com"
 _MOST_PODS = 16
 _TICK = 0.05
+_SECONDS_TO_BE_SEEN = 2
 
 
 class Workload:
@@ -39,6 +45,8 @@ class Workload:
         self._extended = cluster.minor >= 34
         self._numbers = count()
         self._ends = {}
+        # By name: its members and when they were made. None if that was cut short.
+        self._gangs = {}
 
     async def set_up(self):
         cluster = self._cluster
@@ -63,6 +71,7 @@ class Workload:
         while True:
             with suppress(ApiError):  # The API server is away at times.
                 await self._end_pods()
+                await self._end_broken_gangs()
                 await self._cordon()
                 if self.arriving:
                     await self._add_pods()
@@ -78,7 +87,34 @@ class Workload:
         room = _MOST_PODS - len(self._now[PODS])
         if room > 0 and self._rng.random() < 0.15:
             for _ in range(self._rng.choice((1, 1, room))):
-                await self._add_pod()
+                await (self._add_gang() if self._rng.random() < 0.2 else self._add_pod())
+
+    async def _add_gang(self):
+        rng, gang = self._rng, f"g{next(self._numbers)}"
+        within = rng.random() < 0.3
+        size = 2 if within else rng.randint(2, 4)
+        kinds = rng.sample(self._kinds, rng.randint(1, len(self._kinds)))
+        spec = {
+            "labels": {GANG: gang},
+            "annotations": {GANG_SIZE: str(size), **({GANG_WITHIN: RACK} if within else {})},
+            "scheduler": rng.choice(self._schedulers),
+            "priority": 10 if rng.random() < 0.1 else None,
+        }
+        self._gangs[gang] = None
+        for number in range(size):
+            templates = [f"{kind}-1" for kind in kinds]
+            await self._cluster.add_pod(f"{gang}-{number}", (), templates, cpu=1, **spec)
+        self._gangs[gang] = {f"{gang}-{number}" for number in range(size)}, time.monotonic()
+
+    async def _end_broken_gangs(self):
+        """As a job's controller would, once a member is lost or could not be created."""
+        for gang, members in gangs(self._now).items():
+            names = {each["metadata"]["name"] for each in members}
+            made = self._gangs[gang]
+            if made and (made[0] == names or time.monotonic() < made[1] + _SECONDS_TO_BE_SEEN):
+                continue
+            for name in names:
+                await self._cluster.delete_pod(name)
 
     async def _add_pod(self):
         rng, shared, own = self._rng, [], []
@@ -109,6 +145,8 @@ class Workload:
             elif not node_of(pod):
                 if self.arriving and rng.random() < 0.003:
                     await self._cluster.delete("Pod", name, grace=1)
+            elif gang_of(pod) and not all(map(node_of, gangs(self._now)[gang_of(pod)])):
+                continue
             elif self.leaving and now > self._ends.setdefault(uid(pod), now + rng.uniform(0, 1)):
                 # Kubernetes itself flaps over a finished pod that shares a claim.
                 shares = any("shared" in entry for entry in claim_names(pod))

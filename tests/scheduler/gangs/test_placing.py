@@ -173,8 +173,8 @@ def test_an_idle_claim_makes_way_only_if_the_gang_then_fits(size, holders):
 
 
 def test_a_member_leaves_the_next_the_devices_that_it_needs():
-    """Each needs one device of the kinds a or b, and one of b or c. Two must not both take b's."""
-    kinds_of = "abbbcc"
+    """Each needs a device of the kind b and any other. Alone, the first would take two b's."""
+    kinds_of = "bbbaaa"
     devices = [
         {"name": f"d{n}", "attributes": {"kind": {"string": kind}}}
         for n, kind in enumerate(kinds_of)
@@ -186,7 +186,7 @@ def test_a_member_leaves_the_next_the_devices_that_it_needs():
         cel = {"expression": f"device.attributes['{GPU}'].kind in {list(allowed)}"}
         return {"name": name, "exactly": {"deviceClassName": "gpu", "selectors": [{"cel": cel}]}}
 
-    wanted = {"devices": {"requests": [request("x", "ab"), request("y", "bc")]}}
+    wanted = {"devices": {"requests": [request("x", "ab"), request("y", "b")]}}
     claims = [model("ResourceClaim", f"g-{n}", {"namespace": "ns"}, spec=wanted) for n in range(3)]
     objects = [*racks(), node("n"), model("ResourceSlice", "n", spec=spec)]
     assert nodes_of(planned(objects, members("g", 3, 1), claims)) == ["n"] * 3
