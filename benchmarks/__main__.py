@@ -14,7 +14,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import backlogs, chart, fabric, negotiation, report, strain, throughput, victims
+from benchmarks import (
+    backlogs,
+    chart,
+    fabric,
+    gangs,
+    negotiation,
+    report,
+    strain,
+    throughput,
+    victims,
+)
 from benchmarks.loads import LOADS
 from benchmarks.rig import Figures, InvalidRun
 from benchmarks.throughput import CEILING, OURS, STOCK, TRACED
@@ -65,6 +75,12 @@ def measurements(scale: float) -> dict[str, dict[str, Run]]:
         "victims": {OURS: partial(evictions, victims.TWO_TIERS)},
         "victims-tiers": {OURS: partial(evictions, victims.THREE_TIERS)},
         "victims-abrupt": {OURS: partial(evictions, victims.TWO_TIERS, abrupt=True)},
+        "gang-decide": {OURS: partial(gangs.decide, sized(5000), sized(512, 4))},
+        "gang-bind": {
+            each: partial(gangs.bind, sized(5000), sized(512, 4), each)
+            for each in (gangs.GANG, gangs.LONE)
+        },
+        "gangs-waiting": {OURS: partial(gangs.waiting, sized(5000, 64), sized(200), 16, 5)},
         "preemption": {OURS: partial(strain.preemption, sized(500), sized(50, 2))},
         "lingering": {OURS: partial(strain.preemption, sized(500), sized(100, 2), lingering=True)},
         "start-up": {OURS: partial(strain.start_up, sized(5000), sized(20_000))},
