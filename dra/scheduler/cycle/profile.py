@@ -16,6 +16,7 @@ from dra.scheduler.config import GangConfig
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.cycle.filtering import Filters
 from dra.scheduler.cycle.gangs.gate import GangGate
+from dra.scheduler.cycle.gangs.making_room import with_room
 from dra.scheduler.cycle.gangs.planning import GangPlanner
 from dra.scheduler.cycle.gangs.short import unless_short_for_good
 from dra.scheduler.cycle.placing import Placements
@@ -32,6 +33,7 @@ from dra.scheduler.cycle.plugin_calls import (
 from dra.scheduler.cycle.scoring import Scorers
 from dra.scheduler.cycle.trial import open_trial
 from dra.scheduler.framework import ClusterEvent, Code, CycleState, Plugin, PostFilterResult, Status
+from dra.scheduler.framework.groups import GroupPostFilter
 from dra.scheduler.framework.status import union
 from dra.scheduler.snapshot.changes import Action
 from dra.scheduler.snapshot.gangs import Gang
@@ -57,6 +59,7 @@ class Profile:
         self.placements = Placements(snapshot, plugins)
         self.trial = partial(open_trial, snapshot, self.filters, self.placements)
         self.at = {hook: implementing(plugins, hook) for hook in _HOOKS}
+        self.at["post_filter_group"] = [p for p in plugins if isinstance(p, GroupPostFilter)]
         # By plugin name. Filled in by `set_up`.
         self.events: dict[str, list[ClusterEvent]] = {}
         self.gang_gate = GangGate(self.pre_enqueue)
@@ -116,7 +119,7 @@ class Profile:
     ) -> Plan:
         """All of the pods or none. Each is judged with those before it in their places.
 
-        Room is made only for a lone pod, since evictions for one member may not let a group start.
+        Room is made only for a lone pod or a whole gang, since other evictions could be in vain.
         One of `avoided_nodes` is chosen only if no other node is feasible.
         """
         gang = self.snapshot.gangs.of(group[0])
@@ -124,6 +127,9 @@ class Profile:
             plan = GangPlanner(self, gang, group, now, avoided_nodes).plan()
         else:
             plan = self._plan_in_turn(group, now, preferred_node, avoided_nodes)
+            decision = plan.decisions[0]
+            if len(group) == 1 and decision.code is Code.UNSCHEDULABLE and not decision.room:
+                plan = with_room(self, plan, [(group, decision)])
         patience = self.gang_config.short_seconds
         return unless_short_for_good(self.snapshot, gang, plan, patience) if gang else plan
 

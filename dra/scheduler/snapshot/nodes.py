@@ -8,6 +8,7 @@ from dra.api.cluster import Node
 from dra.api.gangs import Membership
 from dra.api.pods import Pod
 from dra.devices.inventory.node_index import NodeIndex
+from dra.scheduler.snapshot.placement import Nomination
 from dra.scheduler.snapshot.requests import Amounts
 from dra.scheduler.snapshot.slots import Slots
 
@@ -30,6 +31,10 @@ class PodInfo:
     membership: Membership | None = None
     # For plugins: lasts across attempts, and goes when the pod goes.
     memory: Slots = field(default_factory=Slots)
+
+    @property
+    def nomination(self) -> Nomination:
+        return Nomination(self.pod, self.nominated_node)
 
     @property
     def leaving(self) -> bool:

@@ -9,6 +9,7 @@ from dra.api.text import printable
 from dra.scheduler.claims.quota_causes import over_limit
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.cycle.gangs.failures import held_up_by
+from dra.scheduler.cycle.gangs.making_room import with_room
 from dra.scheduler.cycle.gangs.member_cycle import MemberCycle
 from dra.scheduler.cycle.gangs.search import AbandonedNodes, GangFit, GangSearch
 from dra.scheduler.cycle.plan import Plan, Release
@@ -48,7 +49,8 @@ class GangPlanner:
 
     def _make_room(self, fit: GangFit, refusal: Plan) -> Plan | None:
         """`refusal` is the plan if no room can be made. The gang holds no claim by now."""
-        return self._release_idle_claims(refusal)
+        shapes = [(shape.pods, shape.decision) for shape in fit.shapes]
+        return self._release_idle_claims(refusal) or with_room(self._profile, refusal, shapes)
 
     def _release_idle_claims(self, refusal: Plan) -> Plan | None:
         snapshot, claims = self._snapshot, self._snapshot.claims

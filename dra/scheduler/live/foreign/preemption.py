@@ -27,6 +27,7 @@ from dra.scheduler.framework import (
     PostFilterResult,
     Status,
 )
+from dra.scheduler.framework.groups import GroupPostFilter, GroupResult, PendingGroup
 from dra.scheduler.framework.status import Rejections, union
 from dra.scheduler.live.foreign.declined_nodes import DeclinedNodes
 from dra.scheduler.plugins.preemption.costs import pods_of
@@ -51,10 +52,12 @@ class _Patience:
     ends: float | None = None
 
 
-class ForeignPreemption(Plugin):
+class ForeignPreemption(GroupPostFilter):
     """Stands in for `preemption`, and cuts its answer down to our share."""
 
-    def __init__(self, preemption: Plugin, devices: Sequence[Plugin], patience: float) -> None:
+    def __init__(
+        self, preemption: GroupPostFilter, devices: Sequence[Plugin], patience: float
+    ) -> None:
         self.name, self.handle = preemption.name, preemption.handle
         self._preemption = preemption
         self._patience = patience
@@ -95,6 +98,14 @@ class ForeignPreemption(Plugin):
             return theirs
         reason = f"waiting for {pod.spec.scheduler_name} to make room on node {node}"
         return _with(theirs, (), reason, patience.ends - state.now)
+
+    def post_filter_group(self, group: PendingGroup) -> GroupResult | None:
+        """We evict for all that a gang lacks, as its scheduler would only for single members."""
+        room = self._preemption.post_filter_group(group)
+        for pod in group.pods if room and room.victims else ():
+            if objection := self._objection(pod, group.now):
+                return GroupResult(objection.status)
+        return room
 
     def _objection(self, pod: Pod, now: float) -> PostFilterResult | None:
         """If its scheduler might not use the room."""

@@ -101,6 +101,8 @@ def foreign_profile(name: str, base: Profile, negotiates_itself: bool, patience:
     profile.placements = Placements(profile.snapshot, devices)
     profile.filters.pre_filters = [other, *base.filters.pre_filters]
     profile.at["post_filter"] = [other, *devices, *preemption]
+    others = [p for p in base.at["post_filter_group"] if not isinstance(p, DefaultPreemption)]
+    profile.at["post_filter_group"] = [*preemption, *others]
     profile.at["reserve"] = profile.at["pre_bind"] = [*devices]
     profile.at["let_go"] = [] if negotiates_itself else [*devices]
     profile.always_asked = {other.name}

@@ -72,7 +72,7 @@ class EvictionCosts:
                 self._budgets.setdefault(budget.namespace, {}).setdefault(label, []).append(budget)
             self._allowed[budget.key] = max(budget.status.disruptions_allowed, 0)
         # No budget's status can show yet the evictions that are only decided.
-        for info in leaving:
+        for info in leaving if self._allowed else ():
             for key in () if info.pod.deleting else self._budgets_of(info):
                 self._allowed[key] = max(self._allowed[key] - 1, 0)
         self._spent = {key for key, allowed in self._allowed.items() if not allowed}

@@ -14,12 +14,12 @@ from dra.scheduler.framework import (
     ClusterEvent,
     Code,
     CycleState,
-    Plugin,
     Pod,
     PostFilterResult,
     Status,
     kinds,
 )
+from dra.scheduler.framework.groups import GroupPostFilter, GroupResult, PendingGroup
 from dra.scheduler.framework.signatures import NodeLocal
 from dra.scheduler.framework.status import (
     MAX_SCORE,
@@ -32,16 +32,20 @@ from dra.scheduler.framework.status import (
 from dra.scheduler.plugins.preemption import hints
 from dra.scheduler.plugins.preemption.candidates import CandidateNodes
 from dra.scheduler.plugins.preemption.costs import EvictionCosts
+from dra.scheduler.plugins.preemption.gang_search import GangRoom, GangVictimSearch, MemberTurn
 from dra.scheduler.plugins.preemption.holder_index import HolderIndex
 from dra.scheduler.plugins.preemption.lower_bounds import LowerBounds
+from dra.scheduler.plugins.preemption.node_slots import clear_what_is_leaving, negotiates
 from dra.scheduler.plugins.preemption.search import VictimSearch
+from dra.scheduler.snapshot.nodes import PodInfo
 from dra.scheduler.snapshot.nominees import nominees_ahead_of, nominees_behind
+from dra.scheduler.snapshot.placement import Nomination
 
 _NEXT_SAMPLE_SECONDS = 10.0
 _STILL_UNDECIDED = "nobody is evicted while the search for devices is undecided"
 
 
-class DefaultPreemption(Plugin):
+class DefaultPreemption(GroupPostFilter):
     watches = (kinds.DISRUPTION_BUDGET,)
     # Above that of packing devices, which is drawn to the nodes that are partly freed.
     weight = 3
@@ -92,6 +96,50 @@ class DefaultPreemption(Plugin):
             result = _room(node, retry=0.0)
         return replace(result, displaced=self._displaced(pod, node))
 
+    def post_filter_group(self, group: PendingGroup) -> GroupResult | None:
+        never = any(pod.spec.preemption_policy == "Never" for pod in group.pods)
+        may_evict = not never and self._may_evict_for(group.pods[0])
+        if not (group.gang and (may_evict or group.nominations)):
+            return None
+        if negotiates(group):
+            return GroupResult(
+                _no_room("nobody is evicted for a gang with negotiated claims").status
+            )
+        if not (room := self._find_gang_room(group, may_evict)):
+            return GroupResult(
+                _no_room(
+                    "no pods were found whose eviction would make room for the whole gang"
+                ).status
+            )
+        nominations = [Nomination(each.pod, each.node) for each in room.placements]
+        on_node = {each.node: each.pod for each in nominations}
+        former = {(each.pod.uid, each.node) for each in group.nominations}
+        if room.victims or former != {(each.pod.uid, each.node) for each in nominations}:
+            displaced = (p for node, pod in on_node.items() for p in self._displaced(pod, node))
+            nominations += [Nomination(pod, "") for pod in displaced]
+        where = f"on node {min(on_node)}" if len(on_node) == 1 else f"on {len(on_node)} nodes"
+        reason = f"Preemption: waiting for room that is being freed {where}"
+        if room.victims:
+            reason = f"Preemption: evicting {len(room.victims)} pod(s) to make room {where}"
+        victims = [info.pod for info in room.victims]
+        return GroupResult(Status(Code.SUCCESS, reason), victims, nominations)
+
+    def _find_gang_room(self, group: PendingGroup, may_evict: bool) -> GangRoom | None:
+        snapshot, leaving = self._snapshot, list(self._holders.leaving.values())
+        nominated = {each.pod.uid: each.node for each in group.nominations}
+        with snapshot.transaction():
+            frees_room = bool(leaving or snapshot.claims.unheld)
+            clear_what_is_leaving(snapshot, leaving, group.pods)
+            if frees_room and (placements := group.place(snapshot.index.all, nominated)):
+                return GangRoom(placements)
+            if not may_evict:
+                return None
+            return GangVictimSearch(self, self._holders, self._costs(leaving), leaving, group).run()
+
+    def _costs(self, leaving: Iterable[PodInfo]) -> EvictionCosts:
+        budgets = self._snapshot.objects(kinds.DISRUPTION_BUDGET).values()
+        return EvictionCosts(self._policy, budgets, leaving)
+
     def _find_room(
         self, state: CycleState, pod: Pod, rejections: Rejections
     ) -> PostFilterResult | None:
@@ -125,10 +173,9 @@ class DefaultPreemption(Plugin):
                 return _room(next(index.names(best or freeing)))
             if not may_evict:
                 return None
-            costs = EvictionCosts(
-                self._policy, self._snapshot.objects(kinds.DISRUPTION_BUDGET).values(), leaving
-            )
-            search = VictimSearch(self._snapshot, trial, costs)
+            turn = state.get(MemberTurn) or MemberTurn(leaving, 1)
+            costs = self._costs(turn.gone)
+            search = VictimSearch(self._snapshot, trial, costs, turn.sharing)
             return self._preempt(state, pod, search, costs, rejections, later)
 
     def _preempt(

@@ -48,7 +48,11 @@ class VictimSearch:
     # Adds the gangs that lose more members than they can spare.
     _completed: Callable[[Collection[VictimPods]], Collection[VictimPods]]
 
-    def __init__(self, snapshot: Snapshot, trial: Trial, costs: EvictionCosts) -> None:
+    def __init__(
+        self, snapshot: Snapshot, trial: Trial, costs: EvictionCosts, sharing: int = 1
+    ) -> None:
+        """So many searches are `sharing` the work."""
+        self._most_work = WORK_PER_PASS // sharing
         self.best: ChosenVictims | None = None
         self.undecided = False
         # The nodes on which evictions would do, if the drivers agree.
@@ -73,7 +77,7 @@ class VictimSearch:
         doubtful: list[NodeCandidate] = []
         while len(viable) < _MOST_VIABLE_NODES:
             # Two trials a node are bounded by the candidates, so only an answer ends this early.
-            if self._work > WORK_PER_PASS and (self.best or self.undecided):
+            if self._work > self._most_work and (self.best or self.undecided):
                 break
             self._remove_only(())
             if not (candidate := candidates.next(self.best.cost if self.best else None)):
@@ -131,7 +135,7 @@ class VictimSearch:
         more: int,
     ) -> Iterator[list[VictimPods]]:
         for position in range(len(options) - more + 1):
-            if self._work > WORK_PER_PASS or not self._could_improve(candidate):
+            if self._work > self._most_work or not self._could_improve(candidate):
                 return
             self._work += 1
             victims = [*taken, options[position]]

@@ -70,3 +70,37 @@ async def test_no_member_is_deleted_until_all_are_marked(stage, cluster):
         await cluster.bound(urgent)
         await asyncio.gather(*map(cluster.gone, job))
         await scheduler.stop()
+
+
+async def test_a_job_evicts_nobody_until_all_of_it_could_start(stage, cluster):
+    await nodes(stage, 4, 8, "a")
+    await nodes(stage, 1, 8, "b")
+    await cluster.run_scheduler()
+    for node, priority in {"a0": 1, "a1": 1, "a2": 1, "a3": 10, "b0": 1}.items():
+        await stage.running(node, priority, 8, nodeSelector={"kubernetes.io/hostname": node})
+    urgent = await gang(stage, "urgent", 4, 9, 8, "rack")
+    for pod in urgent:
+        await cluster.unschedulable(pod, "room for the whole gang")
+    assert await stage.staying() == {"a0", "a1", "a2", "a3", "b0"}
+    await cluster.delete_pod("a3")
+    assert sorted(await all_bound(cluster, urgent)) == ["a0", "a1", "a2", "a3"]
+    assert await stage.staying() == names(urgent) | {"b0"}
+
+
+async def test_the_room_of_every_member_is_held_across_a_restart(stage, cluster):
+    await nodes(stage, 3, 2)
+    scheduler = await cluster.run_scheduler()
+    for name in ("low-0", "low-1"):
+        await stage.running(name, 1, 2, grace=30)
+    urgent = await gang(stage, "urgent", 3, 9, 2, "rack")
+    await stage.evicted(2)
+    assert {await stage.nomination(name) for name in names(urgent)} == {"n0", "n1", "n2"}
+    await scheduler.stop()
+    await cluster.delete_pod("low-0")
+    late = await stage.pod("late", 1, 1)
+    await cluster.run_scheduler()
+    await cluster.unschedulable(late)
+    await cluster.unschedulable(urgent[0], "room that is being freed on 3 nodes")
+    await cluster.delete_pod("low-1")
+    await all_bound(cluster, urgent)
+    assert await stage.staying() == names(urgent)
