@@ -10,8 +10,9 @@ from dra.runtime.time_limits import limit_hooks
 from dra.scheduler.config import PluginEntry, ProfileConfig, SchedulerConfig
 from dra.scheduler.cycle.profile import Profile
 from dra.scheduler.framework import Handle, Plugin
-from dra.scheduler.framework.eviction import EvictByPriority, EvictionPolicy
+from dra.scheduler.framework.eviction import EvictionPolicy
 from dra.scheduler.framework.waiting import WaitingPod
+from dra.scheduler.plugins.preemption.quota_policy import EvictWithinQuotas
 from dra.scheduler.plugins.registry import EARLY_PLUGINS, ESSENTIAL_PLUGINS, LATE_PLUGINS
 from dra.scheduler.snapshot.snapshot import Snapshot
 from dra.scheduler.wasm.loading import load_guest
@@ -41,7 +42,7 @@ def build_profiles(
     """
     loaded = _load_policies(config, policies, source)
     snapshot.claims.own(config.ownership.drivers)
-    eviction_policy = eviction_policy or EvictByPriority()
+    eviction_policy = eviction_policy or EvictWithinQuotas(snapshot)
     waiting: dict[str, WaitingPod] = {}
     profiles: dict[str, Profile] = {}
     for position, section in enumerate(config.profiles):

@@ -1,13 +1,17 @@
 """Who may be evicted for whom, and at what cost. Internal: plugins' authors do not see it yet."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from math import inf
 
 from dra.api.pods import Pod
+from dra.scheduler.framework.events import ClusterEvent
 
 # Pods that are evicted together or not at all. They may be on different nodes.
 Victim = tuple[Pod, ...]
+# Gives the nodes that are worth searching, on which the filters may now be stricter; or None.
+SearchPass = AbstractContextManager[int | None]
 
 
 class GangVictim(tuple[Pod, ...]):
@@ -23,11 +27,16 @@ class EvictionPolicy(ABC):
     `rank` and `rank_limit` let the search skip nodes. Their defaults are safe, but skip few.
     """
 
-    # Ends the sentence "Preempted by pod X, ...".
-    grounds: str
-
     @abstractmethod
     def may_evict(self, preemptor: Pod, victim: Victim) -> bool: ...
+
+    def passes(self, preemptors: Sequence[Pod]) -> Iterator[SearchPass]:
+        """Victims are sought inside each in turn, until some are found. Its answers may differ."""
+        yield nullcontext()
+
+    def events(self) -> Iterable[ClusterEvent]:
+        """What else can let a pod evict more than it could."""
+        return ()
 
     def victim_of(self, pod: Pod) -> Victim:
         """The pod, and all that must go if it does. It includes the victim of each of those.
@@ -63,8 +72,6 @@ class EvictionPolicy(ABC):
 
 class EvictByPriority(EvictionPolicy):
     """Kubernetes' rule: a pod may evict those of lower priority, and prefers the lowest."""
-
-    grounds = "which has a higher priority"
 
     def may_evict(self, preemptor: Pod, victim: Victim) -> bool:
         return all(pod.spec.priority < preemptor.spec.priority for pod in victim)

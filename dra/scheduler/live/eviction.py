@@ -86,7 +86,10 @@ class Evictor:
         pod, node = eviction.nomination.pod, eviction.nomination.node
         same = pod.namespace == eviction.victim.namespace
         who = f"pod {pod.name}" if same else "a pod in another namespace"
-        return f"Preempted by {who}, which has a higher priority, to make room on node {node}"
+        grounds = "which has a higher priority"
+        if pod.spec.priority <= eviction.victim.spec.priority and self._snapshot.quotas.epoch:
+            grounds = "whose team takes back devices that its DeviceQuota guarantees"
+        return f"Preempted by {who}, {grounds}, to make room on node {node}"
 
 
 async def _all_of(steps: Iterable[Awaitable[T]]) -> list[T]:

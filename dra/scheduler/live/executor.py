@@ -3,8 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from dra.kube import ApiError
+from dra.scheduler.claims.quota_causes import OVER_LIMIT, over_limit
 from dra.scheduler.claims.writes import ClaimWrites
 from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.cycle.decision import Decision
@@ -219,6 +221,12 @@ class LiveExecutor(Executor):
         before, told.of_shortage = told.of_shortage, isinstance(cause, GangShortage)
         return self.updates_shortages or not (before and told.of_shortage)
 
+    @cached_property
+    def _why_unschedulable(self) -> str:
+        """If one member of a gang is over a limit, a new node helps none."""
+        limited = any(over_limit(each.rejections) for each in self.plan.decisions)
+        return OVER_LIMIT if limited else "Unschedulable"
+
     def _report(self, decision: Decision) -> None:
         if decision.retry_after == 0 and decision.code is not Code.ERROR:
             return
@@ -232,7 +240,7 @@ class LiveExecutor(Executor):
             pod_status.not_scheduled(pod, message, "SchedulerError")
         else:
             log.debug("Pod %s waits: %s", pod.key, message)
-            pod_status.not_scheduled(pod, message)
+            pod_status.not_scheduled(pod, message, self._why_unschedulable)
         self._live.events.record(pod, "Warning", "FailedScheduling", message)
 
 

@@ -58,7 +58,7 @@ class Queue:
         self._on_gated = on_gated
         self._on_work = on_work
         self._tickets = itertools.count(1)
-        self._ready, self._timers = ReadyPods(), PodHeap()
+        self._ready, self._timers = ReadyPods(next(iter(profiles.values())).snapshot), PodHeap()
         self._unschedulable = UnschedulablePods({name: p.events for name, p in profiles.items()})
         self._signatures = cache(Signatures)
         self._classes: dict[PodSignature, EquivalenceClass] = {}

@@ -10,7 +10,9 @@ nowhere else it yields, once, until every pod that was ready before it has been 
 
 from dra.scheduler.queue.changed_nodes import nodes_with_new_room
 from dra.scheduler.queue.queued_pods import Place, PodHeap, QueuedPod
+from dra.scheduler.queue.team_heap import TeamHeap
 from dra.scheduler.snapshot.changes import Change
+from dra.scheduler.snapshot.snapshot import Snapshot
 
 # How many failed retries a pod waits through. With fewer, the order is exactly QueueSort's.
 PATIENCE = 32
@@ -19,8 +21,8 @@ PATIENCE = 32
 class ReadyPods:
     """The active and the woken pods."""
 
-    def __init__(self) -> None:
-        self._active, self._woken = PodHeap(), PodHeap()
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._active, self._woken = TeamHeap(snapshot), TeamHeap(snapshot)
         self._never_rejected, self._longest_ready = PodHeap(), PodHeap()
         self._changes = self._failed_retries = self._turns = 0
         # By node: the number of the last change that freed room there.
@@ -56,21 +58,23 @@ class ReadyPods:
             return None
         in_turn.contested = ()
         self._turns += 1
-        heap = (regular, self._never_rejected, self._longest_ready)[self._turns % 3]
-        other = heap.first()
+        heaps = regular, self._never_rejected, self._longest_ready
+        other = heaps[self._turns % 3].first()
         if not (other and in_turn.rejections):
             return in_turn
         if self._failed_retries - other.ready_at_retry < PATIENCE:
             return in_turn
         other.contested = ()
-        if in_turn.rank[0] < other.rank[0]:
+        if in_turn.rank[0] < other.rank[0] or regular.is_behind_first(other):
             since = self._longest_ready.first_rank()[0]
             other.contested = {node for node, change in self._freed.items() if change >= since}
         return other
 
-    def _regular(self) -> PodHeap:
+    def _regular(self) -> TeamHeap:
         active, woken = self._active.first(), self._woken.first()
         # Or a pod without back-off would take what a more urgent one was woken for.
-        if not active or (woken and woken.pod.spec.priority > active.pod.spec.priority):
-            return self._woken
-        return self._active
+        if not (active and woken):
+            return self._active if active else self._woken
+        of_active = active.pod.spec.priority, -self._active.first_beyond_guarantee()
+        of_woken = woken.pod.spec.priority, -self._woken.first_beyond_guarantee()
+        return self._woken if of_woken > of_active else self._active

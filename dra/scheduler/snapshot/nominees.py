@@ -1,15 +1,28 @@
 """Whose nominations a pod has to respect."""
 
 from dra.api.pods import Pod
+from dra.api.quotas import CRITICAL_PRIORITY
 from dra.scheduler.snapshot.nodes import PodInfo
 from dra.scheduler.snapshot.snapshot import Snapshot
+
+_PRIORITIES = 2**32
+
+
+def precedence(snapshot: Snapshot, pod: Pod) -> int:
+    """Its priority. Nominees that reclaim a guarantee rank next below system-critical pods."""
+    priority = pod.spec.priority
+    if priority >= CRITICAL_PRIORITY:
+        return priority + 2 * _PRIORITIES
+    return priority + _PRIORITIES * (pod.uid in snapshot.quotas.reclaimers)
 
 
 def nominees_ahead_of(snapshot: Snapshot, pod: Pod) -> list[PodInfo]:
     """Those whose room it may not take, oldest nomination first. It is not among them."""
-    own, priority = snapshot.nominees.get(pod.uid), pod.spec.priority
+    own, priority = snapshot.nominees.get(pod.uid), precedence(snapshot, pod)
     others = (info for info in snapshot.nominees.values() if info is not own)
-    return [info for info in others if info.pod.spec.priority >= priority]
+    if snapshot.quotas.reclaimers:
+        return [info for info in others if precedence(snapshot, info.pod) >= priority]
+    return [info for info in others if info.pod.spec.priority >= pod.spec.priority]
 
 
 def nominees_behind(snapshot: Snapshot, pod: Pod) -> list[PodInfo]:

@@ -10,6 +10,7 @@ from dra.scheduler.framework import Action, ClusterEvent, Code, Status, kinds
 from dra.scheduler.queue.queue import Place, Queue
 from dra.scheduler.queue.ready import PATIENCE
 from dra.scheduler.snapshot.changes import Change
+from dra.scheduler.snapshot.snapshot import Snapshot
 from tests.scheduler.support import node, pod
 
 NODE_ADDED = Change(kinds.NODE, None, node("n"))
@@ -19,6 +20,7 @@ CLASS_ADDED = Change(kinds.DEVICE_CLASS, None, object())
 class Bench:
     def __init__(self, **events):
         self.now = 0.0
+        self.snapshot = Snapshot()
         self.gated = set()
         self.reported = []
         self.events = events or {

@@ -71,7 +71,8 @@ class DeviceQuotas(Plugin):
         reclaimers.intersection_update(nominees if self._quotas.objects else ())
         for uid, info in nominees.items():
             if uid not in reclaimers and not info.assumed and self._stays_within_guarantee(info):
-                reclaimers.add(uid)
+                gang = self._snapshot.gangs.of(info.pod)
+                reclaimers.update(nominees.keys() & gang.waiting.keys() if gang else [uid])
 
     def _stays_within_guarantee(self, nominee: PodInfo) -> bool:
         snapshot, quotas, pod = self._snapshot, self._quotas, nominee.pod

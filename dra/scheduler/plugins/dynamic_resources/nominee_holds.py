@@ -16,7 +16,7 @@ from dra.scheduler.claims.memory import NomineeClaims, memory_of
 from dra.scheduler.claims.needs import ClaimNeeds, claims_of, find_needs
 from dra.scheduler.claims.negotiation import Answers
 from dra.scheduler.snapshot.nodes import PodInfo
-from dra.scheduler.snapshot.nominees import nominees_ahead_of
+from dra.scheduler.snapshot.nominees import nominees_ahead_of, precedence
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 _Nominees = Sequence[tuple[PodInfo, ClaimNeeds]]
@@ -58,7 +58,7 @@ def holds_against(
     # evictions were for.
     nominees = [
         (nominee, needs)
-        for nominee in sorted(ahead, key=lambda info: -info.pod.spec.priority)
+        for nominee in sorted(ahead, key=lambda info: -precedence(snapshot, info.pod))
         for needs in [find_needs(snapshot, nominee.pod, most_consumers, nominee.nominated_node)]
         if isinstance(needs, ClaimNeeds)
     ]

@@ -72,6 +72,7 @@ def events(snapshot: Snapshot, policy: EvictionPolicy) -> list[ClusterEvent]:
         ClusterEvent(kinds.NODE, WRITTEN),
         ClusterEvent(kinds.CLAIM, changed, has_claims, _all_if_given_up),
         ClusterEvent(kinds.SLICE, WRITTEN, has_claims, _all_if_devices_changed),
+        *policy.events(),
         *starmap(nominees_if_holds_move, HoldChanges(snapshot).by_kind().items()),
     ]
 
