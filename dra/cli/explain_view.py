@@ -7,6 +7,7 @@ from rich.console import Console
 
 from dra.api.claims import ResourceClaim
 from dra.cli import plan_view
+from dra.cli.gang_view import gang_line
 from dra.cli.terminal import Piece, counted, say, some, text
 from dra.scheduler.offline.explanation import Explanation, Standing
 from dra.scheduler.offline.planner import Verdict
@@ -43,6 +44,7 @@ def print_explanation(console: Console, found: Explanation, traces: list[dict[st
 
     say(console, (found.outcome.pod.key, "bold"), " ", *_headline(found))
     plan_view.print_placement(console, found.outcome)
+    section("Its gang", [gang_line(found.gang)] if found.gang else [])
     section("What blocks it", _blockers(found))
     section("Nearest miss", [[found.nearest_miss]] if found.nearest_miss else [])
     section("What drivers say", _reports(found) + _refusals(found))

@@ -20,6 +20,7 @@ def plan(
     from dra.cli.reading import read_files
     from dra.runtime.config import load_config
     from dra.scheduler.config import SchedulerConfig
+    from dra.scheduler.offline.gang_summaries import gang_summaries
     from dra.scheduler.offline.planner import Planner
     from dra.scheduler.offline.simulation import snapshot_of
 
@@ -37,5 +38,6 @@ def plan(
         pods = [plan_view.as_json(outcome) for outcome in outcomes]
         terminal.print_json({"pods": pods} | ({"unplanned": unplanned} if unplanned else {}))
     else:
-        plan_view.print_plan(terminal.console_on(sys.stdout), outcomes, unplanned)
+        console = terminal.console_on(sys.stdout)
+        plan_view.print_plan(console, outcomes, gang_summaries(snapshot), unplanned)
     raise typer.Exit(0 if all(outcome.node for outcome in outcomes) and not unplanned else 1)

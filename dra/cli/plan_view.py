@@ -11,10 +11,12 @@ from dra.api import kinds
 from dra.api.base import Object
 from dra.api.claims import DeviceResult
 from dra.api.pods import Pod
+from dra.cli.gang_view import gang_line
 from dra.cli.terminal import counted, say, some
 from dra.devices.policy import DevicePolicy
 from dra.scheduler.claims.needs import claims_of
 from dra.scheduler.offline.explanation import PRESET_REMEDY, stranded_claims
+from dra.scheduler.offline.gang_summaries import GangSummary
 from dra.scheduler.offline.planner import Outcome, Verdict, pending_pods
 from dra.scheduler.snapshot.snapshot import Snapshot
 
@@ -73,6 +75,7 @@ def doomed_presets(snapshot: Snapshot) -> Iterator[str]:
 def as_json(outcome: Outcome) -> dict[str, Any]:
     """The fields after `claims` are there only where they have something to say."""
     added = {
+        "gang": outcome.gang,
         "negotiated": outcome.negotiated,
         "pluginsNotRun": outcome.plugins_not_run,
         "evicts": [_pod_json(pod) for pod in outcome.evicts],
@@ -90,7 +93,12 @@ def as_json(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def print_plan(console: Console, outcomes: Sequence[Outcome], unplanned: Sequence[str]) -> None:
+def print_plan(
+    console: Console,
+    outcomes: Sequence[Outcome],
+    gangs: Sequence[GangSummary],
+    unplanned: Sequence[str],
+) -> None:
     with console:
         for _, alike in groupby(outcomes, lambda o: id(o) if o.node else (o.verdict, o.reason)):
             first, *others = alike
@@ -103,6 +111,10 @@ def print_plan(console: Console, outcomes: Sequence[Outcome], unplanned: Sequenc
             print_placement(console, first)
             if others:
                 say(console, "The same for ", some([o.pod.key for o in others], 10), indent=2)
+        planned = {(outcome.pod.namespace, outcome.gang) for outcome in outcomes}
+        for gang in gangs:
+            if (gang.namespace, gang.name) in planned:
+                say(console, ("Gang ", "bold"), *gang_line(gang), ".")
         for line in unplanned:
             say(console, ("Not planned: ", "red"), f"{line}.")
         incomplete = " Part of the input was not planned." if unplanned else ""

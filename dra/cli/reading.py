@@ -11,6 +11,7 @@ from dra.api import kinds
 from dra.api.base import Object
 from dra.api.errors import InputError
 from dra.api.extended_resources import asked_for
+from dra.api.gang_forms import membership_of
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
 from dra.runtime.files import load_files
@@ -56,8 +57,12 @@ def read_cluster(
     wanted: Sequence[Kind[Any]] = kinds.ALL,
     namespace: str = "",
     pod_name: str = "",
+    also: Sequence[Kind[Any]] = (),
 ) -> CommandInput:
-    """The pod of that name, if there is one, is read even if it has finished or is not listed."""
+    """The pod of that name, if there is one, is read even if it has finished or is not listed.
+
+    The kinds in `also` are only for gangs, and the command can do without them.
+    """
     from dra.kube import ApiError, connect
     from dra.kube.credentials import Credentials
     from dra.kube.fence import read_fences
@@ -83,7 +88,7 @@ def read_cluster(
                 pod = await client.get(kinds.POD, home, pod_name)
             except ApiError as error:
                 raise unusable(f"read pod {home}/{pod_name}", error) from error
-            listing = await list_cluster(client, wanted, home)
+            listing = await list_cluster(client, (*wanted, *also), home)
             events = installed = fences = None
             if pod and not pod.spec.node_name:
                 events = await if_allowed("list the pod's events", standing_warnings(client, pod))
@@ -92,10 +97,15 @@ def read_cluster(
                     fences = await if_allowed("list the fences", read_fences(client))
                     if fences and fences.unreadable:
                         notes.append("you may not list the fences")
+        scopes = {kind: listing.hidden.pop(kind) for kind in also if kind in listing.hidden}
+        if scopes:
+            notes.append(f"gangs may be missing: you may not list all {next(iter(scopes)).plural}")
         unseen = [kind.plural for kind, scope in listing.hidden.items() if not scope]
         if not pod_name and unseen and len(unseen) == sum(kind in client.served for kind in wanted):
             raise InputError(f"You may not list {', '.join(unseen)}. Ask for that right.")
-        objects = listing.objects
+        # A gang whose PodGroup is hidden would seem to lack one.
+        blind = {kind for kind in scopes if kind is not kinds.POD}
+        objects = [obj for obj in listing.objects if not (blind and _group_kind(obj) in blind)]
         if pod and not any(isinstance(obj, Pod) and obj.key == pod.key for obj in objects):
             objects.append(pod)
         notes.extend(_rights_notes(listing.hidden))
@@ -113,6 +123,11 @@ def read_cluster(
         )
 
     return asyncio.run(read())
+
+
+def _group_kind(obj: Object) -> Kind[Any] | None:
+    membership = membership_of(obj) if isinstance(obj, Pod) else None
+    return membership.form.kind if membership else None
 
 
 def _rights_notes(hidden: dict[Kind[Any], str]) -> list[str]:

@@ -1,13 +1,19 @@
 """`dra status`."""
 
 import sys
-from typing import Annotated
+import time
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dra.api.errors import InputError
 from dra.cli.file_options import Format, OptionalFiles, Output
 from dra.cli.options import Context, Kubeconfig
+
+if TYPE_CHECKING:
+    from dra.cli.reading import CommandInput
+    from dra.scheduler.snapshot.snapshot import Snapshot
 
 Nodes = Annotated[
     list[str] | None,
@@ -30,6 +36,7 @@ def status(
     from dra.api import kinds
     from dra.cli import status_json, status_map, terminal
     from dra.cli.reading import read_cluster, read_files
+    from dra.scheduler.offline.gang_summaries import gang_summaries
     from dra.scheduler.offline.occupancy import occupancy
     from dra.scheduler.snapshot.snapshot import Snapshot
 
@@ -37,16 +44,33 @@ def status(
         reading = read_files(files, kubeconfig, context)
     else:
         wanted = (kinds.NODE, kinds.SLICE, kinds.CLAIM, kinds.DEVICE_CLASS, kinds.TAINT_RULE)
-        reading = read_cluster(kubeconfig, context, wanted)
+        reading = read_cluster(kubeconfig, context, wanted, also=(kinds.POD, *kinds.POD_GROUPS))
     snapshot = Snapshot(reading.objects)
     for name in nodes or ():
         if name not in snapshot.nodes and kinds.NODE not in reading.hidden:
             raise InputError(f"There is no node {name}. Check --node.")
     terminal.print_notes(reading.notes)
     found = occupancy(snapshot, set(nodes or ()), all_claims_seen=kinds.CLAIM not in reading.hidden)
+    gangs = gang_summaries(snapshot, reasons=_planned_reasons(snapshot, reading) if files else {})
+    gangs = [gang for gang in gangs if not nodes or not set(nodes).isdisjoint(gang.nodes)]
     hidden = [kind.plural for kind in reading.hidden]
     if output is Format.JSON:
-        terminal.print_json(status_json.as_json(found) | {"hidden": hidden})
+        terminal.print_json(
+            status_json.as_json(found) | {"gangs": [*map(asdict, gangs)], "hidden": hidden}
+        )
     else:
         console = terminal.console_on(sys.stdout)
         status_map.print_map(console, found, everything=everything or bool(nodes), hidden=hidden)
+        status_map.print_gangs(console, gangs, everything=everything)
+
+
+def _planned_reasons(snapshot: "Snapshot", reading: "CommandInput") -> dict[str, str]:
+    """By pod UID. No scheduler has reported on the members in a manifest."""
+    from dra.scheduler.offline.planner import Planner
+    from dra.scheduler.offline.simulation import snapshot_of
+
+    waiting = (info.pod for gang in snapshot.gangs for info in gang.waiting.values())
+    if not (untried := {pod.uid for pod in waiting if not pod.condition("PodScheduled")}):
+        return {}
+    outcomes = Planner(snapshot_of(reading.objects)).plan(time.time())
+    return {each.pod.uid: each.reason for each in outcomes if each.pod.uid in untried}

@@ -8,8 +8,10 @@ from string import ascii_uppercase
 from rich.console import Console
 from rich.text import Text
 
+from dra.cli.gang_view import gang_line
 from dra.cli.terminal import Piece, counted, say, some, text
 from dra.devices.inventory.ledger import Holder
+from dra.scheduler.offline.gang_summaries import GangSummary
 from dra.scheduler.offline.occupancy import (
     DeviceGroup,
     DeviceState,
@@ -69,6 +71,19 @@ def print_map(
             say(console, f"No published devices of their own: {some(bare, most or len(bare))}.")
         elif not found.drivers:
             say(console, "No nodes, and no published devices.")
+
+
+def print_gangs(console: Console, gangs: Sequence[GangSummary], *, everything: bool) -> None:
+    """Those that wait come first."""
+    if not gangs:
+        return
+    shown = sorted(gangs, key=lambda gang: not gang.waiting)[: None if everything else _MOST_ROWS]
+    say(console, ("Gangs", "bold"))
+    for gang in shown:
+        say(console, *gang_line(gang), indent=2)
+        if gang.reason:
+            say(console, gang.reason, indent=4, hang=0)
+    _print_more(console, len(gangs) - len(shown))
 
 
 def _print_driver(

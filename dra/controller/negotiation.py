@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from dra.api import extension_views, kinds
+from dra.api import kinds
 from dra.api.allocator_reports import ProblemReason
 from dra.api.claims import ResourceClaim
 from dra.api.contexts import MOST_NODES
@@ -239,7 +239,7 @@ class Negotiator:
         self, key: WorkKey, pending: Sequence[Pending], pod: Pod | None
     ) -> list[ResolvedClaim] | str:
         """Or the reason why no node can suit."""
-        waiter, view = self.waiting[key], extension_views.Pod.of(pod) if pod else None
+        waiter, view = self.waiting[key], self._cache.pod_view(pod) if pod else None
         resolved = []
         for claim, route in pending:
             try:
@@ -269,9 +269,7 @@ class Negotiator:
             if name == "":
                 continue
             claim = self._cache.claims.objects.get(f"{pod.namespace}/{name}") if name else None
-            if claim is None or (
-                entry.resource_claim_template_name and not claim.controlled_by(pod)
-            ):
+            if claim is None or (entry.resource_claim_template_name and not claim.made_for(pod)):
                 return {}
             if not claim.immediate and (route := self._cache.route_for(self._hooks.driver, claim)):
                 entries[entry.name] = (claim, route)

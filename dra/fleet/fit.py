@@ -3,7 +3,7 @@
 The pods that are pending there go first, then what was promised to others, then the workload.
 
 All planning runs on one thread, since the solver's caches have no locks. A plan takes it for one
-pod at a time, so a large one holds up neither the event loop nor the other plans.
+pod or gang at a time, so a large one holds up neither the event loop nor the other plans.
 """
 
 import asyncio
@@ -123,8 +123,7 @@ class _MemberPlan:
         self._member = await self._step(partial(MemberSnapshot, objects))
         self._snapshot = self._member.snapshot
         self._planner = await self._step(partial(build, self._snapshot))
-        for pod in await self._in_queue_order(pending_pods(self._snapshot)):
-            await self._step(partial(self._try, pod))
+        await self._try_each(await self._in_queue_order(pending_pods(self._snapshot)))
 
     async def keep(self, promise: Promise) -> None:
         add_workload = partial(self._member.add_workload, only_existing=not promise.holds)
@@ -144,8 +143,7 @@ class _MemberPlan:
         """Again while any finds a node, since affinity may need another to go first."""
         waiting, before = self._unplaced(await self._in_queue_order(pods)), None
         while len(waiting) != before:
-            for pod in waiting:
-                await self._step(partial(self._try, pod))
+            await self._try_each(waiting)
             waiting, before = self._unplaced(waiting), len(waiting)
 
     async def _in_queue_order(self, pods: list[Pod]) -> list[Pod]:
@@ -154,9 +152,16 @@ class _MemberPlan:
     def _unplaced(self, pods: list[Pod]) -> list[Pod]:
         return [pod for pod in pods if not self._snapshot.pods[pod.uid].pod.spec.node_name]
 
-    def _try(self, pod: Pod) -> None:
-        [outcome] = self._planner.plan(self._now, [pod])
-        self._outcomes[pod.uid] = outcome
+    async def _try_each(self, pods: list[Pod]) -> None:
+        """A gang has one turn, that of its first member."""
+        groups: dict[object, list[Pod]] = {}
+        for pod in pods:
+            groups.setdefault(self._snapshot.gangs.of(pod) or pod.uid, []).append(pod)
+        for group in groups.values():
+            await self._step(partial(self._try, group))
+
+    def _try(self, pods: list[Pod]) -> None:
+        self._outcomes |= {each.pod.uid: each for each in self._planner.plan(self._now, pods)}
 
     def _verdict(self, added: WorkloadPods, unplanned: Sequence[str], namespace: str | None) -> Fit:
         outcomes = [self._outcomes[pod.uid] for pod in added.pending]
@@ -165,7 +170,9 @@ class _MemberPlan:
             if first.verdict is not Verdict.DOES_NOT_FIT:
                 return Fit.unknown(f"pod {first.pod.key}: {first.reason}")
             why = _why_not(first, namespace)
-            room = f"there is room for {total - len(failed)} of {total} pods. " * (total > 1)
+            # A gang's reason has its own count.
+            counts = total > 1 and not (first.gang and len(failed) == total)
+            room = f"there is room for {total - len(failed)} of {total} pods. " * counts
             return Fit(Status.unschedulable(f"{DOES_NOT_FIT}: {room}{first.pod.key}: {why}"))
         if unplanned:
             return Fit.unknown(f"not planned: {unplanned[0]}")

@@ -63,15 +63,17 @@ class MemberSnapshot:
                     self._families[family].append(pod)
         # The UIDs of the stored pods and claims that some workload has counted as its own.
         self._taken: set[str] = set()
+        self._workloads = 0
 
     def add_workload(self, workload: Workload, *, only_existing: bool = False) -> WorkloadPods:
+        self._workloads += 1
         made = workload.created(self._admission, LoadReport())
         claims = _by_key(made, ResourceClaim)
         templates = {**self.snapshot.objects(kinds.CLAIM_TEMPLATE)}
         templates |= _by_key(made, ResourceClaimTemplate)
         all_claims = self._claims | claims
 
-        found, new = WorkloadPods(), []
+        found, new = WorkloadPods(), list[Pod]()
         for family, wanted in _interchangeable(made, all_claims, templates):
             there = [pod for pod in self._families.get(family, ()) if pod.uid not in self._taken]
             asked = _wanted_specs(wanted[0], all_claims, templates)
@@ -81,7 +83,8 @@ class MemberSnapshot:
             for pod in replicas:
                 (found.running if pod.spec.node_name else found.pending).append(pod)
             names = {pod.name for pod in replicas}
-            new += [pod for pod in wanted if pod.name not in names][: len(wanted) - len(replicas)]
+            absent = [pod for pod in wanted if pod.name not in names][: len(wanted) - len(replicas)]
+            new += (self._owned_like(pod, replicas) for pod in absent)
             if family[0] in _REPLACE_THEIR_PODS and not only_existing:
                 found.replaced += (pod for pod in there if pod.uid not in alike)
         for pod in found.replaced:
@@ -100,6 +103,12 @@ class MemberSnapshot:
             found.pending += self._add_pods(new, names_here, templates)
         found.pending = [self._ungated(pod) for pod in found.pending]
         return found
+
+    def _owned_like(self, pod: Pod, replicas: Sequence[Pod]) -> Pod:
+        """An owner can define a gang: that of its stored pods, and not another workload's."""
+        stored = replicas[0].metadata.owner_references if replicas else ()
+        own = (o.replace(uid=f"workload-{self._workloads}") for o in pod.metadata.owner_references)
+        return pod.replace(metadata=pod.metadata.replace(owner_references=stored or tuple(own)))
 
     def _ungated(self, pod: Pod) -> Pod:
         """A gate only delays a pod, which needs its room all the same."""

@@ -8,19 +8,21 @@ from typing import Any
 from dra.api import kinds
 from dra.api.base import Object
 from dra.api.errors import InputError
+from dra.api.gang_forms import membership_of
 from dra.api.kinds import Kind
 from dra.kube.client import Client
 from dra.kube.errors import ApiError, NotFound
 
 _FORBIDDEN = 403
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+_SUCCEEDED = {"fieldSelector": "status.phase=Succeeded"}
 
 
 @dataclass
 class Listing:
     """The objects that one reading of a cluster found, and the kinds that it could not see."""
 
-    # Oldest first within each kind. Finished pods are left out.
+    # Oldest first within each kind. Finished pods are left out, unless they count for a gang.
     objects: list[Object] = field(default_factory=list)
     # The kinds that the user may not list everywhere: each with the one namespace in which it
     # could be listed, or with "".
@@ -61,6 +63,10 @@ async def _list(client: Client, kind: Kind[Any], namespace: str) -> tuple[list[O
     for scope in ("", namespace) if namespace and kind.namespaced else ("",):
         try:
             objects, _ = await client.list(kind, scope, _UNFINISHED if kind is kinds.POD else None)
+            if kind is kinds.POD and any(map(membership_of, objects)):
+                keys = {pod.key for pod in objects}
+                done, _ = await client.list(kinds.POD, scope, _SUCCEEDED)
+                objects += [pod for pod in done if pod.key not in keys and membership_of(pod)]
         except NotFound:
             return [], None
         except ApiError as error:

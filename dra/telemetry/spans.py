@@ -8,7 +8,7 @@ from dra.api.text import printable
 from dra.telemetry.ids import ids_of
 
 SCHEDULER, CONTROLLER, NODE = "dra-scheduler", "dra-controller", "dra-node"
-ROOT = "claim"
+ROOT, GANG_ROOT = "claim", "gang"
 
 _LONGEST_TEXT = 2000
 _MOST_LINKS = 32
@@ -31,7 +31,7 @@ class Span:
     attributes: Attributes = field(default_factory=dict)
     # The cause, if the step failed.
     error: str = ""
-    # The UIDs of other claims that have to do with it.
+    # The UIDs of other claims, or of a gang, that have to do with it.
     links: Sequence[str] = ()
 
 
@@ -46,6 +46,7 @@ class Trace:
     namespace: str
     name: str
     rooted: bool = False
+    of_gang: bool = False
     # By (service, span name, outcome): how many there have been, and how many when one was kept.
     counts: dict[tuple[str, str, str], tuple[int, int]] = field(default_factory=dict)
     # By (service, outcome): a hash of what the last round of negotiation said.
@@ -53,6 +54,8 @@ class Trace:
 
     def identity(self) -> dict[str, str]:
         """The attributes that all its spans have."""
+        if self.of_gang:
+            return {"dra.gang": self.name, "k8s.namespace.name": self.namespace}
         return {
             "k8s.resourceclaim.name": self.name,
             "k8s.resourceclaim.uid": self.uid,

@@ -97,6 +97,14 @@ class Tracer:
         """Whether the claim has a trace. Given a whole claim, this starts it."""
         return self._open(claim) is not None
 
+    def start_gang(self, gang: Subject, root: Span) -> None:
+        """It is always sampled, as the trace of a member's claim is about to link to it."""
+        trace = self._tracing.trace_of(gang)
+        trace.sampled = trace.of_gang = True
+        if self._queue and not trace.rooted:
+            trace.rooted = True
+            self._queue.put_root(TracedSpan(root, trace, trace.root_id))
+
     def record(self, span: Span, claims: Sequence[Subject], lead: Span | None = None) -> bool:
         """Whether any trace has kept it. `lead` comes before it, and only where it is kept."""
         kept = False

@@ -16,6 +16,7 @@ from dra.testing.jaeger import jaeger_program
 from tests.controller.test_tutorial import ALLOCATOR, COMMAND, CONFIG, MANIFESTS
 
 DRA = str(Path(sys.executable).with_name("dra"))
+GANG = ("needs 2 nodes in one ", "to node-1 and node-2", "demo/pretrain, of 2: 2 placed")
 
 
 def assert_told(output, version):
@@ -27,6 +28,7 @@ def assert_told(output, version):
         "binds render to node-3",
         "FABRIC_DEVICE_ACCEL_0",
         "deallocates it",
+        *(GANG if version >= "1.31" else ()),
         "$ dra status",
         "$ dra explain finetune",
         "needs 4 with the same numaNode" if version >= "1.31" else "What drivers say",

@@ -24,3 +24,20 @@ def naming(version, name="g", **annotations):
     else:
         return metadata, {"schedulingGroup": {"podGroupName": name}}
     return metadata, {}
+
+
+def definition(version, *, status_subresource=False):
+    """A CRD that keeps every field."""
+    group, name = version.split("/")
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    served = {"name": name, "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
+    if status_subresource:
+        served["subresources"] = {"status": {}}
+    names = {"kind": "PodGroup", "plural": "podgroups"}
+    return document(
+        "CustomResourceDefinition",
+        f"podgroups.{group}",
+        {"annotations": {"api-approved.kubernetes.io": "unapproved, for a test"}},
+        apiVersion="apiextensions.k8s.io/v1",
+        spec={"group": group, "scope": "Namespaced", "names": names, "versions": [served]},
+    )

@@ -8,6 +8,7 @@ from typing import Any
 
 import typer
 
+from dra.api.gangs import GANG_LABEL, SIZE_ANNOTATION, WITHIN_ANNOTATION
 from dra.cli.demo.negotiation_watch import NegotiationWatch
 from dra.cli.demo.nodes import Kubelets
 from dra.cli.demo.printer import DemoPrinter
@@ -17,7 +18,7 @@ from dra.cli.terminal import counted
 from dra.testing import Cluster
 from dra.testing.shapes import Object
 from dra_example.driver import AccelDriver
-from dra_example.fabric import Fabric
+from dra_example.fabric import RACK, Fabric
 
 _FIRST_WITH_SLICES = 31
 _ACCEL = AccelDriver.name
@@ -37,6 +38,8 @@ class DemoScenario:
     async def tell(self) -> None:
         await self._negotiation()
         if self.cluster.minor >= _FIRST_WITH_SLICES:
+            await self.cluster.add_device_class("accel", driver=_ACCEL)
+            await self._gang()
             await self._published()
             await self._preemption("accel", constraints=_SAME_NUMA)
         else:
@@ -68,9 +71,37 @@ class DemoScenario:
         await cluster.released(claim)
         step("controller", "deallocates it, and the claim is gone")
 
+    async def _gang(self) -> None:
+        cluster, step = self.cluster, self.printer.step
+        self.printer.chapter("A gang: its pods start together in one rack, or hold nothing")
+        step("you", "create pod probe, with 1 device, on node-2")
+        selector = {"kubernetes.io/hostname": "node-2"}
+        probe = await self._add_pod("probe", "accel", 1, {"nodeSelector": selector})
+        await self._running(probe)
+        step("you", "create the gang pretrain: 2 pods with 8 devices each, within one rack")
+        member = {
+            "labels": {GANG_LABEL: "pretrain"},
+            "annotations": {SIZE_ANNOTATION: "2", WITHIN_ANNOTATION: RACK},
+        }
+        pods = [await self._add_pod(f"pretrain-{n}", "accel", 8, member) for n in range(2)]
+        step("scheduler", await cluster.unschedulable(pods[0], "needs 2 nodes"))
+        step("you", "delete probe")
+        await self._remove(probe)
+        nodes = [await cluster.bound(pod) for pod in pods]
+        step("scheduler", f"binds both at once, to {' and '.join(sorted(nodes))}")
+        for pod in pods:
+            await self._running(pod)
+        await self._show("dra status", status)
+        await asyncio.gather(*map(self._remove, pods))
+
+    async def _remove(self, pod: Object) -> None:
+        claim = await self.cluster.claim_of(pod)
+        await self.cluster.delete(pod, grace=30)
+        await self.cluster.gone(pod)
+        await self.cluster.released(claim)
+
     async def _published(self) -> None:
         self.printer.chapter("Published devices: the nodes list them, and the scheduler packs")
-        await self.cluster.add_device_class("accel", driver=_ACCEL)
         await self._fill("accel", {"notebook": 1, "train-0": 8, "serve": 4, "train-1": 8})
         await self._waiting("accel", constraints=_SAME_NUMA)
 
@@ -96,7 +127,7 @@ class DemoScenario:
         self.printer.chapter("Preemption: an urgent pod takes devices from as few pods as it can")
         before = await self._placed()
         step("you", "create pod urgent, with a higher priority and the same claim as finetune")
-        pod = await self._add_pod("urgent", class_name, 4, priority=1000, **options)
+        pod = await self._add_pod("urgent", class_name, 4, {"priority": 1000}, **options)
         node = await cluster.bound(pod)
         evicted = sorted(before - await self._placed())
         if len(evicted) != 1:
@@ -107,12 +138,12 @@ class DemoScenario:
         await self._show("dra status", status)
 
     async def _add_pod(
-        self, name: str, class_name: str, count: int, priority: int | None = None, **options: Any
+        self, name: str, class_name: str, count: int, fields: Object | None = None, **options: Any
     ) -> Object:
         if class_name == "accel":
             options["requests"] = {"accel": count}
         template = await self.cluster.add_template(name, class_name, count, **options)
-        pod = await self.cluster.add_pod(name, templates={"devices": template}, priority=priority)
+        pod = await self.cluster.add_pod(name, templates={"devices": template}, **fields or {})
         self.claims[name] = (await self.cluster.claim_of(pod))["metadata"]["uid"]
         return pod
 

@@ -71,7 +71,7 @@ def show_claim(
         ),
         read(asker.Parameters, claim.spec.devices.config),
         read(asker.ClassParameters, device_class.spec.config),
-        extension_views.Pod.of(demand.pod) if demand.pod else None,
+        extension_views.Pod.of(demand.pod, demand.gang) if demand.pod else None,
     )
 
 

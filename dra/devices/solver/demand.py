@@ -13,6 +13,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from dra.api.claims import MOST_RESULTS, DeviceClass, DeviceConfig, ExactRequest, ResourceClaim
+from dra.api.extension_views import PodGang
 from dra.api.pods import Pod
 from dra.api.selectors import Taint, Toleration
 from dra.api.text import printable
@@ -293,6 +294,8 @@ class Demand:
     ) -> None:
         self.claims = [claim for claim, _ in claims]
         self.pod = pod
+        # For policies.
+        self.gang: PodGang | None = None
         # For each option.
         self.sources: list[tuple[ExactRequest, DeviceClass]] = []
         self._inventory = inventory

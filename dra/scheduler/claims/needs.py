@@ -1,10 +1,12 @@
 """What a pod's claims still need, sorted by who has to provide it."""
 
+import sys
 from dataclasses import dataclass, field, replace
 
 from dra.api import kinds
 from dra.api.claims import ResourceClaim
 from dra.api.extended_resources import ExtendedClaim, extended_claim
+from dra.api.pod_groups import PodGroup
 from dra.api.pods import Pod
 from dra.api.routing import Negotiated, Published, Unroutable, route
 from dra.scheduler.claims.driver_waits import waiting_for_driver
@@ -100,7 +102,7 @@ def find_claims(snapshot: Snapshot, pod: Pod) -> list[tuple[ResourceClaim, list[
                 f"claim {name} is being deleted",
                 f"Wait until {name} has gone, then create it again.",
             )
-        if template and not claim.controlled_by(pod):
+        if template and not claim.made_for(pod):
             return Status.unresolvable(
                 f"claim {name} was not made for this pod",
                 "Delete the pod and create it again, for a claim of its own.",
@@ -119,7 +121,8 @@ def find_needs(
     needs = ClaimNeeds()
     for claim, entries in found:
         if claim.status.allocation:
-            if objection := reservation_objection(claim, pod, most_consumers):
+            most = sys.maxsize if _planned_for_group(snapshot, claim, pod) else most_consumers
+            if objection := reservation_objection(claim, pod, most):
                 return objection
             needs.allocated.append(claim)
             continue
@@ -197,6 +200,13 @@ def reservation_objection(claim: ResourceClaim, pod: Pod, most_consumers: int) -
             _stop_a_user(claim),
         )
     return None
+
+
+def _planned_for_group(snapshot: Snapshot, claim: ResourceClaim, pod: Pod) -> bool:
+    """Kubernetes reserves such a claim for the PodGroup. Our writes name each pod."""
+    group = None if claim.revision else snapshot.objects(kinds.POD_GROUP).get(PodGroup.key_for(pod))
+    entries = (entry for entry in pod.spec.resource_claims if pod.claim_name(entry) == claim.name)
+    return group is not None and any(map(group.shares, entries))
 
 
 def _stop_a_user(claim: ResourceClaim) -> str:

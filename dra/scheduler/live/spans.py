@@ -18,6 +18,7 @@ from dra.scheduler.claims.negotiation import own_context
 from dra.scheduler.claims.progress import Progress
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.framework import Code, PostFilterResult, Status
+from dra.scheduler.live.gang_spans import GangTrace
 from dra.scheduler.snapshot.snapshot import Snapshot
 from dra.telemetry.spans import Attributes, Span, devices_of
 from dra.telemetry.tracing import Tracer
@@ -114,7 +115,9 @@ class SpanRecorder:
         if self._follow(trace, pod) and objection.reason != trace.reason:
             now = time.time()
             attributes = {"dra.reason": objection.reason, "dra.plugin": objection.plugin}
-            self._end_wait(trace, self._span(trace, "schedule", now, now, "gated", attributes))
+            span = self._span(trace, "schedule", now, now, "gated", attributes)
+            self._link_to_gang(span, pod)
+            self._end_wait(trace, span)
         trace.reason = objection.reason
 
     def gave_up(self, trace: PodTrace, event: str) -> None:
@@ -160,8 +163,23 @@ class SpanRecorder:
         span = self._span(trace, "schedule", decision.state.now, this.decided, outcome, attributes)
         span.error = message if outcome == "error" else ""
         span.links = [claim.uid for claim in self._claims_of(decision.pod)]
+        gang = self._link_to_gang(span, decision.pod) if trace.claims else None
+        if gang and gang.is_news(decision):
+            said = {"dra.reason": gang.verdict, **_named(decision.pod)}
+            whole = Span("schedule", span.start, span.end, outcome, said, span.error)
+            whole.links = [claim.uid for claim in trace.claims]
+            self._tracer.record(whole, [gang])
         self._end_wait(trace, span, woken_by)
         trace.reason = message
+
+    def _link_to_gang(self, span: Span, pod: Pod) -> GangTrace | None:
+        if (gang := self._snapshot.gangs.of(pod)) is None:
+            return None
+        trace = GangTrace.of(gang, span.start)
+        self._tracer.start_gang(trace, trace.root)
+        span.links = [trace.uid, *span.links]
+        span.attributes = {**span.attributes, "dra.gang": gang.name}
+        return trace
 
     def finished(self, this: TracedAttempt, asked: NegotiationRound | None, now: float) -> None:
         trace, decision = this.trace, this.decision

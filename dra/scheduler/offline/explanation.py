@@ -16,7 +16,9 @@ from dra.scheduler.claims.negotiation import own_context
 from dra.scheduler.config import DEFAULT_SCHEDULER_NAME
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.framework import Status
+from dra.scheduler.framework.gang_causes import GANGS
 from dra.scheduler.framework.waiting import WAITING_FOR_PERMIT
+from dra.scheduler.offline.gang_summaries import GangSummary, gang_summaries, name_of
 from dra.scheduler.offline.planner import (
     Outcome,
     Planner,
@@ -87,6 +89,8 @@ class Explanation:
     differs: bool = False
     # The warnings about scheduling it that add to `reported`.
     events: list[str] = field(default_factory=list)
+    # As it stands before any plan.
+    gang: GangSummary | None = None
 
     @property
     def blocked(self) -> bool:
@@ -115,8 +119,12 @@ def explain(
     snapshot, hidden = planner.snapshot, hidden or {}
     claims = claims_of(snapshot, pod)
     reports = [each for claim in claims for each in allocator_causes(claim, now if live else None)]
+    own = snapshot.gangs.of(pod)
+    # With pods hidden, the members that we see may not be all.
+    counted = [own] if own and hidden.get(kinds.POD, pod.namespace) == pod.namespace else []
+    gang = next(iter(gang_summaries(snapshot, counted)), None)
     if pod.spec.node_name or pod.finished or pod.deleting:
-        return _settled(snapshot, pod, hidden, reports)
+        return replace(_settled(snapshot, pod, hidden, reports), gang=gang)
     # A driver allocates an immediate claim without being asked through a context.
     immediate = any(claim.immediate and not claim.status.allocation for claim in claims)
     drivers, asked = _answers(snapshot, pod), own_context(snapshot, pod) is not None
@@ -124,7 +132,7 @@ def explain(
     outcomes = planner.plan(now, [pod] if live else pending_pods(snapshot))
     outcome = next(each for each in outcomes if each.pod.uid == pod.uid)
     found = Explanation(outcome.verdict, outcome, len(snapshot.index), drivers=drivers)
-    found.reports = reports
+    found.reports, found.gang = reports, gang
     condition = pod.condition("PodScheduled")
     if condition and condition.status == "False":
         found.reported = condition.message or condition.reason
@@ -137,7 +145,10 @@ def explain(
     found.differs = bool(found.reported) and found.reported != ours
     if unseen := _deciding_kinds(snapshot, outcome, hidden):
         reason = f"the answer depends on {', '.join(unseen)} that you may not list"
-        found.state, found.outcome = Standing.UNKNOWN, Outcome(pod, reason=reason)
+        found.state, found.outcome = (
+            Standing.UNKNOWN,
+            Outcome(pod, reason=reason, gang=outcome.gang),
+        )
         found.remedies = [f"Ask someone who may list {', '.join(unseen)} to run this."]
     elif outcome.gate:
         found.blockers = [_blocker(outcome.gate)]
@@ -186,7 +197,7 @@ def _remedies(reports: Sequence[AllocatorCause]) -> list[str]:
 def _settled(
     snapshot: Snapshot, pod: Pod, hidden: Mapping[Kind[Any], str], reports: list[AllocatorCause]
 ) -> Explanation:
-    outcome = Outcome(pod, node=pod.spec.node_name)
+    outcome = Outcome(pod, node=pod.spec.node_name, gang=name_of(snapshot.gangs.of(pod)))
     found = Explanation(Standing.BOUND, outcome, len(snapshot.index))
     if pod.finished:
         found.state = Standing.FINISHED
@@ -218,7 +229,8 @@ def _add_causes(found: Explanation, snapshot: Snapshot, decision: Decision) -> N
     found.remedies += (each.remedy for each in decision.causes)
     if decision.failure:
         found.blockers = [_blocker(decision.failure)]
-        return
+        if decision.failure.plugin != GANGS:  # Of a gang, we also know why nodes have no room.
+            return
     masks: dict[Blocker, int] = {}
     for mask, status in decision.rejections:
         blocker = _blocker(status)
@@ -300,6 +312,10 @@ def _deciding_kinds(
     if spec.scheduling_gates:
         return []
     unlisted = {kind for kind, namespace in hidden.items() if namespace != pod.namespace}
+    if gang := snapshot.gangs.of(pod):
+        telling = (kinds.POD, gang.form.kind)
+        if unseen := sorted(kind.plural for kind in unlisted if kind in telling):
+            return unseen
     if outcome.gate:
         return [kinds.CLAIM.plural] if kinds.CLAIM in unlisted else []
     supplying: set[Kind[Any]] = {kinds.NODE}

@@ -22,6 +22,7 @@ from dra.scheduler.framework import Code, Status
 from dra.scheduler.framework.status import Unanswered, refused_for
 from dra.scheduler.offline import simulation
 from dra.scheduler.offline.executor import OfflineExecutor
+from dra.scheduler.offline.gang_summaries import name_of
 from dra.scheduler.profiles import build_profiles
 from dra.scheduler.snapshot.placement import Nomination
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -62,6 +63,8 @@ class Outcome:
     # The last cycle, or what kept the pod from having one.
     decision: Decision | None = None
     gate: Status | None = None
+    # The name of its gang.
+    gang: str = ""
 
     @property
     def warnings(self) -> list[str]:
@@ -136,7 +139,9 @@ class Planner:
         A pod without a node is tried again for as long as others' placements could help it.
         """
         queue = self.in_queue_order(pending_pods(self.snapshot) if pods is None else pods)
-        self._outcomes = {pod.uid: Outcome(pod) for pod in queue}
+        self._outcomes = {
+            pod.uid: Outcome(pod, gang=name_of(self.snapshot.gangs.of(pod))) for pod in queue
+        }
         tried_at: dict[str, int] = {}
 
         def is_due(pod: Pod) -> bool:
@@ -236,7 +241,9 @@ class Planner:
         self._changes += 1
         if planned := self._outcomes.get(victim.uid):
             # It does not run yet, so it only loses its place in the plan.
-            self._outcomes[victim.uid] = Outcome(planned.pod, evicts=planned.evicts)
+            self._outcomes[victim.uid] = Outcome(
+                planned.pod, evicts=planned.evicts, gang=planned.gang
+            )
             self.snapshot.put(planned.pod)
         elif victim.deleting:
             outcome.awaits.append(victim)

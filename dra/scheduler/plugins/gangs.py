@@ -19,6 +19,7 @@ class Gangs(Plugin):
 
     # Above all other built-in scores together.
     weight = 100
+    watches = kinds.POD_GROUPS
 
     def setup(self) -> None:
         self._snapshot = self.handle.snapshot

@@ -101,6 +101,14 @@ class Gang:
             return max(missing - self.waiting_for_others(), 0)
         return min(missing, len(self.waiting)) if missing and self.staying() else missing
 
+    def owed_roles(self) -> Counter[str]:
+        """By role, how many must be among those that start it. Replacements join as they come."""
+        if not (minimums := self.spec.role_minimums) or self.staying():
+            return Counter()
+        settled = [self.waiting[uid].pod for uid in self.left_to_others if uid in self.waiting]
+        settled += self.succeeded.values() if self.finished() else ()
+        return Counter(dict(minimums)) - Counter(map(self.form.role, settled))
+
     def waiting_for_others(self) -> int:
         return len(self.waiting.keys() & self.left_to_others) if self.left_to_others else 0
 

@@ -1,5 +1,6 @@
 """Whether a gang can be tried at all, and with which members."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from dra.api.pods import Pod
@@ -21,7 +22,7 @@ class GangGate:
         """If not, each member is a lone pod."""
         needed, spec = gang.needed(), gang.spec
         chooses_domain = bool(needed and (spec.within or spec.prefer) and not any(gang.anchors()))
-        return needed > 1 or chooses_domain
+        return needed > 1 or chooses_domain or bool(needed and gang.owed_roles())
 
     def group(self, gang: Gang, scheduler_name: str) -> list[Pod]:
         """The members that pass their own gates, oldest first."""
@@ -46,7 +47,7 @@ class GangGate:
         needed, present = gang.needed(), len(gang.waiting) - gang.waiting_for_others()
         gated = len(gang.waiting.keys() & (gang.memory.get(_GatedMembers) or ()))
         if present - gated >= needed:
-            return None
+            return self._lacking_role(gang)
         if present >= needed:
             reason = f"gang {name} waits for members that cannot be tried yet"
         elif needed <= FEW_MEMBERS:
@@ -54,6 +55,21 @@ class GangGate:
         else:  # The count would soon be out of date.
             reason = f"gang {name} has fewer than the {needed} members that it needs"
         cause = GangIncomplete(gang.name, needed, present, gated)
+        return Status(Code.UNRESOLVABLE, reason, cause=cause, plugin=GANGS)
+
+    def _lacking_role(self, gang: Gang) -> Status | None:
+        if not (owed := gang.owed_roles()):
+            return None
+        absent = {*gang.left_to_others, *(gang.memory.get(_GatedMembers) or ())}
+        ready = (info.pod for uid, info in gang.waiting.items() if uid not in absent)
+        if not (lacking := owed - Counter(map(gang.form.role, ready))):
+            return None
+        role = min(lacking)
+        reason = (
+            f"gang {printable(gang.name)} has fewer than the {owed[role]} members "
+            f"of the task {printable(role, 100)} that it needs"
+        )
+        cause = GangIncomplete(gang.name, owed[role], owed[role] - lacking[role])
         return Status(Code.UNRESOLVABLE, reason, cause=cause, plugin=GANGS)
 
 

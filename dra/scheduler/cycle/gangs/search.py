@@ -82,6 +82,7 @@ class GangSearch:
         self._now = now
         self._avoided = avoided
         self._needed = gang.needed()
+        self._owed_roles = gang.owed_roles()
         self._alike = alike_members(self._snapshot, members)
         nominees = self._snapshot.nominees
         self._nominated = {
@@ -244,10 +245,15 @@ class GangSearch:
         # A driver's devices are unknown to us, so each member asks for another node. But a claim
         # that is shared will be allocated for the node of its first user.
         asked, sharing = 0, dict[str, str]()
+        owed = self._owed_roles.copy()
         with snapshot.transaction():
             for shape in attempt.order:
                 taken = NodeNumbers()
                 for position, pod in enumerate(shape.pods):
+                    role = self._gang.form.role(pod) if owed else ""
+                    if not owed[role] and len(placed) + owed.total() >= self._needed:
+                        spare -= 1  # The places that are left belong to other roles.
+                        continue
                     state = self._state()
                     if attempt.looks_ahead:
                         state.put(AlikePods(shape.room.minus(taken), len(shape.pods) - position))
@@ -258,6 +264,7 @@ class GangSearch:
                     )
                     if placement := decision.placement:
                         placed.append(decision)
+                        owed[role] = max(owed[role] - 1, 0)
                         if len(placed) == self._needed:
                             return
                         snapshot.assume(placement)
