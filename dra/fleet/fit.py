@@ -156,7 +156,7 @@ class _MemberPlan:
         """A gang has one turn, that of its first member."""
         groups: dict[object, list[Pod]] = {}
         for pod in pods:
-            groups.setdefault(self._snapshot.gangs.of(pod) or pod.uid, []).append(pod)
+            groups.setdefault(self._snapshot.gangs.of(pod) or pod.key, []).append(pod)
         for group in groups.values():
             await self._step(partial(self._try, group))
 

@@ -37,7 +37,6 @@ def definition(version, *, status_subresource=False):
     return document(
         "CustomResourceDefinition",
         f"podgroups.{group}",
-        {"annotations": {"api-approved.kubernetes.io": "unapproved, for a test"}},
         apiVersion="apiextensions.k8s.io/v1",
         spec={"group": group, "scope": "Namespaced", "names": names, "versions": [served]},
     )

@@ -6,6 +6,7 @@ from weakref import WeakSet
 
 from dra.api.claims import AllocationResult
 from dra.api.errors import InputError
+from dra.api.extension_views import PodGang
 from dra.api.pods import Pod
 from dra.devices.explain.diagnosis import NodeMiss
 from dra.devices.explain.holders import locate
@@ -74,9 +75,11 @@ class Placer:
         spread: bool = False,
         only: Callable[[], frozenset[str] | None] = lambda: None,
         allowances: Callable[[Demand], Allowances | None] = lambda demand: None,
+        gang_of: Callable[[Pod], PodGang | None] = lambda pod: None,
     ) -> None:
         """It hands out the devices of the drivers that `only()` gives; with None, of all."""
         self._only = only
+        self._gang_of = gang_of
         # What the pod's quota leaves it, as things stand.
         self.allowances = allowances
         self._inventory = inventory
@@ -115,7 +118,10 @@ class Placer:
 
     def demand(self, claims: Claims, pod: Pod | None) -> Demand:
         """For all the unallocated, published claims of one pod, each with its classes by name."""
-        return Demand(self._inventory, claims, pod, self._only())
+        demand = Demand(self._inventory, claims, pod, self._only())
+        if pod and self._policies:
+            demand.gang = self._gang_of(pod)
+        return demand
 
     def survey(self, demand: Demand, nodes: int, effort: int = 0) -> DeviceSurvey:
         search_budget = SearchBudget(effort)

@@ -27,6 +27,7 @@ from dra.scheduler.live.executor import LiveExecutor
 from dra.scheduler.live.fence_watch import FenceWatch
 from dra.scheduler.live.finished_members import FinishedMembers
 from dra.scheduler.live.foreign.pods import FOREIGN, ForeignPods
+from dra.scheduler.live.pod_group_statuses import PodGroupStatuses
 from dra.scheduler.live.spans import TracedAttempt
 from dra.scheduler.live.stale_contexts import StaleContexts
 from dra.scheduler.live.stale_extended_claims import StaleExtendedClaims
@@ -118,6 +119,7 @@ class Scheduler:
             tasks.start(DoubleAllocations(self.snapshot, self._live).run())
             tasks.start(FinishedMembers(self.snapshot, self._live).run())
             tasks.start(UnfinishedEvictions(self.snapshot, self._live).run())
+            tasks.start(PodGroupStatuses(self.snapshot, self._live, self._profiles).run())
             tasks.start(StaleContexts(self.snapshot, self._live, self._profiles).run())
             tasks.start(StaleExtendedClaims(self.snapshot, self._live, self._profiles).run())
             self._foreign.open(self.queue, self._telemetry, tasks)

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from dra.api.claims import ResourceClaim
 from dra.api.extended_resources import ExtendedClaim
+from dra.api.extension_views import gang_of
 from dra.devices.explain.reasons import Check
 from dra.devices.placement.placer import DemandError, Placer
 from dra.devices.placement.policy_calls import PolicyTimeout
@@ -100,6 +101,7 @@ class DynamicResources(Plugin):
             spread,
             lambda: claims.ownership.allocatable,
             partial(allowances_for, self._snapshot.quotas),
+            partial(gang_of, groups=self._snapshot.objects),
         )
         live = self.handle.connection
         self._most_consumers = live.client.served.most_consumers if live else _MOST_CONSUMERS
