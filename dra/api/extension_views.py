@@ -40,7 +40,7 @@ class Node:
 
 @dataclass(frozen=True)
 class PodGang:
-    """The pods that start together with this one. Names are unique within a namespace."""
+    """The pods that start together with this one."""
 
     name: str
     size: int

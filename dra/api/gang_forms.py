@@ -52,6 +52,7 @@ class PodGroupForm(GangForm):
                 f"its PodGroup ({self.kind.group}) does not exist",
                 f"Create a PodGroup of {self.kind.group} with the gang's name and namespace.",
             )
+        spec = replace(spec, may_have_grown=group.metadata.generation > 1)
         return self.read(spec, group, member)
 
 

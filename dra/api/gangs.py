@@ -31,6 +31,8 @@ class GangSpec:
     evicted_whole: bool = True
     # By `GangForm.role`, how many of the minimum must have it. They add up to no more than that.
     role_minimums: tuple[tuple[str, int], ...] = ()
+    # Its PodGroup has been edited, so the members that run may have started with a lower minimum.
+    may_have_grown: bool = False
     # What keeps the gang pending. It follows "gang NAME cannot start: ", and names the field.
     problem: str = ""
     remedy: str = ""

@@ -4,13 +4,14 @@ import pytest
 
 from dra import Allocation, Allocator, DevicePolicy
 from dra.api import kinds
+from dra.api.convert import decode_object
 from dra.api.extension_views import PodGang
 from dra.api.pod_groups import PodGroup, VolcanoPodGroup
 from dra.api.pods import Pod
 from dra.kube import ApiError
 from dra.scheduler.live.pod_group_statuses import GroupProgress, upstream_status, volcano_status
 from dra.scheduler.live.scheduler import Scheduler
-from tests.scheduler.support import GPU
+from tests.scheduler.support import GPU, node, pod, profile_for
 from tests.support.pod_groups import (
     COSCHEDULING,
     UPSTREAM_136,
@@ -48,7 +49,7 @@ async def test_the_crd_and_the_group_may_come_after_the_pods(cluster):
     group = await cluster.create(pod_group(COSCHEDULING, 3))
     await cluster.unschedulable("a", "has only 2 of the 3")
     await cluster.patch(group, {"spec": {"minMember": 2}})
-    assert [await cluster.bound(pod, timeout=10) for pod in pods] == ["n1", "n1"]
+    assert [await cluster.bound(member, timeout=10) for member in pods] == ["n1", "n1"]
     assert "status" not in await cluster.get(group)
 
 
@@ -81,8 +82,8 @@ async def test_without_a_profile_named_volcano_its_groups_are_only_read(cluster)
     group = await cluster.create(pod_group(VOLCANO))
     await cluster.add_node("n1", cpu=2)
     await cluster.run_scheduler()
-    for pod in await add_members(cluster, VOLCANO, "a", "b"):
-        await cluster.bound(pod)
+    for member in await add_members(cluster, VOLCANO, "a", "b"):
+        await cluster.bound(member)
     assert "status" not in await cluster.get(group)
 
 
@@ -152,9 +153,10 @@ async def test_extensions_see_a_pods_gang(cluster):
     class Seats(Allocator):
         driver = "seats.example.com"
 
-        async def allocate(self, claim, node):
+        async def allocate(self, claims, node):
+            [claim] = claims
             seen.add(("allocator", claim.pod.name, claim.pod.gang))
-            return Allocation({each.name: [claim.uid] for each in claim.requests})
+            return [Allocation({each.name: [claim.uid] for each in claim.requests})]
 
         async def deallocate(self, claim):
             pass
@@ -176,10 +178,28 @@ async def test_extensions_see_a_pods_gang(cluster):
     await cluster.run_controller(Seats())
     await cluster.run_scheduler(policies=[First()])
     pods = await add_members(cluster, COSCHEDULING, "a", "b", templates=templates)
-    for pod in (*pods, await cluster.add_pod("lone", templates=templates)):
-        await cluster.bound(pod)
+    for member in (*pods, await cluster.add_pod("lone", templates=templates)):
+        await cluster.bound(member, timeout=15)
     gangs = {"a": PodGang("g", 2), "b": PodGang("g", 2), "lone": None}
     assert seen == {(who, *each) for who in ("allocator", "policy") for each in gangs.items()}
+
+
+@pytest.mark.parametrize(
+    ("generation", "created", "evicted"), [(2, "11:00", 0), (2, "10:00", 2), (1, "11:00", 2)]
+)
+def test_a_scale_up_that_does_not_fit_leaves_the_running_members_alone(
+    generation, created, evicted
+):
+    def member(name, time, **spec):
+        metadata = naming(COSCHEDULING)[0] | {"creationTimestamp": f"2026-01-01T{time}:00Z"}
+        return pod(name, 1, metadata=metadata, **spec)
+
+    group = pod_group(COSCHEDULING, 4, metadata={"namespace": "ns", "generation": generation})
+    running = [member(name, "10:00", nodeName="n1") for name in "ab"]
+    new = [member(name, created) for name in "cd"]
+    profile = profile_for([node("n1", cpu=3), decode_object(group), *running, *new])
+    first, last = (profile.plan(new, now) for now in (0.0, 3600.0))
+    assert (first.placements, first.evictions, len(last.evictions)) == ((), (), evicted)
 
 
 REFUSED = ("Unschedulable", "no room")

@@ -1,7 +1,9 @@
 """A gang that runs with fewer than its minimum does no work, so it may not stay that way."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dra.api.pods import Pod
 from dra.api.text import printable
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.cycle.gangs.failures import has_failed
@@ -28,6 +30,8 @@ def unless_short_for_good(snapshot: Snapshot, gang: Gang, plan: Plan, patience: 
     now, pods = plan.decisions[0].state.now, [decision.pod for decision in plan.decisions]
     bound = [info.pod for info in gang.anchors() if not info.assumed]
     is_short = bool(bound and gang.needed() and not gang.spec.problem)
+    if is_short and gang.spec.may_have_grown:
+        is_short = _were_there_at_start(pods, bound)
     since = now
     for pod in pods:
         memory = snapshot.pods[pod.uid].memory
@@ -53,3 +57,17 @@ def unless_short_for_good(snapshot: Snapshot, gang: Gang, plan: Plan, patience: 
         nominations=tuple(Nomination(pod, "") for pod in pods),
         gang=gang,
     )
+
+
+def _were_there_at_start(waiting: Sequence[Pod], bound: Sequence[Pod]) -> bool:
+    """Later members may be those of a scale-up, which must not end a gang that works."""
+
+    def bound_at(pod: Pod) -> str:
+        scheduled = pod.condition("PodScheduled")
+        return (scheduled and scheduled.last_transition_time) or _created(pod)
+
+    return min(map(_created, waiting)) <= min(map(bound_at, bound))
+
+
+def _created(pod: Pod) -> str:
+    return pod.metadata.creation_timestamp or ""
