@@ -60,11 +60,13 @@ class Executor(ABC):
         except Exception as error:
             self._failure = _internal(error)
         unbound = [each for each in self.plan.decisions if each.pod.uid not in self._bound]
-        await self._undo(unbound)
-        if gang := self.plan.gang:
-            gang.starting = False
-            if self._bound:
-                self._snapshot.gangs.announce(gang)
+        try:
+            await self._undo(unbound)
+        finally:
+            if gang := self.plan.gang:
+                gang.starting = False
+        if gang and self._bound:
+            self._snapshot.gangs.announce(gang)
         return not unbound
 
     async def _prepare_and_bind(self) -> None:

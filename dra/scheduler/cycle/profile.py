@@ -18,6 +18,7 @@ from dra.scheduler.cycle.filtering import Filters
 from dra.scheduler.cycle.gangs.gate import GangGate
 from dra.scheduler.cycle.gangs.making_room import with_room
 from dra.scheduler.cycle.gangs.planning import GangPlanner
+from dra.scheduler.cycle.gangs.shapes import JUDGE_ALIKE
 from dra.scheduler.cycle.gangs.short import unless_short_for_good
 from dra.scheduler.cycle.placing import Placements
 from dra.scheduler.cycle.plan import Plan
@@ -43,7 +44,6 @@ from dra.scheduler.snapshot.snapshot import Snapshot
 _HOOKS = (
     *("start", "pre_enqueue", "sort_key", "post_filter", "reserve", "permit"),
     *("pre_bind", "bind", "post_bind", "unreserve", "attempt_ended"),
-    *("room", "let_go", "confirm"),
 )
 
 
@@ -59,6 +59,8 @@ class Profile:
         self.placements = Placements(snapshot, plugins)
         self.trial = partial(open_trial, snapshot, self.filters, self.placements)
         self.at = {hook: implementing(plugins, hook) for hook in _HOOKS}
+        for hook in ("room", "let_go", "confirm"):  # Others may mean something else by these names.
+            self.at[hook] = [p for p in implementing(plugins, hook) if p.name in JUDGE_ALIKE]
         self.at["post_filter_group"] = [p for p in plugins if isinstance(p, GroupPostFilter)]
         # By plugin name. Filled in by `set_up`.
         self.events: dict[str, list[ClusterEvent]] = {}

@@ -19,6 +19,7 @@ from dra.scheduler.framework import Code, Plugin, Pod, PostFilterResult, Status
 from dra.scheduler.framework.gang_causes import GangShortage
 from dra.scheduler.framework.waiting import WAITING_FOR_PERMIT, WaitingPod
 from dra.scheduler.live.eviction import Evictor
+from dra.scheduler.snapshot.gangs import Gang
 from dra.scheduler.snapshot.placement import Nomination
 
 log = logging.getLogger(__name__)
@@ -193,6 +194,8 @@ class LiveExecutor(Executor):
             log.warning("Cannot give back the claims of pod %s yet: %s", decision.pod.key, error)
 
     async def _make_room(self) -> Status | None:
+        if self.plan.gang and await self._turns_out_bound(self.plan.gang):
+            return Status.pending("a member of its gang has been bound meanwhile", 0)
         for decision in self.plan.decisions:
             if failure := await _commit(decision.post_filters):
                 return failure
@@ -207,6 +210,15 @@ class LiveExecutor(Executor):
         except ApiError as error:
             return Status.error(f"cannot make room: {error}")
         return None
+
+    async def _turns_out_bound(self, gang: Gang) -> bool:
+        """An earlier process may have sent one member's binding, which counts on all the claims."""
+        giving_back = (each.pod for each in self.plan.decisions if each.room)
+        if not any(self._snapshot.claims.reserved_for(pod.uid) for pod in giving_back):
+            return False
+        waiting = [info.pod for info in gang.waiting.values()]
+        settled = await asyncio.gather(*map(self._live.pods.settle, waiting))
+        return any(pod and pod.spec.node_name for pod in settled)
 
     def _interrupt_other(self, pod: Pod, status: Status) -> bool:
         other = self._running.get(pod.uid)

@@ -29,6 +29,7 @@ class Gangs(Plugin):
         return [
             ClusterEvent(GANG, Action.UPDATE, affects=_members_worth_asking),
             ClusterEvent(kinds.NODE, WRITTEN, self._may_be_in_domain, _all_if_relabelled),
+            ClusterEvent(kinds.CLAIM, Action.ADD, affects=self._users),
             # A driver may allocate after its gang has given up. The claim has to be given back.
             ClusterEvent(kinds.CLAIM, Action.UPDATE, affects=self._users_if_allocated),
         ]
@@ -77,10 +78,13 @@ class Gangs(Plugin):
             return False
         return not gang.spec.within or gang.spec.within in new.labels
 
+    def _users(self, old: ResourceClaim | None, new: ResourceClaim) -> Collection[str]:
+        return self._snapshot.claim_users.get(new.key, ())
+
     def _users_if_allocated(self, old: ResourceClaim, new: ResourceClaim) -> Collection[str]:
         stored = self._snapshot.claims.stored.get(new.key, new)
         allocated = stored.status.allocation and not old.status.allocation
-        return self._snapshot.claim_users.get(new.key, ()) if allocated else ()
+        return self._users(old, new) if allocated else ()
 
 
 def _members_worth_asking(old: Gang, gang: Gang) -> Collection[str]:

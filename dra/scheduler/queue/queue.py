@@ -5,7 +5,7 @@ only its representative. The next pod takes over as soon as that one is placed, 
 rejected for other reasons. A nominee is still woken by what concerns its own node.
 
 The members of a gang wait as pods do. Whichever has its turn takes the others along, and one of
-each shape listens for them afterwards.
+each shape listens for them afterwards. Through those, like gangs form classes too.
 
 A pod is unreserved if it is rejected when it already counts on a node. Its coming and going are
 changes too, so two such pods could wake each other without end. Between them, a wake-up is delayed
@@ -228,8 +228,13 @@ class Queue:
             if queued is not first:
                 self._take_off(queued)
             queued.woken_by, queued.companions, queued.own_node = first.woken_by, companions, ""
+        signatures = self._signatures(self._profiles[first.profile])
+        rejections = signatures.of_gang(plan) if len(self.pods) > FEW_PODS else {}
         for queued in members:
-            self._leave_class(queued)
+            own, shared = queued.represents, rejections.get(queued.pod.uid)
+            if not (shared and own and shared.signature == own.signature):
+                self._leave_class(queued)
+            queued.signature, queued.deciding_plugins = shared or (None, ())
         for pod, node in plan.nominations:
             if pod.uid in companions:
                 self.pods[pod.key].own_node = node

@@ -19,9 +19,12 @@ from typing import NamedTuple
 
 from dra.api.pods import Pod
 from dra.scheduler.cycle.decision import Decision
+from dra.scheduler.cycle.gangs.shapes import JUDGE_ALIKE
+from dra.scheduler.cycle.plan import Plan
 from dra.scheduler.cycle.plugin_calls import HookFailed, guarded, implementing
 from dra.scheduler.cycle.profile import Profile
 from dra.scheduler.framework import Code, Plugin
+from dra.scheduler.framework.gang_causes import GANGS, GangShortage
 from dra.scheduler.framework.signatures import NodeLocal
 
 log = logging.getLogger(__name__)
@@ -79,6 +82,31 @@ class Signatures:
             return SharedRejection(current, rejected_by)
         signature = self._signature(pod, rejected_by | self._post_filters)
         return SharedRejection(signature, rejected_by) if signature else None
+
+    def of_gang(self, plan: Plan) -> dict[str, SharedRejection]:
+        """By UID, for the members that listen. Gangs of the same shapes and spec fail alike."""
+        gang, first = plan.gang, plan.decisions[0]
+        is_short = first.failure and isinstance(first.failure.cause, GangShortage)
+        if not (gang and is_short) or gang.placed or gang.spec.role_minimums:
+            return {}
+        if plan.nominations or any(d.commits or d.retry_after == 0 for d in plan.decisions):
+            return {}
+        listeners = {n: each for n, each in enumerate(plan.decisions) if not each.is_answered_for}
+        plugins = self._post_filters.union(*(each.rejected_by for each in listeners.values()))
+        if not plugins <= JUDGE_ALIKE | self._post_filters:
+            return {}
+        plugins.discard(GANGS)
+        shapes = tuple((n, self._signature(each.pod, plugins)) for n, each in listeners.items())
+        if not all(signature for _, signature in shapes):
+            return {}
+        whole, names = (
+            (gang.spec, gang.needed(), len(plan.decisions), shapes),
+            dict.fromkeys(plugins),
+        )
+        return {
+            each.pod.uid: SharedRejection(PodSignature((whole, n), names), each.rejected_by)
+            for n, each in listeners.items()
+        }
 
     def _deciding_plugins(self, decision: Decision, known: Collection[str]) -> set[str]:
         """Fewer of the plugins that rejected the pod, if those reject it by themselves."""

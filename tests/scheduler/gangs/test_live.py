@@ -201,6 +201,31 @@ async def test_a_restart_at_any_point_ends_whole_or_holding_nothing(cluster, pat
         await (all_bound(cluster, pods) if stays_whole else holds_nothing(cluster))
 
 
+@pytest.mark.slow
+async def test_no_claim_is_given_back_while_an_earlier_binding_can_land(cluster):
+    await add_racks(cluster, r1=2)
+    pods = await add_gang(cluster, "g", 2)
+    async with FaultProxy(cluster.kubeconfig) as first, FaultProxy(cluster.kubeconfig) as second:
+        binding = first.hold("POST", "/binding")
+        scheduler = await cluster.run_scheduler(kubeconfig=first.kubeconfig)
+        await cluster.wait_for(lambda: binding.hits)
+        await scheduler.stop()
+        for node in await cluster.list("Node"):
+            await cluster.patch(node, {"spec": {"unschedulable": True}})
+        await cluster.run_scheduler(kubeconfig=second.kubeconfig)
+        await holds_nothing(cluster)
+        writes = [seen for seen in second.requests("PATCH") if b"/fence" in seen.body]
+        released = next(
+            s for s in second.requests(None, "/resourceclaims/.*/status") if s not in writes
+        )
+        for pod in pods:
+            path = f"/pods/{pod['metadata']['name']}/status"
+            assert any(seen.path.endswith(path) and seen.time < released.time for seen in writes)
+        binding.lift()
+        await cluster.wait_for(lambda: binding.answered)
+        assert await holdings(cluster) == (0, 0)
+
+
 class SeatsByNode(Seats):
     """One claim to a node, which it tells only when it is asked to allocate."""
 

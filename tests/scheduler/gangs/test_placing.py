@@ -190,3 +190,13 @@ def test_a_member_leaves_the_next_the_devices_that_it_needs():
     claims = [model("ResourceClaim", f"g-{n}", {"namespace": "ns"}, spec=wanted) for n in range(3)]
     objects = [*racks(), node("n"), model("ResourceSlice", "n", spec=spec)]
     assert nodes_of(planned(objects, members("g", 3, 1), claims)) == ["n"] * 3
+
+
+def test_a_plugins_own_methods_are_not_taken_for_internal_hooks():
+    class Doorman(Plugin):
+        def let_go(self):
+            raise AssertionError
+
+    gang = members("g", 2)
+    profile = profile_for([*racks(r1=[8]), *gang], Doorman())
+    assert profile.plan(profile.group_of(gang[0]), 0.0).decisions[0].failure.cause.found == 1

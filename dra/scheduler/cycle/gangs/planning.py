@@ -106,8 +106,8 @@ class GangPlanner:
             reason = f"gang {name} cannot start: {limit.summary}"
             return Status(Code.UNSCHEDULABLE, reason, retry, limit, GANGS)
         reason = f"gang {name} {fit.shortage.summary}"
-        # What keeps one kind of member out is no news to it, but is to the others.
-        if len(fit.shapes) > 1 and refusals:
+        # That member's own message says more than the others' can.
+        if refusals and (fit.nearest or len(fit.shapes) > 1):
             reason += f"; {refusals[0].pod.name} found no node"
         return Status(Code.UNSCHEDULABLE, reason, retry, fit.shortage, GANGS)
 

@@ -102,9 +102,7 @@ class GangSearch:
         if not fit.decisions:
             fit.shortage = self._shortage(fit, found)
             for shape in shapes:
-                skipped = shape.decision.state.skipped_filters
-                fit.plugins |= {plugin.name for plugin in self._profile.at["room"]} - skipped
-                fit.plugins |= shape.decision.rejected_by
+                fit.plugins |= shape.limited_by | shape.decision.rejected_by
                 if one_to_a_node(shape.pods[0]):
                     fit.plugins |= {"NodePorts", "InterPodAffinity"}
         return fit
@@ -156,14 +154,21 @@ class GangSearch:
                 decision.rejections = filters.rejections(state, pod, nodes)
                 state.feasible = nodes & ~union(decision.rejections)
                 most = 1 if one_to_a_node(pod) else max(len(pods), _MOST_COUNTED)
-                room = NodeNumbers.all_at(most, state.feasible)
-                for plugin in self._profile.at["room"] if state.feasible else ():
-                    if plugin.name not in state.skipped_filters:
-                        room = guarded(plugin, "room", plugin.room, state, pod, room)
-                shape.room = room
+                self._count(shape, NodeNumbers.all_at(most, state.feasible))
         except HookFailed as failed:
             decision.failure = failed.status
         return shape
+
+    def _count(self, shape: MemberShape, room: NodeNumbers) -> None:
+        pod, state = shape.pods[0], shape.decision.state
+        limits: dict[str, int] = {}
+        for plugin in self._profile.at["room"] if state.feasible else ():
+            if plugin.name not in state.skipped_filters:
+                before, room = room, guarded(plugin, "room", plugin.room, state, pod, room)
+                same = before.minus(room).below(1, state.feasible)
+                limits = {name: nodes & same for name, nodes in limits.items()}
+                limits[plugin.name] = state.feasible & ~same
+        shape.room, shape.limited_by = room, {name for name, nodes in limits.items() if nodes}
 
     def _search(self, fit: GangFit) -> dict[str, int]:
         """Returns how many fit in each domain, at most."""

@@ -30,6 +30,8 @@ class MemberShape:
     decision: Decision
     # For each node, no fewer than it can take of them.
     room: NodeNumbers = field(default_factory=NodeNumbers)
+    # The plugins that have had the last word on some node's room.
+    limited_by: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
