@@ -232,7 +232,9 @@ class Queue:
         rejections = signatures.of_gang(plan) if len(self.pods) > FEW_PODS else {}
         for queued in members:
             own, shared = queued.represents, rejections.get(queued.pod.uid)
-            if not (shared and own and shared.signature == own.signature):
+            # An older gang may have joined while this one was woken.
+            overtakes = own and (other := own.others.first()) and other.rank < queued.rank
+            if overtakes or not (shared and own and shared.signature == own.signature):
                 self._leave_class(queued)
             queued.signature, queued.deciding_plugins = shared or (None, ())
         for pod, node in plan.nominations:
