@@ -1,6 +1,6 @@
 """The rates as a bar chart in SVG."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from html import escape
 
 from benchmarks.loads import LOADS
@@ -14,27 +14,31 @@ _WIDTH, _LEFT, _LONGEST_BAR, _TOP, _BAR, _GAP = 820, 260, 470, 70, 17, 16
 def draw(rates: Mapping[str, Mapping[str, float]]) -> str:
     """`rates` is by load, then by contender."""
     scale = _LONGEST_BAR / max(rate for each in rates.values() for rate in each.values())
-    parts = [_text(16, 26, "Pods placed a second", 'font-weight="bold" font-size="15"')]
+    parts = [text(16, 26, "Pods placed a second", 'font-weight="bold" font-size="15"')]
     for x, contender in zip((_LEFT, _LEFT + 180, _LEFT + 250), _COLOURS, strict=True):
-        parts += [_bar(x, 38, 14, contender), _text(x + 20, 50, _LEGEND[contender])]
+        parts += [_bar(x, 38, 14, contender), text(x + 20, 50, _LEGEND[contender])]
     y = _TOP
     for name, each in rates.items():
         shown = [contender for contender in _COLOURS if contender in each]
         middle = y + len(shown) * _BAR / 2 + 3
-        parts.append(_text(_LEFT - 10, middle, LOADS[name].title, 'text-anchor="end"'))
+        parts.append(text(_LEFT - 10, middle, LOADS[name].title, 'text-anchor="end"'))
         for contender in shown:
             width, label = each[contender] * scale, f"{each[contender]:.0f}"
             if contender == OURS:
                 label += f" ({each[OURS] / each[STOCK]:.1f} times)"
-            parts += [_bar(_LEFT, y, width, contender), _text(_LEFT + width + 6, y + 12, label)]
+            parts += [_bar(_LEFT, y, width, contender), text(_LEFT + width + 6, y + 12, label)]
             y += _BAR
         y += _GAP
+    return svg("Pods placed a second, by load", _WIDTH, y, parts)
+
+
+def svg(title: str, width: int, height: int, parts: Iterable[str]) -> str:
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{y}" role="img" '
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" role="img" '
             'font-family="sans-serif" font-size="13" fill="#1f2937">',
-            "<title>Pods placed a second, by load</title>",
-            f'<rect width="{_WIDTH}" height="{y}" fill="white"/>',
+            f"<title>{escape(title)}</title>",
+            f'<rect width="{width}" height="{height}" fill="white"/>',
             *parts,
             "</svg>\n",
         ]
@@ -46,5 +50,5 @@ def _bar(x: float, y: float, width: float, contender: str) -> str:
     return f'<rect x="{x}" y="{y}" {size} fill="{_COLOURS[contender]}"/>'
 
 
-def _text(x: float, y: float, text: str, attributes: str = "") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" {attributes}>{escape(text)}</text>'
+def text(x: float, y: float, words: str, attributes: str = "") -> str:
+    return f'<text x="{x:.1f}" y="{y:.1f}" {attributes}>{escape(words)}</text>'

@@ -6,6 +6,7 @@ import time
 import typer
 
 from dra.cli.file_options import Files, Format, Output
+from dra.cli.garbage import collect_seldom
 from dra.cli.options import ConfigFile, Policies
 
 
@@ -24,6 +25,7 @@ def plan(
     from dra.scheduler.offline.planner import Planner
     from dra.scheduler.offline.simulation import snapshot_of
 
+    collect_seldom()
     config = load_config(config_file, SchedulerConfig)
     reading = read_files(files)
     snapshot = snapshot_of(reading.objects)

@@ -1,6 +1,5 @@
 """What the servers share: logs, tracing, the port, and stopping."""
 
-import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Protocol
 
@@ -8,6 +7,7 @@ import typer
 
 if TYPE_CHECKING:  # `dra --help` should not wait for these.
     from dra.cli.election import ElectionOptions
+    from dra.cli.garbage import collect_seldom
     from dra.kube import Client
     from dra.runtime.leadership import Runnable
     from dra.telemetry.tracing import Tracing
@@ -48,10 +48,7 @@ def serve(
 
     # Before connecting, so that a mistake in the variables is named even without a cluster.
     tracing = Tracing()
-    # The caches hold millions of objects and hardly a cycle. At the usual thresholds, the
-    # collector would walk them again and again while they fill.
-    gc.freeze()
-    gc.set_threshold(100_000, 20, 10)
+    collect_seldom()
 
     async def main() -> None:
         async with listening(listen) as health, connect(kubeconfig, context) as client:

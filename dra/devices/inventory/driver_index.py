@@ -4,7 +4,8 @@ A driver has one index for its node-local pools and one for the others. A node h
 in each, so a change to a network-attached pool does not touch thousands of node-local sets.
 """
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from weakref import WeakSet
 
@@ -16,13 +17,17 @@ from dra.devices.inventory.node_devices import (
     NodeDevices,
 )
 from dra.devices.inventory.node_index import NodeIndex
+from dra.devices.inventory.nodes_by_state import NodesByState
 from dra.devices.inventory.pools import DevicePool
 from dra.devices.inventory.slices import PoolKey, PublishedDevice, Reach
 
 # Each costs memory for every node. One that was dropped costs a pass over the nodes to rebuild.
 _MOST_PROJECTIONS = 32
 
-Groups = Mapping[DeviceLayout, Mapping[HoldState, int]]
+# Up to this many nodes are looked up one by one, rather than sought among all states.
+_FEW_NODES = 32
+
+Groups = Mapping[DeviceLayout, NodesByState]
 
 
 class _Grouping:
@@ -31,7 +36,7 @@ class _Grouping:
     def __init__(self, projection: AttributeProjection, device_sets: Iterable[NodeDevices]) -> None:
         self.changed = set(device_sets)
         self.entries: dict[NodeDevices, tuple[DeviceLayout, HoldState, int]] = {}
-        self.groups: dict[DeviceLayout, dict[HoldState, int]] = {}
+        self.groups: dict[DeviceLayout, NodesByState] = {}
         self._projection = projection
 
     def catch_up(self) -> None:
@@ -44,17 +49,16 @@ class _Grouping:
         for device_set in self.changed:
             if device_set.nodes:
                 layout = layouts.get(device_set) or device_set.layout(self._projection)
-                states = self.groups.setdefault(layout, {})
-                states[device_set.state] = states.get(device_set.state, 0) | device_set.nodes
+                if layout not in self.groups:
+                    self.groups[layout] = NodesByState()
+                self.groups[layout].flip(device_set.state, device_set.nodes)
                 self.entries[device_set] = layout, device_set.state, device_set.nodes
         self.changed.clear()
 
     def _leave(self, device_set: NodeDevices) -> DeviceLayout:
         layout, state, nodes = self.entries.pop(device_set)
         states = self.groups[layout]
-        states[state] ^= nodes
-        if not states[state]:
-            del states[state]
+        states.flip(state, nodes)
         if not states:
             del self.groups[layout]
         return layout
@@ -75,17 +79,19 @@ class DriverIndex:
     def on_node(self, node: str) -> NodeDevices | None:
         return self._by_node.get(node)
 
-    def groups(self, projection: AttributeProjection, node: str | None = None) -> Groups:
-        """Of all nodes, or at least of this one."""
+    def groups(self, projection: AttributeProjection, nodes: int | None = None) -> Groups:
+        """Of all nodes, or at least of these."""
         grouping = self._grouping(projection)
         if grouping.changed:
             grouping.catch_up()
-        if node is None:
+        if nodes is None or nodes.bit_count() > _FEW_NODES:
             return grouping.groups
-        if (device_set := self._by_node.get(node)) is None:
-            return {}
-        layout, state, nodes = grouping.entries[device_set]
-        return {layout: {state: nodes}}
+        groups: dict[DeviceLayout, NodesByState] = defaultdict(NodesByState)
+        for device_set in dict.fromkeys(map(self._by_node.get, self._nodes.names(nodes))):
+            if device_set:
+                layout, state, own = grouping.entries[device_set]
+                groups[layout].flip(state, own)
+        return groups
 
     def _new_grouping(self, projection: AttributeProjection) -> _Grouping:
         grouping = _Grouping(projection, self._by_node.values())
@@ -108,6 +114,12 @@ class DriverIndex:
 
 class LocalDriverIndex(DriverIndex):
     """Pools whose devices are each on one named node. Each node has a set of its own."""
+
+    def __init__(
+        self, nodes: NodeIndex, ledger: Ledger, watchers: Sequence[Callable[[str], None]]
+    ) -> None:
+        super().__init__(nodes, ledger)
+        self._watchers = watchers
 
     def set_pool(self, key: PoolKey, pool: DevicePool | None) -> None:
         old = self.pools.pop(key, None)
@@ -133,6 +145,11 @@ class LocalDriverIndex(DriverIndex):
         own = [device.reach] if device else []
         for reach in pool.by_reach if pool.counters else own:
             self._touch(self._by_node[reach.node])
+
+    def _touch(self, device_set: NodeDevices) -> None:
+        super()._touch(device_set)
+        for watcher in self._watchers if device_set.devices else ():
+            watcher(device_set.devices[0].reach.node)
 
 
 class MultiNodeDriverIndex(DriverIndex):

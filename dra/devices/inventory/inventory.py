@@ -5,7 +5,7 @@ those that changed. Every answer depends on the present objects alone, never on 
 """
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from dra.api.claims import DeviceClass, ResourceClaim
 from dra.api.slices import DeviceTaintRule, ResourceSlice
@@ -27,6 +27,8 @@ class Inventory:
     def __init__(self, nodes: NodeIndex) -> None:
         self.nodes = nodes
         self.ledger = Ledger()
+        self._version = 0
+        self._node_watchers: list[Callable[[str], None]] = []
         self._nodes_version = nodes.version
         self._slice_pools: dict[str, PoolKey] = {}
         self._slices: dict[PoolKey, dict[str, PublishedSlice]] = {}
@@ -41,6 +43,16 @@ class Inventory:
         self._driver_indexes: list[DriverIndex] = []
         self._models: dict[str, Counter[Hashable]] = {}
         self._scarcity: dict[Hashable, int] = {}
+
+    @property
+    def version(self) -> int:
+        """Grows with each change to the pools or nodes. Holds do not count."""
+        self._settle()
+        return self._version
+
+    def watch_nodes(self, watcher: Callable[[str], None]) -> None:
+        """`watcher(name)` is told when a node's own devices change, at the latest when read."""
+        self._node_watchers.append(watcher)
 
     def set_slice(self, resource_slice: ResourceSlice) -> None:
         published = read_slice(resource_slice)
@@ -165,6 +177,7 @@ class Inventory:
         for key in self._stale:
             self._rebuild(key)
         self._stale.clear()
+        self._version += 1
         self._nodes_version = self.nodes.version
         self._driver_indexes = []
         for driver, driver_indexes in sorted(self._drivers.items()):
@@ -181,7 +194,7 @@ class Inventory:
         if key.driver not in self._drivers:
             self._models[key.driver] = Counter()
             self._drivers[key.driver] = (
-                LocalDriverIndex(self.nodes, self.ledger),
+                LocalDriverIndex(self.nodes, self.ledger, self._node_watchers),
                 MultiNodeDriverIndex(self.nodes, self.ledger),
             )
         models = self._models[key.driver]

@@ -163,7 +163,7 @@ class NodeDevices:
         values = tuple(
             self._values(attribute, projection.literal) for attribute in projection.compared
         )
-        seen = _seen(facts, projection.reads, self.structure.driver)
+        seen = visible_facts(facts, projection.reads, self.structure.driver)
         layout = interned(DeviceLayout, self.structure, values, (projection.reads, seen))
         layout.facts = layout.facts or facts
         return layout
@@ -217,7 +217,7 @@ def idle_state(structure: DeviceStructure) -> HoldState:
     return interned(HoldState, 0, 0, 0, left, structure.compatibility)
 
 
-def _seen(facts: Sequence[DeviceFacts], reads: Reads | None, driver: str) -> Hashable:
+def visible_facts(facts: Sequence[DeviceFacts], reads: Reads | None, driver: str) -> Hashable:
     """What selectors can see. In `repr`, unlike in `==`, True is not 1 and 1Ki is not 1024."""
     if reads is None:
         return repr([(f.attributes, f.capacity) for f in facts])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from weakref import WeakSet
 
 from dra.api.claims import AllocationResult
@@ -13,8 +14,10 @@ from dra.devices.explain.holders import locate
 from dra.devices.explain.reasons import Check, Reason
 from dra.devices.explain.shortfalls import Shortfall, ShortfallCache
 from dra.devices.inventory.inventory import Inventory
-from dra.devices.inventory.node_devices import AttributeProjection, NodeDevices, idle_state
+from dra.devices.inventory.node_devices import NodeDevices, idle_state
 from dra.devices.inventory.slices import OPTIONAL_NODE_OPERATIONS, PublishedDevice
+from dra.devices.placement import coarse_states
+from dra.devices.placement.alike_nodes import alike_nodes, maybe_nearest
 from dra.devices.placement.allocations import RequestPick, allocations
 from dra.devices.placement.policy_cache import PolicyCache, reads_only_devices
 from dra.devices.placement.policy_calls import (
@@ -35,13 +38,12 @@ from dra.devices.placement.solver_cache import (
     Undecided,
 )
 from dra.devices.policy import DevicePolicy
-from dra.devices.quotas.scopes import widened
-from dra.devices.solver.allowances import Allowances, with_charges
-from dra.devices.solver.demand import Claims, Demand, DemandError, DeviceMatcher, LayoutMatch
+from dra.devices.solver.allowances import Allowances
+from dra.devices.solver.demand import Claims, Demand, DemandError, DeviceMatcher
 from dra.devices.solver.node_problem import NodeProblem
-from dra.devices.solver.packing import MatchedDevices
+from dra.devices.solver.packing import DeviceLosses, MatchedDevices
 from dra.devices.solver.problem import OutOfBudgetError, union
-from dra.devices.solver.quality import Grade, scores
+from dra.devices.solver.quality import Grade, preference_scores, scores
 
 __all__ = ["MOST_EFFORT", "Demand", "DemandError", "DeviceSurvey", "Placer"]
 
@@ -63,6 +65,10 @@ class DeviceSurvey:
     warnings: Mapping[str, str]
     # Those of `fits` on which the devices take some of the node's own resources.
     node_uses: Sequence[tuple[NodeUses, int]] = ()
+    # As `scores`, without the default choices.
+    preferences: Sequence[tuple[int, int]] = ()
+    # Whether `scores` overlook how full shared devices are.
+    coarse: bool = False
 
 
 class Placer:
@@ -123,13 +129,19 @@ class Placer:
             demand.gang = self._gang_of(pod)
         return demand
 
-    def survey(self, demand: Demand, nodes: int, effort: int = 0) -> DeviceSurvey:
+    def survey(
+        self, demand: Demand, nodes: int, effort: int = 0, *, coarse: bool = False
+    ) -> DeviceSurvey:
+        """`coarse` saves work on shared devices, and changes nothing but `scores`."""
         search_budget = SearchBudget(effort)
         grades: dict[Grade, int] = {}
         refusals: dict[tuple[Reason, int | None], int] = {}
         node_uses: dict[NodeUses, int] = {}
         undecided = 0
-        groups = self._groups(demand, nodes)
+        allowances, requirements = self.allowances(demand), demand.matcher.requirements
+        coarse = coarse and not (self._policies or allowances)
+        groups = self._groups_within(demand.matcher, nodes, allowances, coarse)
+        matches = {part.match for parts, _ in groups for part in parts} if coarse else ()
         failed = self._failed_selectors(demand, groups)
         warnings = {"SelectorFailed": failed[0].message} if failed else {}
         for mask, outcome in self._outcomes(demand, groups, search_budget):
@@ -153,6 +165,8 @@ class Placer:
             search_budget.spent,
             warnings,
             list(node_uses.items()),
+            preference_scores(grades),
+            any(coarse_states.applies_to(requirements, match) for match in matches),
         )
 
     def ruled_out(self, demand: Demand, nodes: int) -> int:
@@ -191,17 +205,23 @@ class Placer:
         ]
 
     def allocate(
-        self, demand: Demand, node: str, now: float, effort: int = 0
+        self, demand: Demand, node: str, now: float, effort: int = 0, losses: DeviceLosses = ()
     ) -> list[AllocationResult] | Reason:
-        """One allocation for each claim, in order. Holds nothing."""
+        """One allocation for each claim, in order. Holds nothing.
+
+        `losses` steer the choice, unless a policy or the node's own resources had a say in it.
+        """
         bit = self._inventory.nodes.bit(node)
         if not bit:
             return Reason(Check.NO_NODE)
         [(parts, _)] = groups = self._groups(demand, bit)
         failed = self._failed_selectors(demand, groups)
-        outcome: _Outcome | ChosenDevices = self._solver_cache.of(
-            demand.matcher.requirements, parts, SearchBudget(effort)
-        )
+        if self._inventory.takes_node_resources or _involves(parts, self._policies):
+            losses = ()
+        solve = partial(self._solver_cache.of, demand.matcher.requirements, parts)
+        outcome: _Outcome | ChosenDevices = solve(SearchBudget(effort), losses)
+        if losses and not isinstance(outcome, NodeFit):  # The budget may do in the usual order.
+            outcome = solve(SearchBudget(effort))
         if isinstance(outcome, NodeFit) and not _involves(parts, self._policies):
             device_sets = self._device_sets(demand.matcher, node)
             outcome = ChosenDevices(
@@ -216,6 +236,8 @@ class Placer:
 
     def explain(self, demand: Demand, nodes: int) -> Reason:
         """The nearest miss among these nodes."""
+        if not (self._policies or self.allowances(demand)):
+            nodes = maybe_nearest(self._inventory, demand.matcher, nodes)
         groups = self._groups(demand, nodes)
         failed = self._failed_selectors(demand, groups)
         misses = [
@@ -268,70 +290,23 @@ class Placer:
         return self._groups_within(demand.matcher, nodes, self.allowances(demand))
 
     def _groups_within(
-        self, matcher: DeviceMatcher, nodes: int, allowances: Allowances | None
-    ) -> list[tuple[Parts, int]]:
-        """The nodes, divided by all that matters about their devices."""
-        nodes &= self._inventory.nodes.all
-        self._solver_cache.follow(self._inventory.scarcity())
-        groups: list[tuple[Parts, int]] = []
-        covered = several = 0
-        projection = matcher.projection
-        if allowances:
-            projection = widened(projection, (*allowances.scopes, *allowances.confined_to))
-        for found in self._parts(matcher, projection, nodes, allowances):
-            reached = union(mask for _, mask in found)
-            several |= covered & reached
-            covered |= reached
-            groups += [((part,), mask) for part, mask in found]
-        if several:
-            # Values are compared between sets there, so their numbering within each will not do.
-            product: list[tuple[Parts, int]] = [((), several)]
-            for found in self._parts(
-                matcher, projection._replace(literal=True), several, allowances
-            ):
-                product = _refine(product, found)
-            groups = [(parts, mask & ~several) for parts, mask in groups] + product
-        return [(parts, mask) for parts, mask in [*groups, ((), nodes & ~covered)] if mask]
-
-    def _parts(
         self,
         matcher: DeviceMatcher,
-        projection: AttributeProjection,
         nodes: int,
         allowances: Allowances | None,
-    ) -> Iterator[list[tuple[MatchedDevices, int]]]:
-        """For each driver index."""
-        only = None
-        if nodes and not nodes & nodes - 1:
-            only = next(self._inventory.nodes.names(nodes))
-        for driver_index in self._inventory.driver_indexes():
-            yield [
-                (MatchedDevices(own, state), among)
-                for layout, states in driver_index.groups(projection, only).items()
-                if union(states.values()) & nodes and (match := matcher.match(layout))
-                for own, where in self._by_feature(
-                    with_charges(layout, match, matcher.requirements, allowances)
-                    if allowances
-                    else match,
-                    nodes,
-                )
-                for state, mask in states.items()
-                if (among := mask & where)
-            ]
-
-    def _by_feature(self, match: LayoutMatch, nodes: int) -> list[tuple[LayoutMatch, int]]:
-        if limited := match.without_optional_operations:
-            declaring = self._inventory.nodes.declaring(OPTIONAL_NODE_OPERATIONS)
-            return [(match, nodes & declaring), (limited, nodes & ~declaring)]
-        return [(match, nodes)]
+        coarse: bool = False,
+    ) -> list[tuple[Parts, int]]:
+        self._solver_cache.follow(self._inventory.scarcity())
+        return alike_nodes(self._inventory, matcher, nodes, allowances, coarse)
 
     def _device_sets(self, matcher: DeviceMatcher, node: str) -> list[NodeDevices]:
         """One for each of the node's parts."""
+        bit = self._inventory.nodes.bit(node)
         return [
             device_set
             for driver_index in self._inventory.driver_indexes()
             if (device_set := driver_index.on_node(node))
-            and any(map(matcher.match, driver_index.groups(matcher.projection, node)))
+            and any(map(matcher.match, driver_index.groups(matcher.projection, bit)))
         ]
 
     def _failed_selectors(
@@ -386,22 +361,6 @@ class Placer:
 
 def _involves(parts: Sequence[MatchedDevices], drivers: Collection[str]) -> bool:
     return bool(drivers) and any(part.match.structure.driver in drivers for part in parts)
-
-
-def _refine(
-    groups: Sequence[tuple[Parts, int]], found: Sequence[tuple[MatchedDevices, int]]
-) -> list[tuple[Parts, int]]:
-    refined = []
-    for parts, rest in groups:
-        for part, mask in found:
-            if common := rest & mask:
-                refined.append(((*parts, part), common))
-                rest ^= common
-                if not rest:
-                    break
-        if rest:
-            refined.append((parts, rest))
-    return refined
 
 
 def _named(demand: Demand, reason: Reason, claim: int | None) -> Reason:

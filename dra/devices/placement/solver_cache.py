@@ -9,7 +9,7 @@ from dra.devices.explain.diagnosis import NodeMiss, diagnose
 from dra.devices.inventory.node_resources import NodeResourceUse, node_resource_uses
 from dra.devices.solver.demand import DeviceRequirements, RequestOption
 from dra.devices.solver.node_problem import DeviceRef, NodeProblem, Solution
-from dra.devices.solver.packing import MatchedDevices, PackingStrategy
+from dra.devices.solver.packing import DeviceLosses, MatchedDevices, PackingStrategy
 from dra.devices.solver.problem import OutOfBudgetError, StepBudget
 from dra.devices.solver.quality import Grade, align, grade
 
@@ -114,13 +114,18 @@ class SolverCache:
             self._entry.cache_clear()
 
     def of(
-        self, requirements: DeviceRequirements, parts: Parts, search_budget: SearchBudget
+        self,
+        requirements: DeviceRequirements,
+        parts: Parts,
+        search_budget: SearchBudget,
+        losses: DeviceLosses = (),
     ) -> SolverResult:
-        entry = self._entry(requirements, parts)
+        entry = self._entry(requirements, parts, losses)
         if isinstance(entry.result, Undecided):
             budget = search_budget.budget()
             if budget.steps > entry.result.steps_tried:
-                entry.result = _decide(NodeProblem(requirements, parts, self.strategy), budget)
+                strategy = self.strategy._replace(losses=losses)
+                entry.result = _decide(NodeProblem(requirements, parts, strategy), budget)
                 search_budget.settle(budget)
         return entry.result
 

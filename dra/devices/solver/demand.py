@@ -195,7 +195,7 @@ class DeviceMatcher:
     ) -> None:
         self.requirements = requirements
         self._only = only
-        self._filters = filters
+        self.filters = filters
         self._selectors = [[compile_selector(e) for e in own.selectors] for own in filters]
         self._derivations = [[compile_derivation(e) for e in own.derivations] for own in filters]
         self._wants_all = any(option.wanted is None for option in requirements.options())
@@ -236,7 +236,7 @@ class DeviceMatcher:
             tuple(
                 [self._accept(n, layout, device, failures) for device in range(len(layout.facts))]
             )
-            for n in range(len(self._filters))
+            for n in range(len(self.filters))
         )
         must_wait = self._wants_all and structure.has_unsettled_pool
         if failures or must_wait or any(map(any, accepted)):
@@ -246,7 +246,7 @@ class DeviceMatcher:
     def _accept(
         self, n: int, layout: DeviceLayout, device: int, failures: list[SelectorFailure]
     ) -> Accepted | None:
-        structure, own = layout.structure, self._filters[n]
+        structure, own = layout.structure, self.filters[n]
         if self._only is not None and structure.driver not in self._only:
             return None
         traits = structure.traits[device]
@@ -377,7 +377,7 @@ class Demand:
                     )
                 )
                 self.sources.append((exact, device_class))
-                self._filters.append(_filter(exact, device_class))
+                self._filters.append(device_filter(exact, device_class))
             if not options:
                 raise DemandError(
                     f"claim {claim.name}, request {request.name}: set exactly or firstAvailable"
@@ -432,7 +432,7 @@ def _selector_name(exact: ExactRequest, device_class: DeviceClass, number: int) 
     return f"selectors[{number}] of class {device_class.name}"
 
 
-def _filter(exact: ExactRequest, device_class: DeviceClass) -> DeviceFilter:
+def device_filter(exact: ExactRequest, device_class: DeviceClass) -> DeviceFilter:
     selectors = device_class.spec.selectors + exact.selectors
     return DeviceFilter(
         tuple(selector.cel.expression for selector in selectors if selector.cel),
@@ -440,6 +440,12 @@ def _filter(exact: ExactRequest, device_class: DeviceClass) -> DeviceFilter:
         tuple((name, amount.nanos) for name, amount in exact.capacity.requests.items()),
         tuple(each.expression for each in exact.derived_attributes),
     )
+
+
+def lone_matcher(only_filter: DeviceFilter) -> DeviceMatcher:
+    """Of a request for one such device. Raises SelectorError."""
+    option = RequestOption("", 0, 1, False, (), frozenset(), 0, ())
+    return _matcher(((option,),), (), (only_filter,), None)
 
 
 @lru_cache(maxsize=_MOST_MATCHERS)

@@ -17,11 +17,16 @@ class MatchedDevices(NamedTuple):
     state: HoldState
 
 
+# For each structure: its devices by position, each with the room that taking it would cost.
+DeviceLosses = tuple[tuple[DeviceStructure, tuple[tuple[int, int], ...]], ...]
+
+
 class PackingStrategy(NamedTuple):
     """Whether to spread or to pack, and how scarce each model of device is."""
 
     spread: bool
     scarcity: Mapping[Hashable, int]
+    losses: DeviceLosses = ()
 
 
 class RankedDevice(NamedTuple):
@@ -36,6 +41,7 @@ class RankedDevice(NamedTuple):
     card: Hashable
     card_in_use: bool
     scarcity: int
+    loss: int
 
 
 def rank_devices(parts: Sequence[MatchedDevices], strategy: PackingStrategy) -> list[RankedDevice]:
@@ -73,6 +79,7 @@ def _rank_part(
     cards = _card_use(structure, state)
     numa, pcie = (_crowding(values, free) for values in match.values[: len(PLACES)])
     ruled_out = _ruled_out(structure, state, free)
+    losses = dict(dict(strategy.losses).get(structure, ()))
     fuller = 1 if strategy.spread else -1
     for position, traits in enumerate(structure.traits):
         if not any(accepted[position] for accepted in match.accepted):
@@ -81,8 +88,10 @@ def _rank_part(
         in_use = state.in_use >> position & 1
         card = structure.resources[costs[0][0]].card if costs else -1
         scarcity = strategy.scarcity.get(traits.model, 0)
+        loss = losses.get(position, 0)
         rank = (
             bool(traits.binding_conditions),  # These keep a pod waiting.
+            loss,
             scarcity,
             fuller * cards.get(card, 0),
             fuller * (in_use + (cards[capacities[0]] if capacities else 0)),
@@ -98,7 +107,9 @@ def _rank_part(
         card_in_use = bool(in_use or cards.get(card))
         yield (
             rank,
-            RankedDevice(number, position, traits, free[position], own, card_in_use, scarcity),
+            RankedDevice(
+                number, position, traits, free[position], own, card_in_use, scarcity, loss
+            ),
         )
 
 

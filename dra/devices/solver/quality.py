@@ -70,7 +70,7 @@ def align(problem: NodeProblem, solution: Solution) -> Solution:
 
 
 def grade(problem: NodeProblem, solution: Solution) -> Grade:
-    waits, scarcity, cards_opened = _cost(problem, solution.picks)
+    waits, _, scarcity, cards_opened = _cost(problem, solution.picks)
     apart = sum(not _together(union(solution.picks), groups) for groups in _places(problem))
     closeness = 1 - apart / len(PLACES)
     full = fullness(problem.parts, _states_after(problem, solution))
@@ -101,6 +101,16 @@ def scores(grades: Mapping[Grade, int]) -> list[tuple[int, int]]:
     return [(masks[score], score) for score in sorted(masks, reverse=True)]
 
 
+def preference_scores(grades: Mapping[Grade, int]) -> list[tuple[int, int]]:
+    """As `scores`, but only by what the pod or a policy prefers, and by the wait for binding."""
+    masks: dict[tuple[tuple[int, ...], float, bool], int] = {}
+    for (tier, _, _), mask in grades.items():
+        masks[tier[:3]] = masks.get(tier[:3], 0) | mask
+    width = max((_BEST_SCORE + 1) // max(len(masks), 1), 1)
+    ranked = enumerate(sorted(masks))
+    return [(masks[tier], max(_BEST_SCORE - rank * width, 0)) for rank, tier in ranked]
+
+
 def _places(problem: NodeProblem) -> Iterator[tuple[int, ...]]:
     """The groups of each level of topology. A device that tells no place is in every group."""
     for place in PLACES:
@@ -120,11 +130,12 @@ def _together(devices: int, groups: Sequence[int]) -> bool:
     return any(not devices & ~group for group in groups)
 
 
-def _cost(problem: NodeProblem, picks: Sequence[int]) -> tuple[int, int, int]:
+def _cost(problem: NodeProblem, picks: Sequence[int]) -> tuple[int, int, int, int]:
     ranked = [problem.ranking[device] for device in positions(union(picks))]
     opened = {ranked.card for ranked in ranked if ranked.card and not ranked.card_in_use}
     return (
         sum(bool(ranked.traits.binding_conditions) for ranked in ranked),
+        sum(ranked.loss for ranked in ranked),
         max((ranked.scarcity for ranked in ranked), default=0),
         0 if problem.strategy.spread else len(opened),
     )

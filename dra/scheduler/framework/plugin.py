@@ -50,6 +50,8 @@ class Plugin(Extension):
     watches: ClassVar[Sequence[Kind[Any]]] = ()
     # Internal: hooks that its class overrides, but in which this instance takes no part.
     unused_hooks: Collection[str] = ()
+    # Internal: its score is no user's preference, so where a pod is packed it only breaks ties.
+    yields_to_packing: ClassVar[bool] = False
 
     # Set before `setup`.
     name: str
@@ -120,6 +122,10 @@ class Plugin(Extension):
 
     def normalize(self, state: CycleState, pod: Pod, scores: Scores) -> Scores:
         return scores
+
+    def pack(self, state: CycleState, pod: Pod, nodes: int) -> int:
+        """Internal: some of the nodes that tie for the best score, if `state.packs`."""
+        return nodes
 
     def extend_placement(self, state: CycleState, placement: PodPlacement) -> PodPlacement | Status:
         """Internal: add the devices or volumes that the pod gets on its node. Changes nothing."""

@@ -20,6 +20,8 @@ class CycleState(Slots):
         self.added_to_trial = False
         # A plugin with no Filter has refused the pod, so no trial can tell what would help.
         self.beyond_trials = False
+        # Set in PreScore: the room that is left for other pods decides between the best nodes.
+        self.packs = False
         self.skipped_filters: set[str] = set()
         # The plugins that have refused a node in a trial. Their events can open a way, too.
         self.refused_in_trials: set[str] = set()

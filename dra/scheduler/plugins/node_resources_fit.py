@@ -63,6 +63,8 @@ class _NodeAmounts:
 
 
 class NodeResourcesFit(Plugin):
+    yields_to_packing = True
+
     def setup(self) -> None:
         self._allocatable = _NodeAmounts(self.handle.snapshot, free=False)
         self._free = _NodeAmounts(self.handle.snapshot, free=True)

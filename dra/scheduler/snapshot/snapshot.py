@@ -68,6 +68,7 @@ class Snapshot:
         self._listeners: list[Callable[[Change], None]] = []
         self._object_watchers: dict[Kind[Any], list[Callable[[Any, Any], None]]] = {}
         self._placement_watchers: list[Callable[[PodInfo, int], None]] = []
+        self._pod_watchers: list[Callable[[str], None]] = []
         self._node_watchers: list[Callable[[str], None]] = []
         self._occupancy_watchers: list[Callable[[str], None]] = []
         support = self.group_nodes(lambda info: NodeSupport.of(info.node))
@@ -93,6 +94,10 @@ class Snapshot:
         self._node_watchers.append(watcher)
         if by_pods:
             self._occupancy_watchers.append(watcher)
+
+    def watch_pods(self, watcher: Callable[[str], None]) -> None:
+        """For an index of all pods: `watcher(uid)` is told of each that changes, comes or goes."""
+        self._pod_watchers.append(watcher)
 
     def watch_placements(self, watcher: Callable[[PodInfo, int], None]) -> None:
         """For an index of placed pods: `watcher(info, +1 or -1)` as each comes or goes."""
@@ -237,6 +242,8 @@ class Snapshot:
         self.claims.reconsider(info.pod.uid)
 
     def _index_pod(self, info: PodInfo, sign: int) -> None:
+        for note_change in self._pod_watchers:
+            note_change(info.pod.uid)
         for key in info.pod.claim_keys():
             file_under(self.claim_users, key, info.pod.key, sign)
         if info.membership:

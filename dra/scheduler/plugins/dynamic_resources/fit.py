@@ -10,6 +10,7 @@ from dra.devices.explain.reasons import Check, Reason
 from dra.devices.inventory.slices import OPTIONAL_NODE_OPERATIONS
 from dra.devices.placement.placer import MOST_EFFORT, Demand, DemandError, DeviceSurvey, Placer
 from dra.devices.placement.policy_calls import PolicyTimeout
+from dra.devices.solver.packing import DeviceLosses
 from dra.scheduler.claims.memory import ClaimMemory
 from dra.scheduler.claims.needs import ClaimNeeds
 from dra.scheduler.claims.negotiation import Answers
@@ -37,6 +38,8 @@ class ClaimFit:
     demands: Sequence[NodeDemand]
     # Claim key -> why its allocation will never be ready.
     failed: dict[str, str]
+    # Whether the survey's `scores` will at most break ties.
+    coarse: bool = False
 
     # Of the cycle's own run over all nodes, which trials work on clones of.
     asked: int = 0
@@ -133,10 +136,20 @@ class ClaimFit:
                 rejections.append((nodes & ~declaring, _cannot_skip_operations(claim.name)))
         return rejections
 
-    def allocate(self, node: str, now: float) -> list[AllocationResult] | Reason:
+    def allocate(
+        self, node: str, now: float, losses: DeviceLosses = ()
+    ) -> list[AllocationResult] | Reason:
         """Raises DemandError."""
         demand = self.on(node).demand
-        return self.placer.allocate(demand, node, now, self.memory.effort) if demand else []
+        return self.placer.allocate(demand, node, now, self.memory.effort, losses) if demand else []
+
+    def best_scored(self, demand: Demand, nodes: int) -> int:
+        """Those of `nodes` that the default choices prefer."""
+        survey = self.survey
+        if survey and survey.coarse and nodes.bit_count() > 1:
+            survey = self.placer.survey(demand, nodes, self.memory.effort)
+        scores = survey.scores if survey else ()
+        return next((mask & nodes for mask, _ in scores if mask & nodes), nodes)
 
     def is_beyond_releases(self) -> bool:
         """Whether the solver has refused every node for what no freed device can change."""
@@ -164,7 +177,7 @@ class ClaimFit:
 
     def _device_rejections(self, demand: Demand, nodes: int) -> Rejections:
         try:
-            survey = self.placer.survey(demand, nodes, self.memory.effort)
+            survey = self.placer.survey(demand, nodes, self.memory.effort, coarse=self.coarse)
         except PolicyTimeout as error:
             return [(nodes, Status.error(str(error)))]
         except DemandError as error:
@@ -190,6 +203,8 @@ def _joined(one: DeviceSurvey, other: DeviceSurvey) -> DeviceSurvey:
         one.steps + other.steps,
         {**other.warnings, **one.warnings},
         [*one.node_uses, *other.node_uses],
+        [*one.preferences, *other.preferences],
+        one.coarse or other.coarse,
     )
 
 

@@ -14,6 +14,7 @@ from dra.api.extension_views import gang_of
 from dra.devices.explain.reasons import Check
 from dra.devices.placement.placer import DemandError, Placer
 from dra.devices.placement.policy_calls import PolicyTimeout
+from dra.devices.solver.packing import DeviceLosses
 from dra.runtime.config import Section
 from dra.scheduler.claims.alike_pods import AlikePods
 from dra.scheduler.claims.driver_questions import DriverQuestions, foreign_context
@@ -61,6 +62,7 @@ from dra.scheduler.plugins.dynamic_resources.demands import node_demands
 from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 from dra.scheduler.plugins.dynamic_resources.hints import Hints
 from dra.scheduler.plugins.dynamic_resources.nominee_holds import holds_against
+from dra.scheduler.plugins.dynamic_resources.packing import Packing
 from dra.scheduler.plugins.dynamic_resources.room import allocate_first_of, room_for_copies
 from dra.scheduler.plugins.dynamic_resources.signature import claims_signature
 from dra.scheduler.snapshot.changes import Change
@@ -103,6 +105,7 @@ class DynamicResources(Plugin):
             partial(allowances_for, self._snapshot.quotas),
             partial(gang_of, groups=self._snapshot.objects),
         )
+        self._packing = None if spread or not self.weight else Packing(self._snapshot)
         live = self.handle.connection
         self._most_consumers = live.client.served.most_consumers if live else _MOST_CONSUMERS
 
@@ -177,6 +180,7 @@ class DynamicResources(Plugin):
         failures = {c.key: self._binding_failure(c, state.now) for c in needs.allocated}
         failed = {key: failure for key, failure in failures.items() if failure}
         fit = ClaimFit(snapshot, self._placer, memory, needs, holds, answers, demands, failed)
+        fit.coarse = self._packing is not None
         state.put(needs)
         state.put(fit).hold(pod)
         return None
@@ -228,18 +232,28 @@ class DynamicResources(Plugin):
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: int) -> Status | None:
         fit = state.get(ClaimFit)
-        return None if fit and fit.survey else Status.skip()
+        surveyed = fit and fit.survey
+        state.packs = bool(self._packing and (surveyed or self._packing.knows_device_pods()))
+        return None if surveyed else Status.skip()
 
     def score_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Scores:
         survey = state[ClaimFit].survey
-        return list(survey.scores) if survey else []
+        return list(survey.preferences if self._packing else survey.scores) if survey else []
+
+    def pack(self, state: CycleState, pod: Pod, nodes: int) -> int:
+        assert self._packing
+        fit, info = state.get(ClaimFit), self._snapshot.pods[pod.uid]
+        if fit:
+            for demand, among in fit.demands_among(nodes):
+                return fit.best_scored(demand, self._packing.best_nodes(info, demand, among))
+        return self._packing.best_nodes(info, None, nodes)
 
     def extend_placement(self, state: CycleState, placement: PodPlacement) -> PodPlacement | Status:
         fit = state[ClaimFit]
         try:
             pod, node = placement.pod, placement.node
             ahead = allocate_first_of(fit, pod, state.get(AlikePods), node, state.now)
-            allocations = ahead or fit.allocate(node, state.now)
+            allocations = ahead or fit.allocate(node, state.now, self._losses(state, placement))
         except PolicyTimeout as error:
             return Status.error(str(error))
         except DemandError as error:
@@ -336,6 +350,14 @@ class DynamicResources(Plugin):
         for claim in fit.needs.claims:
             if claim.key in reserved.written:
                 await self._writes.undo(claim, pod)
+
+    def _losses(self, state: CycleState, placement: PodPlacement) -> DeviceLosses:
+        """A nominee has none: it takes the devices that were held for it, chosen without them."""
+        demand = state[ClaimFit].on(placement.node).demand
+        held = state.added_to_trial or placement.pod.uid in self._snapshot.nominees
+        if self._packing is None or demand is None or held:
+            return ()
+        return self._packing.device_losses(demand, placement.node)
 
     async def _write_claims(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
         reserved, extended = state[_Reserved], state[ClaimNeeds].extended
