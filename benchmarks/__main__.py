@@ -27,7 +27,7 @@ from benchmarks import (
 )
 from benchmarks.loads import LOADS
 from benchmarks.rig import Figures, InvalidRun
-from benchmarks.throughput import CEILING, OURS, STOCK, TRACED
+from benchmarks.throughput import CEILING, OURS, STOCK, TRACED, WITH_QUOTAS
 from dra.api.errors import InputError
 
 Run = Callable[[], Coroutine[Any, Any, Figures]]
@@ -41,10 +41,10 @@ def measurements(scale: float) -> dict[str, dict[str, Run]]:
     def sized(number: int, least: int = 10) -> int:
         return max(round(number * scale), least)
 
-    def backlog(name: str, *contenders: str) -> dict[str, Run]:
+    def backlog(name: str, *contenders: str, teams: int = 0) -> dict[str, Run]:
         # In whole fours, since three nodes in four have just enough devices for `two`.
         nodes = 4 * max(math.ceil(LOADS[name].nodes * scale / 4), 3)
-        load = replace(LOADS[name], nodes=nodes, pods=sized(LOADS[name].pods))
+        load = replace(LOADS[name], nodes=nodes, pods=sized(LOADS[name].pods), teams=teams)
         return {each: partial(throughput.measure, load, each) for each in contenders}
 
     samples = sized(11, 1)
@@ -61,6 +61,7 @@ def measurements(scale: float) -> dict[str, dict[str, Run]]:
         "latency-1.34": {OURS: partial(negotiation.latencies, "1.34", samples)},
         **{f"fabric-{v}": {OURS: partial(fabric.burst, v, sized(50))} for v in ("1.30", "1.34")},
         "tracing": backlog("two", OURS, TRACED),
+        "quotas": backlog("two", OURS, WITH_QUOTAS, teams=sized(200, 2)),
         "burst": {
             each: partial(negotiation.burst, sized(1000), stock=each == STOCK)
             for each in (STOCK, OURS)
@@ -94,7 +95,12 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help=f"table (the default), all, {', '.join(known)}")
     add("--repeats", type=int, default=3, help="runs of each contender (3)")
-    add("--only", action="append", choices=[STOCK, OURS, CEILING, TRACED], help="a contender")
+    add(
+        "--only",
+        action="append",
+        choices=[STOCK, OURS, CEILING, TRACED, WITH_QUOTAS],
+        help="a contender",
+    )
     add("--scale", type=float, default=1.0, help="a factor for all sizes, to try the harness")
     add("--out", type=Path, default=Path("build/bench"), help="for results.json and chart.svg")
     arguments = parser.parse_args()

@@ -182,6 +182,8 @@ class Load:
     pods: int = 1500
     # The feature gates that kube-scheduler needs for it, beyond its defaults.
     gates: tuple[str, ...] = ()
+    # How many namespaces its pods take turns in. With none, they are all in the default one.
+    teams: int = 0
 
 
 LOADS = {
@@ -208,6 +210,22 @@ def cluster(
     for number in range(nodes):
         yield node(number)
         yield from devices(number)
+
+
+def team(number: int) -> str:
+    return f"team-{number}"
+
+
+def quota(number: int, most: int) -> Object:
+    """A team that gets `most` large devices borrows half of them, and ends at its limit."""
+    large = shapes.selectors(f'{attribute("model")} == "large"')
+    entries = [
+        {"name": "large", "selectors": large, "guaranteed": most // 2, "limit": most},
+        {"name": "any", "limit": 2 * most},
+    ]
+    devices = [entry | {"deviceClassName": CLASS} for entry in entries]
+    spec = {"namespaces": [team(number)], "devices": devices}
+    return manifest("dra.internal/v1alpha1", "DeviceQuota", team(number), spec=spec)
 
 
 def _uuid(node_number: int, index: int) -> str:

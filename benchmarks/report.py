@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from benchmarks.gangs import GANG, LONE
 from benchmarks.loads import LOADS
 from benchmarks.rig import Figures
-from benchmarks.throughput import CEILING, OURS, STOCK, TRACED
+from benchmarks.throughput import CEILING, OURS, STOCK, TRACED, WITH_QUOTAS
 
 # By measurement, then by contender: each run's figures.
 Results = dict[str, dict[str, list[Figures]]]
@@ -67,6 +67,8 @@ def comparisons(results: Results) -> Iterator[str]:
         yield row(title, f"{memory:.2f}", "under 1", memory < 1)
     if kept := ratio(RATE, ("tracing", TRACED), ("tracing", OURS)):
         yield row("Throughput lost to tracing", f"{1 - kept:.1%}", "under 15%", kept > 0.85)
+    if kept := ratio(RATE, ("quotas", WITH_QUOTAS), ("quotas", OURS)):
+        yield row("Throughput lost to 200 quotas", f"{1 - kept:.1%}", "at most 10%", kept >= 0.9)
     if kept := ratio(RATE, ("gang-bind", GANG), ("gang-bind", LONE)):
         yield row("A gang's rate, over lone pods'", f"{kept:.0%}", "at least 80%", kept >= 0.8)
 

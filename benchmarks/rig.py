@@ -27,6 +27,7 @@ T = TypeVar("T")
 Figures = dict[str, float]
 
 PODS = resource_path("v1", "pods", NAMESPACE)
+ALL_PODS = resource_path("v1", "pods")
 _AT_ONCE = 32
 _PATIENCE = 1800
 _NAMESPACED = ("Pod", "ResourceClaim")
@@ -63,6 +64,7 @@ class Rig:
         self.client = client
         self.resource_api = features.resource_apis(plane.minor)[0]
         self.claims = resource_path(self.resource_api, "resourceclaims", NAMESPACE)
+        self.all_claims = resource_path(self.resource_api, "resourceclaims")
         self.processes = processes
         self._http = http
         self._names: list[str] = []
@@ -75,7 +77,8 @@ class Rig:
     async def create(self, manifest: Object) -> Object:
         kind = manifest["kind"]
         plural = kind.lower() + ("es" if kind.endswith("s") else "s")
-        path = resource_path(manifest["apiVersion"], plural, NAMESPACE * (kind in _NAMESPACED))
+        namespace = manifest["metadata"].get("namespace", NAMESPACE * (kind in _NAMESPACED))
+        path = resource_path(manifest["apiVersion"], plural, namespace)
         made: Object = await self.call("POST", path, manifest)
         return made
 
@@ -130,7 +133,7 @@ class Rig:
                 version = json.loads(line)["object"]["metadata"]["resourceVersion"]
 
     async def bindings(self, version: str) -> AsyncIterator[bytes]:
-        async for line in self.changes(PODS, version, "spec.nodeName!="):
+        async for line in self.changes(ALL_PODS, version, "spec.nodeName!="):
             if line.startswith(b'{"type":"ADDED"'):
                 yield line
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import os
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -11,12 +12,13 @@ from aiohttp import web
 
 from benchmarks import loads
 from benchmarks.loads import Load
-from benchmarks.rig import Figures, InvalidRun, Process, each, fresh_rig
+from benchmarks.rig import Figures, InvalidRun, Process, Rig, each, fresh_rig
 from benchmarks.validity import require_valid
 from dra.testing.processes import free_ports
 from dra.testing.shapes import Object
 
 STOCK, OURS, CEILING, TRACED = "kube-scheduler", "dra", "ceiling", "dra, traced"
+WITH_QUOTAS = "dra, with quotas"
 _EXPORT_SECONDS = 10
 
 
@@ -28,6 +30,8 @@ async def measure(load: Load, contender: str) -> Figures:
     claims = list(filter(None, owned))
     async with fresh_rig() as rig, _collector() as (endpoint, received):
         await rig.create_all(cluster)
+        if load.teams:
+            await _add_teams(rig, load.teams, claims, pods, contender == WITH_QUOTAS)
         made = await rig.create_all(claims), await rig.create_all(pods)
         allocations = _first_fit(cluster, claims) if contender == CEILING else ()
         plan = list(zip(*made, allocations, strict=False))
@@ -43,7 +47,7 @@ async def measure(load: Load, contender: str) -> Figures:
                 tracing = {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint} if contender == TRACED else {}
                 process = rig.start_ours("scheduler", **tracing)
             began = await _first(
-                rig.changes(rig.claims, version) if claims else rig.bindings(version)
+                rig.changes(rig.all_claims, version) if claims else rig.bindings(version)
             )
             server = Process(rig.plane.pid("kube-apiserver"), 0)
             own_cpu, server_cpu = process.cpu_seconds(), server.cpu_seconds()
@@ -64,6 +68,18 @@ async def measure(load: Load, contender: str) -> Figures:
                 raise InvalidRun(f"{dropped:.0f} spans were dropped, so not all was traced")
         await require_valid(rig, cluster)
     return figures
+
+
+async def _add_teams(
+    rig: Rig, teams: int, claims: Sequence[Object], pods: Sequence[Object], with_quotas: bool
+) -> None:
+    for number, pair in enumerate(zip(claims, pods, strict=True)):
+        for manifest in pair:
+            manifest["metadata"]["namespace"] = loads.team(number % teams)
+    await rig.create_all(loads.manifest("v1", "Namespace", loads.team(n)) for n in range(teams))
+    count = claims[0]["spec"]["devices"]["requests"][0]["exactly"]["count"]
+    most = count * math.ceil(len(pods) / teams)
+    await rig.create_all(loads.quota(n, most) for n in range(teams) if with_quotas)
 
 
 async def _first(writes: AsyncIterator[bytes]) -> float:

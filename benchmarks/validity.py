@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from benchmarks.loads import HOSTNAME, RESOURCE_API, ZONE
-from benchmarks.rig import PODS, InvalidRun, Rig
+from benchmarks.rig import ALL_PODS, InvalidRun, Rig
 from dra.testing.shapes import Object, name_of
 from tests.support.allocation_checker import Checker, amount
 
@@ -13,7 +13,7 @@ _MOST_SHOWN = 5
 
 async def require_valid(rig: Rig, cluster: Sequence[Object], pending: Collection[str] = ()) -> None:
     """`cluster` is the nodes, classes and slices. Exactly the `pending` pods may be unbound."""
-    pods, claims = await rig.items(PODS), await rig.items(rig.claims)
+    pods, claims = await rig.items(ALL_PODS), await rig.items(rig.all_claims)
     found = list(problems(cluster, pods, claims, pending))
     if found:
         raise InvalidRun(f"{len(found)} problem(s): {'; '.join(found[:_MOST_SHOWN])}")

@@ -45,6 +45,8 @@ def input_notes(snapshot: Snapshot, policies: Iterable[DevicePolicy]) -> Iterato
     for pool in snapshot.devices.pools() if pending else ():
         for problem in pool.problems[:1]:
             yield f"pool {pool.driver}/{pool.name}: {problem}"
+    for each in snapshot.quotas.problems():
+        yield f"DeviceQuota {each.quota}: {each.message.rstrip('.')}"
     for policy in policies:
         if policy.driver not in snapshot.devices.counts():
             yield (

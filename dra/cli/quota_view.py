@@ -28,6 +28,7 @@ def print_quotas(console: Console, quotas: QuotaLedger, *, all_seen: bool) -> No
     if not quotas.objects:
         return
     with console:
+        console.line()
         say(console, ("Quotas", "bold"))
         for quota in as_json(quotas, all_seen=all_seen):
             for entry in quota["devices"]:
@@ -38,7 +39,6 @@ def print_quotas(console: Console, quotas: QuotaLedger, *, all_seen: bool) -> No
                 say(console, (quota["name"], "bold"), line, indent=2)
             for problem in quota["problems"]:
                 say(console, (quota["name"], "bold"), ": ", (problem, "red"), indent=2)
-        console.line()
 
 
 def _figures(quotas: QuotaLedger, account: Account, all_seen: bool) -> dict[str, Any]:

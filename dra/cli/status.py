@@ -34,7 +34,7 @@ def status(
 ) -> None:
     """Draw the nodes' devices, and who holds them."""
     from dra.api import kinds
-    from dra.cli import status_json, status_map, terminal
+    from dra.cli import quota_view, status_json, status_map, terminal
     from dra.cli.reading import read_cluster, read_files
     from dra.scheduler.offline.gang_summaries import gang_summaries
     from dra.scheduler.offline.occupancy import occupancy
@@ -44,7 +44,11 @@ def status(
         reading = read_files(files, kubeconfig, context)
     else:
         wanted = (kinds.NODE, kinds.SLICE, kinds.CLAIM, kinds.DEVICE_CLASS, kinds.TAINT_RULE)
-        reading = read_cluster(kubeconfig, context, wanted, also=(kinds.POD, *kinds.POD_GROUPS))
+        also = (kinds.POD, *kinds.POD_GROUPS)
+        reading = read_cluster(kubeconfig, context, (*wanted, kinds.QUOTA), also=also)
+        if any(isinstance(obj, kinds.QUOTA.model) for obj in reading.objects):
+            charged_by = (kinds.QUOTA, kinds.POD, kinds.RESOURCE_CLASS, kinds.CONTEXT)
+            reading = read_cluster(kubeconfig, context, (*wanted, *charged_by), also=also[1:])
     snapshot = Snapshot(reading.objects)
     for name in nodes or ():
         if name not in snapshot.nodes and kinds.NODE not in reading.hidden:
@@ -54,14 +58,16 @@ def status(
     gangs = gang_summaries(snapshot, reasons=_planned_reasons(snapshot, reading) if files else {})
     gangs = [gang for gang in gangs if not nodes or not set(nodes).isdisjoint(gang.nodes)]
     hidden = [kind.plural for kind in reading.hidden]
+    all_seen = reading.hidden.keys() <= {kinds.NODE, kinds.TAINT_RULE}
     if output is Format.JSON:
-        terminal.print_json(
-            status_json.as_json(found) | {"gangs": [*map(asdict, gangs)], "hidden": hidden}
-        )
+        quotas = quota_view.as_json(snapshot.quotas, all_seen=all_seen)
+        more = {"gangs": [*map(asdict, gangs)], "quotas": quotas, "hidden": hidden}
+        terminal.print_json(status_json.as_json(found) | more)
     else:
         console = terminal.console_on(sys.stdout)
         status_map.print_map(console, found, everything=everything or bool(nodes), hidden=hidden)
         status_map.print_gangs(console, gangs, everything=everything)
+        quota_view.print_quotas(console, snapshot.quotas, all_seen=all_seen)
 
 
 def _planned_reasons(snapshot: "Snapshot", reading: "CommandInput") -> dict[str, str]:

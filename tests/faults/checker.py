@@ -96,8 +96,8 @@ def is_available(claim, node):
     return node in rule["values"] and all(d.startswith(f"{node}-") for _, d in devices_of(claim))
 
 
-def check_history(writes):
-    """Gaps, and each invariant after each write."""
+def check_history(writes, limits=None):
+    """Gaps, and each invariant after each write. `limits` are the quota's, by kind of device."""
     found = [
         f"the history has a gap between revisions {a.revision} and {b.revision}"
         for a, b in pairwise(writes)
@@ -109,6 +109,7 @@ def check_history(writes):
             old = state.apply(write)
             now = {*_used_twice(state), *_unprovided(state), *_changed_in_use(state, old, write)}
             now.update(_bound_too_soon(state, old, write))
+            now.update(_over_limit(state, limits or {}))
             found += [f"revision {write.revision}: {text}" for text in sorted(now - standing)]
             standing = now
     return found
@@ -122,6 +123,17 @@ def _used_twice(state):
     for device, names in holders.items():
         if len(names) > 1:
             yield f"{device} is allocated twice: to {' and '.join(sorted(names))}"
+
+
+def held_by_kind(claims):
+    return Counter(device.split("-")[1] for claim in claims for _, device in devices_of(claim))
+
+
+def _over_limit(state, limits):
+    held = held_by_kind(state[CLAIMS].values())
+    for kind, limit in limits.items():
+        if held[kind] > limit:
+            yield f"{held[kind]} {kind}s are allocated, past the limit of {limit}"
 
 
 def _unprovided(state):
@@ -190,7 +202,7 @@ def check_turns(where, actors):
     return [f"{where}: {actor} acted after another had" for actor, n in turns.items() if n > 1]
 
 
-def check_at_rest(state, held, late=frozenset()):
+def check_at_rest(state, held, late=frozenset(), limits=None):
     """Some time after the last fault, nothing is half done and no pod that fits waits.
 
     The `late` devices may stay taken until the next `reconcile`.
@@ -214,15 +226,18 @@ def check_at_rest(state, held, late=frozenset()):
         if leaked := sorted({*devices} - allocated.get(owner, set()) - late):
             found.append(f"the ledger has leaked {leaked}")
     for name, pod in state[PODS].items():
-        nodes = [n for n in NODES if not node_of(pod) and _fits(state, running, late, pod, n)]
+        waits = not node_of(pod) and _is_within(limits or {}, state, in_use, pod)
+        nodes = [n for n in NODES if waits and _fits(state, running, late, pod, n)]
         if nodes and not gang_of(pod):
             found.append(f"pod {name} waits, and fits on {nodes[0]}")
     for name, members in gangs(state).items():
-        found += [f"gang {name} {text}" for text in _gang_at_rest(state, running, late, members)]
+        allowed = _is_within(limits or {}, state, in_use, members[0], size_of_gang(members[0]))
+        texts = _gang_at_rest(state, running, late, members, allowed)
+        found += [f"gang {name} {text}" for text in texts]
     return found
 
 
-def _gang_at_rest(state, running, late, members):
+def _gang_at_rest(state, running, late, members, within_limits):
     """Its members are alike, and each node is a rack."""
     first, nodes = members[0], [node_of(each) for each in members if node_of(each)]
     size, within = size_of_gang(first), GANG_WITHIN in first["metadata"]["annotations"]
@@ -238,8 +253,16 @@ def _gang_at_rest(state, running, late, members):
     room = [
         sum(_fits(state, running, late, first, node, n + 1) for n in range(size)) for node in NODES
     ]
-    if len(members) >= size <= (max(room) if within else sum(room)):
+    if within_limits and len(members) >= size <= (max(room) if within else sum(room)):
         yield "waits, and fits"
+
+
+def _is_within(limits, state, in_use, pod, copies=1):
+    held = held_by_kind(map(state[CLAIMS].get, in_use))
+    for entry, name in claim_names(pod).items():
+        kind, count = entry.split("-")[:2]
+        held[kind] += 0 if name in in_use else int(count) * copies
+    return all(held[kind] <= limit for kind, limit in limits.items())
 
 
 def _fits(state, running, late, pod, node, copies=1):

@@ -99,7 +99,7 @@ class Storm:
     async def violations(self):
         await self._catch_up()
         return [
-            *checker.check_history(self.history.writes),
+            *checker.check_history(self.history.writes, self.workload.limits),
             *checker.check_ledger(self.history.writes, self.ledger.entries),
             *checker.check_turns("allocator calls", self._callers.read_text().split()),
             *(found for program in self.programs for found in program.check()),
@@ -118,6 +118,9 @@ class Storm:
                     kinds = " and ".join(sorted(name[:-2] for name in checker.claim_names(new)))
                     done[f"gangs bound whole, with {kinds}"] += placed == checker.size_of_gang(new)
             elif write.kind == CLAIMS and new and not checker.allocation_of(old):
+                held = checker.held_by_kind(state[CLAIMS].values())
+                at_limit = any(held[kind] == n for kind, n in self.workload.limits.items())
+                done["allocations at a quota's limit"] += at_limit and bool(checker.devices_of(new))
                 done["claims made for extended resources"] += not old and checker.is_extended(new)
                 for driver in {driver for driver, _ in checker.devices_of(new)}:
                     done[f"{'negotiated' if driver == DRIVER else 'published'} allocations"] += 1
@@ -130,7 +133,7 @@ class Storm:
         await self.cluster.wait_for(self.history.is_current, what="the history to be complete")
 
     def _check_at_rest(self, now, held):
-        return checker.check_at_rest(now, held, self.ledger.landed_late())
+        return checker.check_at_rest(now, held, self.ledger.landed_late(), self.workload.limits)
 
     def _check_reconciled(self, *_):
         return [f"{name} landed late, and is never freed" for name in self.ledger.landed_late()]

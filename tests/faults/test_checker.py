@@ -54,6 +54,17 @@ def test_history(writes, complaint):
     assert_only(checker.check_history(writes), complaint)
 
 
+def test_limits():
+    writes = history(claim(), claim("n0-port-1", name="d"))
+    assert_only(checker.check_history(writes, {"port": 2}), "")
+    assert_only(checker.check_history(writes, {"port": 1}), "2 ports are allocated, past the limit")
+    state = State()
+    for write in history(claim(None), pod("")):
+        state.apply(write)
+    assert_only(checker.check_at_rest(state, {}, limits={"port": 1}), "waits, and fits")
+    assert_only(checker.check_at_rest(state, {}, limits={"port": 0}), "")
+
+
 @pytest.mark.parametrize(
     ("entries", "complaint"),
     [

@@ -20,6 +20,7 @@ async def test_one_fault_of_each_kind_breaks_nothing_and_planted_harm_is_caught(
         assert await run.violations() == []
         assert run.struck.keys() == {*run.faults.on_processes, *run.faults.on_requests}
         assert run.work_done()["pods bound by dra-scheduler"] > 5
+        assert run.work_done()["allocations at a quota's limit"] > 0
         assert run.work_done()["requests that overlapped another"] > 0
         assert run.work_done()["requests held beyond their time-out"] > 0
 

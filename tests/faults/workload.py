@@ -43,6 +43,9 @@ class Workload:
         self._schedulers = schedulers
         self._kinds = ("gpu", "port") if cluster.minor > 30 else ("port",)
         self._extended = cluster.minor >= 34
+        # Of six. Before 1.32, kube-scheduler negotiates for its own pods and heeds no quota.
+        unlimited = "port" if cluster.minor < 32 and len(schedulers) > 1 else ""
+        self.limits = {kind: 4 for kind in self._kinds if kind != unlimited}
         self._numbers = count()
         self._ends = {}
         # By name: its members and when they were made. None if that was cut short.
@@ -64,6 +67,9 @@ class Workload:
             await cluster.add_template(f"{kind}-2", kind, 2)
             await cluster.add_claim(f"{kind}-1-shared-a", kind)
             await cluster.add_claim(f"{kind}-1-shared-b", kind)
+        entries = [{"name": k, "deviceClassName": k, "limit": n} for k, n in self.limits.items()]
+        spec = {"namespaces": [cluster.namespace], "devices": entries}
+        await cluster.create({"kind": "DeviceQuota", "metadata": {"name": "team"}, "spec": spec})
         # Makes the PriorityClass, which must not be cut short by a fault.
         await cluster.add_pod("first", cpu=1, priority=10)
 

@@ -1,15 +1,28 @@
 """What a pod's team may still take. It is read afresh each time, as trials change it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from dra.api.claims import MOST_RESULTS
+from dra.devices.placement.placer import Placer
 from dra.devices.quotas.accounts import Account
 from dra.devices.quotas.charges import UNIT
 from dra.devices.solver.allowances import Allowances
 from dra.devices.solver.demand import Demand
 from dra.scheduler.claims.needs import ClaimNeeds
 from dra.scheduler.snapshot.quotas import QuotaLedger
+from dra.scheduler.snapshot.snapshot import Snapshot
+
+
+class PodDemands(NamedTuple):
+    """In a cycle's state: what the pod asks of drivers and of the solver, for the limits' check."""
+
+    snapshot: Snapshot
+    placer: Placer
+    needs: ClaimNeeds
+    # among(nodes): each demand, with those of the nodes that it is for.
+    among: Callable[[int], Iterable[tuple[Demand, int]]]
 
 
 def left_to(quotas: QuotaLedger, namespace: str, account: Account) -> int | None:

@@ -28,6 +28,7 @@ from dra.scheduler.live.fence_watch import FenceWatch
 from dra.scheduler.live.finished_members import FinishedMembers
 from dra.scheduler.live.foreign.pods import FOREIGN, ForeignPods
 from dra.scheduler.live.pod_group_statuses import PodGroupStatuses
+from dra.scheduler.live.quota_status import QuotaStatusWriter
 from dra.scheduler.live.spans import TracedAttempt
 from dra.scheduler.live.stale_contexts import StaleContexts
 from dra.scheduler.live.stale_extended_claims import StaleExtendedClaims
@@ -116,6 +117,7 @@ class Scheduler:
                 await self._fences.settled.wait()
             tasks.start(self._live.events.run())
             tasks.start(self._live.pod_status.run())
+            tasks.start(QuotaStatusWriter(self.snapshot, self._live).run())
             tasks.start(DoubleAllocations(self.snapshot, self._live).run())
             tasks.start(FinishedMembers(self.snapshot, self._live).run())
             tasks.start(UnfinishedEvictions(self.snapshot, self._live).run())

@@ -14,6 +14,7 @@ from dra.api.pods import Pod
 from dra.api.routing import Negotiated
 from dra.devices.policy import DevicePolicy
 from dra.scheduler.claims.needs import claims_of, route_in
+from dra.scheduler.claims.quota_order import in_borrowing_order
 from dra.scheduler.config import SchedulerConfig
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.cycle.plan import Plan
@@ -149,7 +150,7 @@ class Planner:
             return may_change and tried_at.get(pod.uid) != self._changes
 
         while due := list(filter(is_due, queue)):
-            for pod in filter(is_due, due):
+            for pod in filter(is_due, in_borrowing_order(self.snapshot, due, self._first.sort_key)):
                 tried = self._try(self._outcomes[pod.uid], now)
                 tried_at |= {each.uid: self._changes for each in tried}
         return list(self._outcomes.values())

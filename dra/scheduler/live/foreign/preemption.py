@@ -27,6 +27,7 @@ from dra.scheduler.framework import (
     PostFilterResult,
     Status,
 )
+from dra.scheduler.framework.eviction import EvictionPolicy, Victim
 from dra.scheduler.framework.groups import GroupPostFilter, GroupResult, PendingGroup
 from dra.scheduler.framework.status import Rejections, union
 from dra.scheduler.live.foreign.declined_nodes import DeclinedNodes
@@ -50,6 +51,19 @@ class _Patience:
     """Until when the pod's scheduler is left to evict, now that the devices are free."""
 
     ends: float | None = None
+
+
+class _AlreadyChosen(EvictionPolicy):
+    """For victims that `policy` has allowed, perhaps only within one of its passes."""
+
+    def __init__(self, policy: EvictionPolicy) -> None:
+        self._policy = policy
+
+    def may_evict(self, preemptor: Pod, victim: Victim) -> bool:
+        return True
+
+    def victim_of(self, pod: Pod) -> Victim:
+        return self._policy.victim_of(pod)
 
 
 class ForeignPreemption(GroupPostFilter):
@@ -147,7 +161,7 @@ class ForeignPreemption(GroupPostFilter):
         """
         node, policy = self._snapshot.index.bit(room.nominated_node), self.handle.eviction_policy
         # Before the trial, which takes them off their nodes.
-        victims = Victims(self._snapshot, policy, pod)
+        victims = Victims(self._snapshot, _AlreadyChosen(policy), pod)
         together = {each.uid: victims.of(self._snapshot.pods[each.uid]) for each in room.victims}
         needed = []
         with self._device_trial(state, pod) as trial:

@@ -10,6 +10,7 @@ from dra.devices.placement.placer import Demand, Placer
 from dra.devices.quotas.accounts import Account
 from dra.scheduler.claims.needs import ClaimNeeds, claims_of
 from dra.scheduler.claims.quota_allowances import (
+    PodDemands,
     allowances_for,
     allowances_of,
     left_to,
@@ -18,7 +19,6 @@ from dra.scheduler.claims.quota_allowances import (
 )
 from dra.scheduler.claims.quota_causes import OverLimit
 from dra.scheduler.framework.status import Code, Rejections, Status
-from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 from dra.scheduler.snapshot.gangs import Gang
 from dra.scheduler.snapshot.quotas import QuotaLedger
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -26,20 +26,22 @@ from dra.scheduler.snapshot.snapshot import Snapshot
 _BEYOND_GUARANTEE = Status.unresolvable("node(s) where the team would borrow")
 
 
-def limit_rejections(quotas: QuotaLedger, fit: ClaimFit, pod: Pod, nodes: int) -> Rejections:
-    if cause := negotiated_excess(quotas, fit.needs, pod) or _gang_excess(quotas, fit, pod, nodes):
+def limit_rejections(quotas: QuotaLedger, wanted: PodDemands, pod: Pod, nodes: int) -> Rejections:
+    if cause := negotiated_excess(quotas, wanted.needs, pod) or _gang_excess(
+        quotas, wanted, pod, nodes
+    ):
         return [(nodes, _status(quotas, cause))]
     over: list[tuple[int, Demand]] = []
     within = nodes
-    for demand, among in fit.demands_among(nodes):
+    for demand, among in wanted.among(nodes):
         if allowances := allowances_for(quotas, demand):
-            allowed = fit.placer.fits_if_empty(demand, among, allowances)
+            allowed = wanted.placer.fits_if_empty(demand, among, allowances)
             within &= ~among | allowed
-            if mask := fit.placer.fits_if_empty(demand, among & ~allowed, None):
+            if mask := wanted.placer.fits_if_empty(demand, among & ~allowed, None):
                 over.append((mask, demand))
     if quotas.reclaiming:
         return [(nodes & ~within, _BEYOND_GUARANTEE)]
-    causes = [(mask, _cause(quotas, fit.placer, demand, mask)) for mask, demand in over]
+    causes = [(mask, _cause(quotas, wanted.placer, demand, mask)) for mask, demand in over]
     if causes and not within:
         # Nodes without such devices get the same answer, which is the one that matters.
         cause = max((cause for _, cause in causes), key=lambda each: each.resolvable)
@@ -65,21 +67,21 @@ def _cause(quotas: QuotaLedger, placer: Placer, demand: Demand, nodes: int) -> O
     return OverLimit.of(account, everywhere=False, resolvable=resolvable)
 
 
-def _gang_excess(quotas: QuotaLedger, fit: ClaimFit, pod: Pod, nodes: int) -> OverLimit | None:
+def _gang_excess(quotas: QuotaLedger, wanted: PodDemands, pod: Pod, nodes: int) -> OverLimit | None:
     """Before any member is placed: whether those like this one would pass a limit between them."""
-    gang = fit.snapshot.gangs.of(pod)
+    gang = wanted.snapshot.gangs.of(pod)
     if gang is None or gang.placed:
         return None
     lefts = {each: left_to(quotas, pod.namespace, each) for each in quotas.of_pod(pod)}
     limited = {account: left for account, left in lefts.items() if left is not None}
-    copies = _alike_and_needed(fit.snapshot, gang, pod) if limited else 0
-    demands = list(fit.demands_among(nodes))
-    negotiated = negotiated_amounts(quotas, fit.needs)
+    copies = _alike_and_needed(wanted.snapshot, gang, pod) if limited else 0
+    demands = list(wanted.among(nodes))
+    negotiated = negotiated_amounts(quotas, wanted.needs)
 
     def fits(lefts: dict[Account, int]) -> bool:
         allowances = allowances_of({account: left // copies for account, left in lefts.items()})
         published = bool(nodes & ~sum(among for _, among in demands)) or any(
-            fit.placer.fits_if_empty(demand, among, allowances) for demand, among in demands
+            wanted.placer.fits_if_empty(demand, among, allowances) for demand, among in demands
         )
         return published and all(negotiated[each] * copies <= n for each, n in lefts.items())
 

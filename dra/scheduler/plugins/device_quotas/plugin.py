@@ -7,13 +7,12 @@ from dra.api.contexts import PodSchedulingContext
 from dra.api.slices import ResourceSlice
 from dra.devices.placement.placer import DemandError, Placer
 from dra.scheduler.claims.needs import ClaimNeeds, find_needs, uses_devices
-from dra.scheduler.claims.quota_allowances import allowances_for
+from dra.scheduler.claims.quota_allowances import PodDemands, allowances_for
 from dra.scheduler.claims.quota_order import accounts_for
 from dra.scheduler.framework import Action, ClusterEvent, CycleState, Plugin, Pod, Status, kinds
 from dra.scheduler.framework.signatures import NodeLocal
 from dra.scheduler.framework.status import Rejections
 from dra.scheduler.plugins.device_quotas.limits import limit_rejections, negotiated_excess
-from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 from dra.scheduler.snapshot.changes import ANY, NOMINATION, WRITTEN
 from dra.scheduler.snapshot.nodes import PodInfo
 
@@ -60,8 +59,8 @@ class DeviceQuotas(Plugin):
         return None if quotas.of_pod(pod) and uses_devices(self._snapshot, pod) else Status.skip()
 
     def filter_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
-        fit = state.get(ClaimFit)
-        return limit_rejections(self._quotas, fit, pod, nodes) if fit else []
+        wanted = state.get(PodDemands)
+        return limit_rejections(self._quotas, wanted, pod, nodes) if wanted else []
 
     def _find_reclaimers(self) -> None:
         """Their room is kept from pods of any priority, or an evicted borrower's successor would

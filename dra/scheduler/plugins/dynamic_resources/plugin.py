@@ -31,7 +31,7 @@ from dra.scheduler.claims.needs import (
 from dra.scheduler.claims.negotiation import Answers, Question, own_context
 from dra.scheduler.claims.preemption_inputs import DevicesInUse
 from dra.scheduler.claims.progress import Progress
-from dra.scheduler.claims.quota_allowances import allowances_for
+from dra.scheduler.claims.quota_allowances import PodDemands, allowances_for
 from dra.scheduler.claims.quota_causes import OverLimit
 from dra.scheduler.claims.readiness import (
     NOT_READY_REMEDY,
@@ -182,6 +182,8 @@ class DynamicResources(Plugin):
         fit = ClaimFit(snapshot, self._placer, memory, needs, holds, answers, demands, failed)
         fit.coarse = self._packing is not None
         state.put(needs)
+        if snapshot.quotas.objects:
+            state.put(PodDemands(snapshot, self._placer, needs, fit.demands_among))
         state.put(fit).hold(pod)
         return None
 

@@ -98,7 +98,7 @@ class DefaultPreemption(GroupPostFilter):
 
     def post_filter_group(self, group: PendingGroup) -> GroupResult | None:
         never = any(pod.spec.preemption_policy == "Never" for pod in group.pods)
-        may_evict = not never and self._may_evict_for(group.pods[0])
+        may_evict = not never and any(map(self._may_evict_for, group.pods))
         if not (group.gang and (may_evict or group.nominations)):
             return None
         if negotiates(group):
@@ -134,7 +134,12 @@ class DefaultPreemption(GroupPostFilter):
                 return GangRoom(placements)
             if not may_evict:
                 return None
-            return GangVictimSearch(self, self._holders, self._costs(leaving), leaving, group).run()
+            for search_pass in self._policy.passes(group.pods):
+                with search_pass:
+                    costs = self._costs(leaving)
+                    if room := GangVictimSearch(self, self._holders, costs, leaving, group).run():
+                        return room
+            return None
 
     def _costs(self, leaving: Iterable[PodInfo]) -> EvictionCosts:
         budgets = self._snapshot.objects(kinds.DISRUPTION_BUDGET).values()
@@ -175,8 +180,17 @@ class DefaultPreemption(GroupPostFilter):
                 return None
             turn = state.get(MemberTurn) or MemberTurn(leaving, 1)
             costs = self._costs(turn.gone)
-            search = VictimSearch(self._snapshot, trial, costs, turn.sharing)
-            return self._preempt(state, pod, search, costs, rejections, later)
+            answer = None
+            for search_pass in self._policy.passes([pod]):
+                with search_pass as among:
+                    refused = later if among is None else trial.rejections(nodes & among)
+                    search = VictimSearch(self._snapshot, trial, costs, turn.sharing)
+                    result = self._preempt(state, pod, search, costs, rejections, refused)
+                    if result.nominated_node or result.commit or result.status.seconds == 0:
+                        return result
+                    search.put_victims_back()
+                answer = answer if answer and answer.status.seconds else result
+            return answer
 
     def _preempt(
         self,

@@ -69,6 +69,9 @@ class VictimSearch:
         viable, doubtful = self._greedy_pass(candidates)
         self._exact_pass(viable if monotone else viable + doubtful)
 
+    def put_victims_back(self) -> None:
+        self._remove_only(())
+
     def _greedy_pass(
         self, candidates: CandidateNodes
     ) -> tuple[list[NodeCandidate], list[NodeCandidate]]:
