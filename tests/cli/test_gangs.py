@@ -4,6 +4,9 @@ import asyncio
 
 import pytest
 
+from dra.api import kinds
+from dra.api.errors import InputError
+from dra.fleet.members import WANTED, read_member
 from tests.fleet.support import pod_spec, template
 from tests.support.commands import ODD_TEXT, dra, limited_user, write
 from tests.support.device_bench import gpus, node_slice
@@ -14,6 +17,7 @@ from tests.support.pod_groups import (
     UPSTREAM_136,
     UPSTREAM_137,
     VOLCANO,
+    definition,
     naming,
     pod_group,
 )
@@ -163,3 +167,21 @@ async def test_in_a_cluster_finished_members_count_and_hidden_ones_are_noted(clu
     assert (shown["placed"], shown["finished"], shown["waiting"]) == (1, 1, 1)
     status = await run(await limited_user(cluster, everywhere=["nodes"]), "status")
     assert (status.json["gangs"], "gangs may be missing" in status.err) == ([], True)
+
+
+@pytest.mark.kubernetes(once=True)
+@pytest.mark.slow
+async def test_a_hidden_pod_group_is_not_taken_for_a_missing_one(cluster):
+    await cluster.create(definition(COSCHEDULING))
+    await cluster.create(pod_group(COSCHEDULING, 1))
+    await cluster.add_node("n1")
+    rights = [kind.plural for kind in (*WANTED, *kinds.ALL) if kind not in kinds.POD_GROUPS]
+    kubeconfig = await limited_user(cluster, everywhere=rights)
+    assert await read_member(kubeconfig, None, 20)
+    await cluster.add_pod("p", **naming(COSCHEDULING)[0])
+    with pytest.raises(InputError, match="may not list podgroups"):
+        await read_member(kubeconfig, None, 20)
+    words = "-o", "json", "--kubeconfig", kubeconfig
+    explained = (await asyncio.to_thread(dra, "explain", "p", *words)).json
+    assert (explained["state"], explained["hidden"]) == ("unknown", ["podgroups"])
+    assert (await asyncio.to_thread(dra, "status", *words)).json["gangs"] == []
