@@ -204,8 +204,20 @@ class ExtendedClaimStatus(Model):
     request_mappings: tuple[RequestMapping, ...] = ()
 
 
+class ResourceHealth(Model):
+    resource_id: str = Field("", alias="resourceID")
+    health: str = ""
+    message: str = ""
+
+
+class ResourceStatus(Model):
+    name: str = ""
+    resources: tuple[ResourceHealth, ...] = ()
+
+
 class ContainerStatus(Model):
     name: str = ""
+    allocated_resources_status: tuple[ResourceStatus, ...] = ()
     allocated_resources: dict[str, Quantity] = Field(default_factory=dict)
     resources: Resources | None = None
 

@@ -19,8 +19,10 @@ _MOST_BLOCKERS = 12
 def as_json(found: Explanation) -> dict[str, Any]:
     return plan_view.as_json(found.outcome) | {
         "state": found.state.value,
+        "kind": found.kind and found.kind.value,
         "blockers": [asdict(blocker) for blocker in found.blockers],
         "nearestMiss": found.nearest_miss,
+        "faults": found.faults,
         "remarks": found.remarks,
         "drivers": [asdict(answer) for answer in found.drivers],
         "reports": [asdict(report) for report in found.reports],
@@ -30,8 +32,22 @@ def as_json(found: Explanation) -> dict[str, Any]:
     }
 
 
-def trace_of(claim: ResourceClaim) -> dict[str, str]:
-    return {"claim": claim.name, "id": trace_id(claim.uid), "link": trace_link(claim.uid)}
+def headline(found: Explanation) -> str:
+    """It follows the pod's name."""
+    return text(*_headline(found)).plain
+
+
+def in_brief(found: Explanation) -> list[str]:
+    """The gist, in a line or two."""
+    if not (chief := found.chief):
+        said = [each.message for each in found.reports[:1]] or [found.reported]
+        return [f"{found.outcome.pod.name} {headline(found)}", *filter(None, said)]
+    share = f"{len(chief.nodes)} of {found.nodes_in_cluster} " if chief.nodes else ""
+    return [share + chief.reason, *filter(None, [found.nearest_miss])]
+
+
+def trace_of(claim: ResourceClaim, jaeger: str | None = None) -> dict[str, str]:
+    return {"claim": claim.name, "id": trace_id(claim.uid), "link": trace_link(claim.uid, jaeger)}
 
 
 def print_explanation(console: Console, found: Explanation, traces: list[dict[str, str]]) -> None:
@@ -47,6 +63,7 @@ def print_explanation(console: Console, found: Explanation, traces: list[dict[st
     section("Its gang", [gang_line(found.gang)] if found.gang else [])
     section("What blocks it", _blockers(found))
     section("Nearest miss", [[found.nearest_miss]] if found.nearest_miss else [])
+    section("Faulty devices", [[fault] for fault in found.faults])
     section("What drivers say", _reports(found) + _refusals(found))
     section("Also", [[remark] for remark in found.remarks])
     if found.reported and (found.differs or not found.blockers):
@@ -67,6 +84,8 @@ def _headline(found: Explanation) -> list[Piece]:
     match found.state:
         case Standing.BOUND if any(each.reason == "DeviceFailed" for each in found.reports):
             return ["is bound to ", node, ", but ", ("a device has failed", "red"), "."]
+        case Standing.BOUND if found.faults:
+            return ["is bound to ", node, ", but ", ("holds a faulty device", "red"), "."]
         case Standing.BOUND:
             return ["is bound to ", node, "."]
         case Standing.STUCK:

@@ -1,5 +1,6 @@
 """`-f` and `-o`, for the commands that answer a question."""
 
+import os
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -44,7 +45,19 @@ class TakesFiles(TyperCommand):
                 more_files.append(position)
             else:
                 wanted -= 1
-        # In `explain -f a b POD`, the last word is the command's own argument.
+        # In `explain -f a b POD`, the last word is the command's own argument, unless it is a path.
+        if more_files and _is_path(args[more_files[-1]]):
+            wanted = 0
         flagged = set(more_files[:-wanted] if wanted > 0 else more_files)
         words = [f"--filename={word}" if at in flagged else word for at, word in enumerate(args)]
         return super().parse_args(ctx, words)
+
+
+def _is_path(word: str) -> bool:
+    """A bare word stays a pod's name, even beside a folder of that name."""
+    return (
+        word == "-"
+        or word.startswith(("/", "."))
+        or word.endswith("/")
+        or (word.lower().endswith((".yaml", ".yml", ".json")) and os.path.exists(word))  # noqa: PTH110
+    )

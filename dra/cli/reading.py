@@ -17,6 +17,7 @@ from dra.api.pods import Pod
 from dra.runtime.files import load_files
 
 if TYPE_CHECKING:
+    from dra.kube import Client
     from dra.kube.fence import Fences
     from dra.kube.installation import ChartDeployment
 
@@ -37,9 +38,11 @@ class CommandInput:
     unplanned: list[str] = field(default_factory=list)
     # The reason and message of each event that still warns of the pod that was asked for.
     warnings: list[tuple[str, str]] = field(default_factory=list)
-    # What decides whose devices the scheduler may give that pod. Read only if it asks for any.
+    # What decides whose devices the scheduler may give that pod. Read only where it matters.
     programs: "list[ChartDeployment]" = field(default_factory=list)
     fences: "Fences | None" = None
+    # Whether it is a cluster's present state, as against files.
+    live: bool = False
 
 
 def read_files(
@@ -58,6 +61,8 @@ def read_cluster(
     namespace: str = "",
     pod_name: str = "",
     also: Sequence[Kind[Any]] = (),
+    *,
+    for_all_pods: bool = False,
 ) -> CommandInput:
     """The pod of that name, if there is one, is read even if it has finished or is not listed.
 
@@ -65,21 +70,10 @@ def read_cluster(
     """
     from dra.kube import ApiError, connect
     from dra.kube.credentials import Credentials
-    from dra.kube.fence import read_fences
-    from dra.kube.installation import programs
     from dra.kube.listing import list_cluster, unusable
     from dra.kube.scheduling_events import standing_warnings
 
     notes: list[str] = []
-
-    async def if_allowed(action: str, reading: Awaitable[T]) -> T | None:
-        try:
-            return await reading
-        except ApiError as error:
-            if error.status != HTTPStatus.FORBIDDEN:
-                raise unusable(action, error) from error
-            notes.append(f"you may not {action}")
-            return None
 
     async def read() -> CommandInput:
         async with connect(kubeconfig, context, attempts=2) as client:
@@ -89,14 +83,15 @@ def read_cluster(
             except ApiError as error:
                 raise unusable(f"read pod {home}/{pod_name}", error) from error
             listing = await list_cluster(client, (*wanted, *also), home)
-            events = installed = fences = None
+            events, needs_ownership = None, for_all_pods
             if pod and not pod.spec.node_name:
-                events = await if_allowed("list the pod's events", standing_warnings(client, pod))
-                if pod.spec.resource_claims or asked_for(pod):
-                    installed = await if_allowed("list dra's Deployments", programs(client))
-                    fences = await if_allowed("list the fences", read_fences(client))
-                    if fences and fences.unreadable:
-                        notes.append("you may not list the fences")
+                events = await _if_allowed(
+                    "list the pod's events", standing_warnings(client, pod), notes
+                )
+                needs_ownership |= bool(pod.spec.resource_claims or asked_for(pod))
+            installed, fences = (
+                await read_ownership(client, notes) if needs_ownership else ([], None)
+            )
         scopes = {kind: listing.hidden.pop(kind) for kind in also if kind in listing.hidden}
         if scopes:
             notes.append(f"gangs may be missing: you may not list all {next(iter(scopes)).plural}")
@@ -108,7 +103,7 @@ def read_cluster(
         objects = [obj for obj in listing.objects if not (blind and _group_kind(obj) in blind)]
         if pod and not any(isinstance(obj, Pod) and obj.key == pod.key for obj in objects):
             objects.append(pod)
-        notes.extend(_rights_notes(listing.hidden))
+        notes.extend(rights_notes(listing.hidden))
         if kinds.CLAIM not in client.served:
             notes.append(f"Kubernetes {client.served.release} does not serve ResourceClaims here")
         warnings = [(event.reason, event.message) for event in events or ()]
@@ -118,11 +113,39 @@ def read_cluster(
             listing.hidden,
             home,
             warnings=warnings,
-            programs=installed or [],
+            programs=installed,
             fences=fences,
+            live=True,
         )
 
     return asyncio.run(read())
+
+
+async def read_ownership(
+    client: "Client", notes: list[str]
+) -> "tuple[list[ChartDeployment], Fences | None]":
+    """`notes` gains what the user may not read."""
+    from dra.kube.fence import read_fences
+    from dra.kube.installation import programs
+
+    installed = await _if_allowed("list dra's Deployments", programs(client), notes)
+    fences = await _if_allowed("list the fences", read_fences(client), notes)
+    if fences and fences.unreadable:
+        notes.append("you may not list the fences")
+    return installed or [], fences
+
+
+async def _if_allowed(action: str, reading: Awaitable[T], notes: list[str]) -> T | None:
+    from dra.kube import ApiError
+    from dra.kube.listing import unusable
+
+    try:
+        return await reading
+    except ApiError as error:
+        if error.status != HTTPStatus.FORBIDDEN:
+            raise unusable(action, error) from error
+        notes.append(f"you may not {action}")
+        return None
 
 
 def _group_kind(obj: Object) -> Kind[Any] | None:
@@ -130,7 +153,7 @@ def _group_kind(obj: Object) -> Kind[Any] | None:
     return membership.form.kind if membership else None
 
 
-def _rights_notes(hidden: dict[Kind[Any], str]) -> list[str]:
+def rights_notes(hidden: dict[Kind[Any], str]) -> list[str]:
     by_scope: dict[str, list[str]] = {}
     for kind, namespace in hidden.items():
         by_scope.setdefault(namespace, []).append(kind.plural)

@@ -11,10 +11,10 @@ from rich.text import Text
 from dra.cli.gang_view import gang_line
 from dra.cli.terminal import Piece, counted, say, some, text
 from dra.devices.inventory.ledger import Holder
+from dra.scheduler.offline.cards import Card, DeviceState
 from dra.scheduler.offline.gang_summaries import GangSummary
 from dra.scheduler.offline.occupancy import (
     DeviceGroup,
-    DeviceState,
     DriverDevices,
     NegotiatedDevices,
     Occupancy,
@@ -43,6 +43,7 @@ _MEANINGS = {
     DeviceState.UNUSABLE: "unusable",
     DeviceState.UNKNOWN: "with no holder that you may see",
 }
+_FAULTY = "tainted, unhealthy or unusable"
 _HOLDER_STYLES = ("blue", "magenta", "yellow", "cyan", "bright_blue", "bright_magenta")
 
 
@@ -89,9 +90,10 @@ def print_gangs(console: Console, gangs: Sequence[GangSummary], *, everything: b
 def _print_driver(
     console: Console, use: DriverDevices, nodes: Mapping[str, str] | None, everything: bool
 ) -> None:
-    counts = Counter(entry.state for entry in use.entries)
+    counts = Counter(card.state for card in use.cards)
     states = ", ".join(f"{counts[each]} {_MEANINGS[each]}" for each in DeviceState if counts[each])
-    say(console, (use.driver, "bold"), f": {counted(counts.total(), 'device')}, {states}")
+    noun = "card" if any(len(card.entries) > 1 for card in use.cards) else "device"
+    say(console, (use.driver, "bold"), f": {counted(counts.total(), noun)}, {states}")
     most = None if everything else _MOST_LISTED
     if everything or len(use.nodes) <= _MOST_ROWS:
         remarks = [nodes.get(row.name, "no such node") if nodes else "" for row in use.nodes]
@@ -110,21 +112,33 @@ def _print_driver(
         _print_rows(console, shown, reaches)
         _print_more(console, len(use.pools) - len(shown))
         _print_key(console, shown)
-    unusable: dict[str, list[str]] = {}
-    for device in (entry.device for entry in use.entries if entry.state is DeviceState.UNUSABLE):
-        unusable.setdefault(device.obstacle, []).append(f"{device.pool}/{device.name}")
-    lines: list[list[Piece]] = [
-        [_MARKS[DeviceState.UNUSABLE], f" {obstacle}: {some(names)}"]
-        for obstacle, names in unusable.items()
-    ]
-    _print_lines(console, lines, most)
+    _print_faults(console, use, most)
+
+
+def _print_faults(console: Console, use: DriverDevices, most: int | None) -> None:
+    """Cards in use come first, each with its holders."""
+    lines = []
+    idle: dict[str, list[str]] = {}
+    for card in use.cards:
+        name = f"{card.main.device.pool}/{card.name}"
+        fault = ", ".join(card.faults)
+        if fault and card.holders:
+            lines.append(f"{fault}: {name}, held by {', '.join(map(_holder_name, card.holders))}")
+        elif fault or card.state is DeviceState.UNUSABLE:
+            idle.setdefault(fault or card.main.device.obstacle, []).append(name)
+    lines += (f"{fault}: {some(names)}" for fault, names in idle.items())
+    _print_lines(console, [[_MARKS[DeviceState.UNUSABLE], f" {line}"] for line in lines], most)
+
+
+def _shown_state(card: Card) -> DeviceState:
+    return DeviceState.UNUSABLE if card.faults and card.holders else card.state
 
 
 def _print_rows(console: Console, rows: Sequence[DeviceGroup], remarks: Sequence[str]) -> None:
     drawn = [(text(row.name), *_draw(row)) for row in rows]
     name_width = max((name.cell_len for name, _, _ in drawn), default=0)
     strip_width = max((len(strip) for _, strip, _ in drawn), default=0)
-    digits = len(str(max((len(row.entries) for row in rows), default=0)))
+    digits = len(str(max((len(row.cards) for row in rows), default=0)))
     for row, remark, (name, strip, holders) in zip(rows, remarks, drawn, strict=True):
         unknown = any(entry.state is DeviceState.UNKNOWN for entry in row.entries)
         free = f"{'?' if unknown else row.free:>{digits}} free"
@@ -140,28 +154,36 @@ def _print_rows(console: Console, rows: Sequence[DeviceGroup], remarks: Sequence
             line = text("  ")
         roomy = console.width - line.cell_len >= _LEAST_ROOM
         _flow(console, line, items, line.cell_len if roomy else 2)
+        for card in row.cards:
+            if held := [entry.device for entry in card.partitions if entry.device.holders]:
+                parts = (f"{d.name} ({', '.join(map(_holder_name, d.holders))})" for d in held)
+                room = [e.device.name for e in card.partitions if e.state is DeviceState.FREE]
+                left = (f"; still fits {some(room)}" if room else "", "dim")
+                say(console, (f"{card.name}: ", "bold"), ", ".join(parts), left, indent=4)
 
 
 def _draw(row: DeviceGroup) -> tuple[Text, list[Text]]:
-    """The devices, with a gap between NUMA nodes, and what each letter stands for."""
+    """The cards, with a gap between NUMA nodes, and what each letter stands for."""
     sole = [
-        c.device.holders
-        for c in row.entries
-        if c.state is DeviceState.HELD and len(c.device.holders) == 1
+        card.holders
+        for card in row.cards
+        if _shown_state(card) is DeviceState.HELD and len(card.holders) == 1
     ]
     names = dict.fromkeys(_holder_name(holder) for (holder,) in sole)
     letters = dict(zip(names, zip(ascii_uppercase, cycle(_HOLDER_STYLES)), strict=False))
     strip = Text()
     key: dict[tuple[tuple[str, str], str], None] = {}
-    for _, entries in groupby(row.entries, lambda entry: entry.numa):
+    for _, cards in groupby(row.cards, lambda card: card.main.numa):
         strip.append(" " * bool(strip))
-        for entry in entries:
-            holders = [_holder_name(holder) for holder in entry.device.holders]
-            mark = _MARKS[entry.state]
-            if entry.state is DeviceState.HELD and len(holders) == 1:
+        for card in cards:
+            holders = [_holder_name(holder) for holder in card.holders]
+            state = _shown_state(card)
+            mark = _MARKS[state]
+            if state is DeviceState.HELD and len(holders) == 1:
                 mark = letters.get(holders[0], mark)
             strip.append(*mark)
-            key |= dict.fromkeys((mark, name) for name in holders)
+            if not any(entry.device.holders for entry in card.partitions):  # Or it has a line.
+                key |= dict.fromkeys((mark, name) for name in holders)
     return strip, [text(mark, " ", name) for mark, name in key]
 
 
@@ -183,17 +205,17 @@ def _flow(console: Console, line: Text, items: Sequence[Text], indent: int) -> N
 
 
 def _print_key(console: Console, rows: Sequence[DeviceGroup]) -> None:
-    present = {entry.state for row in rows for entry in row.entries}
+    present = {_shown_state(card) for row in rows for card in row.cards}
     items = [
         text(
             ("A-Z", "blue") if use is DeviceState.HELD else _MARKS[use],
-            (f" {_MEANINGS[use]}", "dim"),
+            (f" {_FAULTY if use is DeviceState.UNUSABLE else _MEANINGS[use]}", "dim"),
         )
         for use in DeviceState
         if use in present
     ]
     if any(len({entry.numa for entry in row.entries}) > 1 for row in rows):
-        items.append(text(("a gap parts NUMA nodes", "dim")))
+        items.append(text(("a space separates NUMA nodes", "dim")))
     _flow(console, text(("  Key:", "dim")), items, 6)
 
 
@@ -220,9 +242,11 @@ def _print_grid(console: Console, rows: Sequence[DeviceGroup]) -> None:
 
 
 def _node_mark(row: DeviceGroup) -> tuple[str, str, str]:
-    uses = {entry.state for entry in row.entries}
+    uses = {card.state for card in row.cards}
     if DeviceState.UNKNOWN in uses:
         return *_MARKS[DeviceState.UNKNOWN], "unknown"
+    if any(card.faults and card.holders for card in row.cards):
+        return *_MARKS[DeviceState.UNUSABLE], _FAULTY
     if row.idle:
         return *_MARKS[DeviceState.FREE], "all free"
     if row.free > 9:
@@ -232,7 +256,7 @@ def _node_mark(row: DeviceGroup) -> tuple[str, str, str]:
     if DeviceState.SHARED in uses:
         return *_MARKS[DeviceState.SHARED], "only shares left"
     if uses == {DeviceState.UNUSABLE}:
-        return *_MARKS[DeviceState.UNUSABLE], "unusable"
+        return *_MARKS[DeviceState.UNUSABLE], _FAULTY
     return *_MARKS[DeviceState.HELD], "none free"
 
 
@@ -240,8 +264,8 @@ def _print_digest(console: Console, use: DriverDevices) -> None:
     held = Counter(
         namespace
         for row in use.nodes
-        for entry in row.entries
-        for namespace in dict.fromkeys(holder.namespace for holder in entry.device.holders)
+        for card in row.cards
+        for namespace in dict.fromkeys(holder.namespace for holder in card.holders)
     )
     if held:
         ranked = [f"{namespace} {count}" for namespace, count in held.most_common()]

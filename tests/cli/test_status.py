@@ -79,7 +79,7 @@ def test_json_tells_holders_and_fragmentation():
 
 def test_every_state_has_a_mark_of_its_own(tmp_path):
     shown = "\n".join(drawn(varied()))
-    assert "n1  1 free  !.A~-  A default/a  ~ default/b" in shown
+    assert "n1  1 free  !.A~  A default/a  ~ default/b" in shown
     assert "! tainted with hot: n1/broken" in shown
     assert "rack  2 free  ..  (from 2 nodes)" in shown
     assert "default/c: seat-1 (on every node)" in shown

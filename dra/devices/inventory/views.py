@@ -1,12 +1,15 @@
 """Read-only descriptions of the inventory, for people and metrics."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple
 
 from dra.api.quantity import Quantity
 from dra.api.selectors import Taint
 from dra.devices.cel.selector import AttributeValue
+from dra.devices.inventory.capacity import qualified
 from dra.devices.inventory.compatibility import OpenGroups, incompatible_set, open_groups
 from dra.devices.inventory.ledger import (
     Holder,
@@ -22,6 +25,9 @@ from dra.devices.inventory.pools import DevicePool
 from dra.devices.inventory.slices import CounterKey, PoolKey, PublishedDevice, Reach
 
 BLOCKING_EFFECTS = ("NoSchedule", "NoExecute")
+
+# By set: each counter with its total.
+_CounterSets = dict[str, list[tuple[CounterKey, int]]]
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,8 @@ class DeviceView:
     attributes: Mapping[str, AttributeValue]
     capacity: Mapping[str, Quantity]
     counter_sets: tuple[str, ...]
+    # Of a partition: how much of its card it takes, as the mean over the card's counters.
+    fraction: float
     taints: tuple[Taint, ...]
     shareable: bool
     holders: tuple[Holder, ...]
@@ -61,6 +69,20 @@ class DeviceView:
     @property
     def allocatable(self) -> bool:
         return not self.obstacle
+
+    def consumed_by(self, share: Share) -> dict[str, int]:
+        """In billionths, keyed as `capacity` is."""
+        return {qualified(name, self.driver): each.nanos for name, each in share.consumed.items()}
+
+    def capacity_left(self) -> dict[str, Quantity]:
+        """Of a shareable device."""
+        if self.holders and not self.shares:
+            return dict.fromkeys(self.capacity, Quantity(0))
+        taken = [self.consumed_by(share) for share in self.shares]
+        return {
+            name: Quantity(max(total.nanos - sum(each.get(name, 0) for each in taken), 0))
+            for name, total in self.capacity.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -105,8 +127,12 @@ def view_pool(pool: DevicePool, ledger: Ledger) -> PoolView:
     problems = [f"the pool {pool.problem}"] if pool.problem else []
     problems += dict.fromkeys(d.traits.problem for d in pool.devices.values() if d.traits.problem)
     problems += (f"device {name} is held but not published" for name in vanished(pool, holdings))
+    counters: _CounterSets = defaultdict(list)
+    for key, total in pool.counters.items():
+        if total > 0:
+            counters[key.counter_set].append((key, total))
     devices = tuple(
-        _view_device(device, obstacle, holdings.get(device.name, ()), ledger)
+        _view_device(counters, device, obstacle, holdings.get(device.name, ()), ledger)
         for device, obstacle in _obstacles(pool, holdings)
     )
     return PoolView(*pool.key, pool.generation, tuple(problems), devices)
@@ -147,7 +173,11 @@ def overbookings(key: PoolKey, pool: DevicePool | None, ledger: Ledger) -> Itera
 
 
 def _view_device(
-    device: PublishedDevice, obstacle: _Obstacle | None, held: Sequence[Holding], ledger: Ledger
+    counters: _CounterSets,
+    device: PublishedDevice,
+    obstacle: _Obstacle | None,
+    held: Sequence[Holding],
+    ledger: Ledger,
 ) -> DeviceView:
     shares = [
         Share(Holder.of(ledger.claims[uid]), result.share_id, result.consumed_capacity)
@@ -160,13 +190,22 @@ def _view_device(
         device.reach,
         device.facts.attributes,
         device.facts.capacity,
-        tuple(dict.fromkeys(counter.counter_set for counter, _ in device.counters)),
+        tuple(name for name, _ in device.groups) if device.counters else (),
+        _fraction(counters, device) if device.counters else 1,
         device.traits.taints,
         device.traits.shared,
-        holders_of(held, ledger),
-        tuple(sorted(shares, key=lambda share: (share.holder, share.share_id))),
+        holders_of(held, ledger) if held else (),
+        tuple(sorted(shares, key=lambda share: (share.holder, share.share_id))) if shares else (),
         obstacle.text if obstacle else "",
         bool(obstacle and obstacle.overlapped),
+    )
+
+
+def _fraction(counters: _CounterSets, device: PublishedDevice) -> float:
+    taken = dict(device.counters)
+    return max(
+        fmean([min(taken.get(key, 0) / total, 1) for key, total in counters[name]] or [1])
+        for name, _ in device.groups
     )
 
 

@@ -15,12 +15,16 @@ from dra.api.pods import Pod
 from dra.api.text import printable
 from dra.scheduler.claims.memory import ClaimMemory, Refusal
 from dra.scheduler.claims.needs import NegotiatedClaim
-from dra.scheduler.framework import Status
-from dra.scheduler.framework.status import Rejections
+from dra.scheduler.framework import Code, Status
+from dra.scheduler.framework.status import PlainCause, Rejections
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 # For drivers that give no epoch. Shorter than the queue's sweep, which then asks again.
 _REFUSALS_LAST_SECONDS = 60.0
+
+
+class DriverRefusal(PlainCause):
+    """A driver has called the nodes unsuitable."""
 
 
 @dataclass(frozen=True)
@@ -151,10 +155,10 @@ class Answers:
         problem = self._problems.get(driver)
         if problem and problem.reason == "InvalidParameters":
             reason = f"node(s) not tried, as driver {driver} cannot use {problem.message}"
-            return Status.unresolvable(reason, problem.remedy)
-        if advised:
-            return Status.unschedulable(reason, capacity_remedy(driver))
-        return Status.unresolvable(reason, problem.remedy if problem else capacity_remedy(driver))
+            return Status(Code.UNRESOLVABLE, reason, cause=DriverRefusal(problem.remedy))
+        remedy = problem.remedy if problem and not advised else capacity_remedy(driver)
+        code = Code.UNSCHEDULABLE if advised else Code.UNRESOLVABLE
+        return Status(code, reason, cause=DriverRefusal(remedy))
 
     def _reason(self, driver: str, node: str) -> str:
         why = printable(self._advice[driver].reason_for(node), 200)

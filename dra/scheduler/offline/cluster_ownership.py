@@ -19,9 +19,37 @@ def adopt_ownership(
     programs: Sequence[ChartDeployment],
     fences: Fences,
 ) -> None:
-    """Limits the snapshot as the scheduler's own is limited, if that scheduler would serve the pod.
+    """Limits the snapshot as the scheduler's own is limited, if that one would serve the pod."""
+    if is_served(snapshot, config, pod, programs, fences):
+        ownership = _ownership(config, programs, fences)
+        snapshot.claims.own(ownership.listed)
+        if ownership.fences:
+            snapshot.claims.set_fences(ownership.fences)
 
-    The flags of a scheduler that is not the chart's cannot be read. If the cluster has no fence
+
+def is_served(
+    snapshot: Snapshot,
+    config: SchedulerConfig,
+    pod: Pod,
+    programs: Sequence[ChartDeployment],
+    fences: Fences,
+) -> bool:
+    owned = _ownership(config, programs, fences).owned
+    return bool(
+        any(profile.scheduler_name == pod.spec.scheduler_name for profile in config.profiles)
+        or owned_extended_resources(snapshot, pod)
+        or any(
+            (negotiators_of(snapshot, claim) or publishers_of(snapshot, claim)) & owned
+            for claim in claims_of(snapshot, pod)
+            if not claim.status.allocation
+        )
+    )
+
+
+def _ownership(
+    config: SchedulerConfig, programs: Sequence[ChartDeployment], fences: Fences
+) -> Ownership:
+    """The flags of a scheduler that is not the chart's cannot be read. If the cluster has no fence
     either, it may be the sole one, and only its report on the pod can tell.
     """
     schedulers = [each for each in programs if each.command == "scheduler" and each.spec.replicas]
@@ -32,17 +60,4 @@ def adopt_ownership(
     fences_count = not (sole or fences.unreadable) and (
         schedulers or fences.drivers or fences.faults
     )
-    ownership = Ownership(frozenset(listed), fences if fences_count else None)
-    ours = any(profile.scheduler_name == pod.spec.scheduler_name for profile in config.profiles)
-    if (
-        ours
-        or owned_extended_resources(snapshot, pod)
-        or any(
-            (negotiators_of(snapshot, claim) or publishers_of(snapshot, claim)) & ownership.owned
-            for claim in claims_of(snapshot, pod)
-            if not claim.status.allocation
-        )
-    ):
-        snapshot.claims.own(ownership.listed)
-        if ownership.fences:
-            snapshot.claims.set_fences(ownership.fences)
+    return Ownership(frozenset(listed), fences if fences_count else None)

@@ -1,6 +1,6 @@
 """Why one pod waits, and what would help, as data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
@@ -10,14 +10,17 @@ from dra.api.allocator_causes import AllocatorCause, allocator_causes
 from dra.api.extended_resources import asked_for
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
+from dra.devices.explain.reasons import Reason
 from dra.scheduler.claims.driver_waits import SILENT_DRIVER_REMEDY
 from dra.scheduler.claims.needs import claims_of
 from dra.scheduler.claims.negotiation import own_context
 from dra.scheduler.config import DEFAULT_SCHEDULER_NAME
 from dra.scheduler.cycle.decision import Decision
-from dra.scheduler.framework import Status
+from dra.scheduler.framework import Code, Status
 from dra.scheduler.framework.gang_causes import GANGS
 from dra.scheduler.framework.waiting import WAITING_FOR_PERMIT
+from dra.scheduler.offline.cause_kinds import CauseKind, kind_of_refusal
+from dra.scheduler.offline.faulty_cards import LEAVE_FAULTY_CARD, faults_on, own_faults
 from dra.scheduler.offline.gang_summaries import GangSummary, gang_summaries, name_of
 from dra.scheduler.offline.planner import (
     Outcome,
@@ -53,6 +56,14 @@ class Standing(StrEnum):
     UNKNOWN = "unknown"
 
 
+_KINDS = {
+    Standing.STUCK: CauseKind.STUCK,
+    Standing.HELD: CauseKind.HELD,
+    Standing.BLOCKED_BY_DRIVER: CauseKind.DRIVER,
+    Standing.UNKNOWN: CauseKind.UNKNOWN,
+}
+
+
 @dataclass(frozen=True)
 class Blocker:
     plugin: str
@@ -60,6 +71,7 @@ class Blocker:
     # Empty if it keeps the pod from being tried on any.
     nodes: tuple[str, ...]
     remedy: str
+    kind: CauseKind
 
 
 @dataclass(frozen=True)
@@ -91,6 +103,17 @@ class Explanation:
     events: list[str] = field(default_factory=list)
     # As it stands before any plan.
     gang: GangSummary | None = None
+    # Of the blockers, the one that stands most in the way.
+    chief: Blocker | None = None
+    # The tainted and unhealthy cards that it holds, or that others hold on the nearest miss.
+    faults: list[str] = field(default_factory=list)
+
+    @property
+    def kind(self) -> CauseKind | None:
+        """Why it waits. None if it does not."""
+        if self.chief:
+            return self.chief.kind
+        return CauseKind.FITS if isinstance(self.state, Verdict) else _KINDS.get(self.state)
 
     @property
     def blocked(self) -> bool:
@@ -116,7 +139,44 @@ def explain(
     In a live cluster the pod is tried alone: the others that wait have had their turn. In files
     they have not, so the answer is the pod's part of the whole plan.
     """
-    snapshot, hidden = planner.snapshot, hidden or {}
+    return explain_each(planner, [pod], now, live=live, hidden=hidden, warnings=warnings)[0]
+
+
+def explain_each(
+    planner: Planner,
+    pods: Sequence[Pod],
+    now: float,
+    *,
+    live: bool,
+    hidden: Mapping[Kind[Any], str] | None = None,
+    warnings: Sequence[tuple[str, str]] = (),
+) -> list[Explanation]:
+    """What `explain` says of each, with files planned only once."""
+    snapshot = planner.snapshot
+    begun = [_begin(snapshot, pod, now, live, hidden or {}, warnings) for pod in pods]
+    outcomes: dict[str, Outcome] = {}
+    found = []
+    for pod, each in zip(pods, begun, strict=True):
+        if isinstance(each, Explanation):
+            found.append(each)
+        elif live:
+            with snapshot.transaction():
+                found.append(each(planner.plan(now, [pod])[0]))
+        else:
+            outcomes = outcomes or {o.pod.uid: o for o in planner.plan(now, pending_pods(snapshot))}
+            found.append(each(outcomes[pod.uid]))
+    return found
+
+
+def _begin(
+    snapshot: Snapshot,
+    pod: Pod,
+    now: float,
+    live: bool,
+    hidden: Mapping[Kind[Any], str],
+    warnings: Sequence[tuple[str, str]],
+) -> Explanation | Callable[[Outcome], Explanation]:
+    """Reads what a plan would change. The answer for a pending pod needs its outcome too."""
     claims = claims_of(snapshot, pod)
     reports = [each for claim in claims for each in allocator_causes(claim, now if live else None)]
     own = snapshot.gangs.of(pod)
@@ -129,10 +189,24 @@ def explain(
     immediate = any(claim.immediate and not claim.status.allocation for claim in claims)
     drivers, asked = _answers(snapshot, pod), own_context(snapshot, pod) is not None
     asked |= immediate and pod.condition("PodScheduled") is not None
-    outcomes = planner.plan(now, [pod] if live else pending_pods(snapshot))
-    outcome = next(each for each in outcomes if each.pod.uid == pod.uid)
-    found = Explanation(outcome.verdict, outcome, len(snapshot.index), drivers=drivers)
-    found.reports, found.gang = reports, gang
+
+    def finish(outcome: Outcome) -> Explanation:
+        found = Explanation(outcome.verdict, outcome, len(snapshot.index), drivers=drivers)
+        found.reports, found.gang = reports, gang
+        return _concluded(found, snapshot, live, asked, hidden, warnings)
+
+    return finish
+
+
+def _concluded(
+    found: Explanation,
+    snapshot: Snapshot,
+    live: bool,
+    asked: bool,
+    hidden: Mapping[Kind[Any], str],
+    warnings: Sequence[tuple[str, str]],
+) -> Explanation:
+    outcome, pod, reports = found.outcome, found.outcome.pod, found.reports
     condition = pod.condition("PodScheduled")
     if condition and condition.status == "False":
         found.reported = condition.message or condition.reason
@@ -151,7 +225,8 @@ def explain(
         )
         found.remedies = [f"Ask someone who may list {', '.join(unseen)} to run this."]
     elif outcome.gate:
-        found.blockers = [_blocker(outcome.gate)]
+        found.chief = _blocker(outcome.gate)
+        found.blockers = [found.chief]
     elif outcome.decision and not outcome.node:
         _add_causes(found, snapshot, outcome.decision)
     elif _faults(reports):
@@ -205,6 +280,9 @@ def _settled(
     found.reports, found.remedies = reports, _remedies(reports)
     outcome.claims = devices_of(snapshot, pod)
     outcome.negotiated = negotiating_drivers(snapshot, pod)
+    found.faults = own_faults(snapshot, pod)
+    if found.faults and not pod.deleting:
+        found.remedies.append(LEAVE_FAULTY_CARD)
     if pod.deleting:
         found.state = Standing.DELETING
     elif stranded := stranded_claims(snapshot, pod):
@@ -218,27 +296,45 @@ def _settled(
     return found
 
 
-def _blocker(status: Status) -> Blocker:
+def _blocker(status: Status, *, of_nodes: bool = False) -> Blocker:
     reason = status.reason or f"refused by {status.plugin}"
-    return Blocker(status.plugin, reason, (), status.remedy)
+    kind = kind_of_refusal(status, of_nodes=of_nodes)
+    return Blocker(status.plugin, reason, (), status.remedy, kind)
 
 
 def _add_causes(found: Explanation, snapshot: Snapshot, decision: Decision) -> None:
     found.nearest_miss = " ".join(filter(None, (each.describe(None) for each in decision.causes)))
     found.remarks = [r.status.reason for _, r in decision.post_filters if r.status.reason]
     found.remedies += (each.remedy for each in decision.causes)
+    for cause in decision.causes:
+        if isinstance(cause, Reason) and cause.node in snapshot.nodes:
+            found.faults += faults_on(snapshot, cause.node)
     if decision.failure:
-        found.blockers = [_blocker(decision.failure)]
+        found.chief = _blocker(decision.failure)
+        found.blockers = [found.chief]
         if decision.failure.plugin != GANGS:  # Of a gang, we also know why nodes have no room.
             return
     masks: dict[Blocker, int] = {}
-    for mask, status in decision.rejections:
-        blocker = _blocker(status)
+    passing = set()
+    for mask, status in (each for each in decision.rejections if each[0]):
+        blocker = _blocker(status, of_nodes=True)
         masks[blocker] = masks.get(blocker, 0) | mask
-    for blocker, mask in sorted(masks.items(), key=lambda item: -item[1].bit_count()):
-        found.blockers.append(replace(blocker, nodes=tuple(snapshot.index.names(mask))))
+        if status.code is not Code.UNRESOLVABLE:
+            passing.add(blocker)
+    ranked = sorted(masks, key=lambda each: -masks[each].bit_count())
+    placed = {
+        each: replace(each, nodes=tuple(snapshot.index.names(masks[each]))) for each in ranked
+    }
+    found.blockers += placed.values()
+    if ranked and not found.chief:
+        # Most nodes may be of a kind that the pod was never meant for.
+        unmeant = {CauseKind.NO_MATCHING_DEVICES: 1, CauseKind.RULE: 2}
+        found.chief = placed[
+            min(ranked, key=lambda each: (each not in passing, unmeant.get(each.kind, 0)))
+        ]
     if not snapshot.nodes:
-        found.blockers = [Blocker("", "there are no nodes", (), "Add a node.")]
+        found.chief = Blocker("", "there are no nodes", (), "Add a node.", CauseKind.NO_NODES)
+        found.blockers = [found.chief]
 
 
 def _answers(snapshot: Snapshot, pod: Pod) -> list[DriverAnswer]:

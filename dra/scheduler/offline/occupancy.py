@@ -4,35 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
+from functools import cached_property, lru_cache
 
 from dra.api.allocator_reports import DeviceFailure
 from dra.devices.inventory.ledger import Holder
-from dra.devices.inventory.slices import is_numa
-from dra.devices.inventory.views import DeviceView
+from dra.scheduler.offline.cards import Card, DeviceEntry, DeviceState, into_cards
+from dra.scheduler.offline.device_health import DeviceHealth
 from dra.scheduler.snapshot.snapshot import Snapshot
-
-
-class DeviceState(StrEnum):
-    FREE = "free"
-    HELD = "held"
-    # Held in part, with room for another share.
-    SHARED = "shared"
-    # Other partitions have used up the counters that it needs.
-    OVERLAPPED = "overlapped"
-    UNUSABLE = "unusable"
-    # It has no holder among the claims that the user may list.
-    UNKNOWN = "unknown"
-
-
-@dataclass(frozen=True)
-class DeviceEntry:
-    """A published device, with whether it can be had."""
-
-    device: DeviceView
-    state: DeviceState
-    # Empty if the device tells none.
-    numa: str
 
 
 @dataclass
@@ -45,22 +23,22 @@ class DeviceGroup:
     # Of a pool: how many nodes reach some device of it.
     reach: int = 0
 
-    @property
+    @cached_property
+    def cards(self) -> list[Card]:
+        return into_cards(self.entries)
+
+    @cached_property
     def free(self) -> int:
-        return sum(entry.state is DeviceState.FREE for entry in self.entries)
+        return sum(card.state is DeviceState.FREE for card in self.cards)
 
     @property
     def idle(self) -> bool:
-        return self.free == len(self.entries)
-
-    @property
-    def holders(self) -> list[Holder]:
-        return list(dict.fromkeys(h for entry in self.entries for h in entry.device.holders))
+        return self.free == len(self.cards)
 
 
 @dataclass(frozen=True)
 class Fragmentation:
-    """How scattered one driver's free devices are over the nodes."""
+    """How scattered one driver's free cards are over the nodes."""
 
     idle_nodes: int
     # The nodes with both free and other devices, and the free devices on them.
@@ -84,13 +62,17 @@ class DriverDevices:
         return [entry for group in (*self.nodes, *self.pools) for entry in group.entries]
 
     @property
+    def cards(self) -> list[Card]:
+        return [card for group in (*self.nodes, *self.pools) for card in group.cards]
+
+    @property
     def fragmentation(self) -> Fragmentation:
         partly = [group for group in self.nodes if group.free and not group.idle]
         placed = [
-            (group.name, entry) for group in self.nodes for entry in group.entries if entry.numa
+            (group.name, card) for group in self.nodes for card in group.cards if card.main.numa
         ]
         together = Counter(
-            (name, entry.numa) for name, entry in placed if entry.state is DeviceState.FREE
+            (name, card.main.numa) for name, card in placed if card.state is DeviceState.FREE
         )
         return Fragmentation(
             sum(group.idle for group in self.nodes),
@@ -133,22 +115,21 @@ def occupancy(
     local: dict[str, dict[str, DeviceGroup]] = {}
     attached: dict[str, list[DeviceGroup]] = {}
     problems: list[str] = []
+    pods = (info.pod for info in snapshot.pods.values())
+    health = DeviceHealth(snapshot, (p for p in pods if not only or p.spec.node_name in only))
     for pool in snapshot.devices.pools():
         remote, reach, shown = DeviceGroup(pool.name), 0, not only
         for device in pool.devices:
-            mask = device.reach.mask(index)
+            mask = device.reach.mask(index) if only or not device.node else 0
             if only and not (mask & wanted or device.node in only):
                 continue
             shown, group = True, remote
             if device.node:
-                group = local.setdefault(pool.driver, {}).setdefault(
-                    device.node, DeviceGroup(device.node)
-                )
+                groups = local.setdefault(pool.driver, {})
+                group = groups[device.node] = groups.get(device.node) or DeviceGroup(device.node)
             else:
                 reach |= mask
-            group.entries.append(
-                DeviceEntry(device, _state(device, all_claims_seen), _numa(device))
-            )
+            group.entries.append(DeviceEntry.of(device, health, all_claims_seen))
         if remote.entries:
             remote.reach = reach.bit_count()
             attached.setdefault(pool.driver, []).append(remote)
@@ -172,32 +153,24 @@ def occupancy(
         for use in negotiated
         if use.failure
     ]
+    failures += (
+        f"a device of pod {pod.key} is unhealthy: {report.resource_id}"
+        for pod, report in health.unmatched
+    )
     return Occupancy(nodes, drivers, negotiated, failures + problems)
 
 
-def natural(name: str) -> list[tuple[int, str]]:
+@lru_cache(maxsize=1024)
+def natural(name: str) -> tuple[tuple[int, str], ...]:
     """Sorts n2 before n10."""
-    return [(len(part) * (at % 2), part) for at, part in enumerate(re.split(r"([0-9]+)", name))]
+    parts = re.split(r"([0-9]+)", name)
+    return tuple((len(part) * (at % 2), part) for at, part in enumerate(parts))
 
 
 def _sorted(groups: Sequence[DeviceGroup]) -> list[DeviceGroup]:
     for group in groups:
         group.entries.sort(key=lambda entry: (natural(entry.numa), natural(entry.device.name)))
     return sorted(groups, key=lambda group: natural(group.name))
-
-
-def _state(device: DeviceView, all_claims_seen: bool) -> DeviceState:
-    if device.holders:
-        return DeviceState.SHARED if device.allocatable else DeviceState.HELD
-    if device.allocatable:
-        return DeviceState.FREE if all_claims_seen else DeviceState.UNKNOWN
-    return DeviceState.OVERLAPPED if device.overlapped else DeviceState.UNUSABLE
-
-
-def _numa(device: DeviceView) -> str:
-    """A list names the device's own NUMA node first, and then those that are as near."""
-    value = next((value for name, value in device.attributes.items() if is_numa(name)), "")
-    return str(value[0] if isinstance(value, tuple) else value)
 
 
 def _restriction(snapshot: Snapshot, name: str) -> str:
