@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Protocol
 
 import typer
 
+from dra.cli.garbage import collect_seldom
+
 if TYPE_CHECKING:  # `dra --help` should not wait for these.
     from dra.cli.election import ElectionOptions
-    from dra.cli.garbage import collect_seldom
     from dra.kube import Client
     from dra.runtime.leadership import Runnable
     from dra.telemetry.tracing import Tracing
