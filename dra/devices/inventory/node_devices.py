@@ -46,6 +46,8 @@ class MeteredResource(NamedTuple):
     total: int
     # The first resource of the same counter set, or of the same shared device.
     card: int
+    # Of a counter: as in `DevicePool.series_of`.
+    series: tuple[str, int] = ("", 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +130,8 @@ class NodeDevices:
                     if key not in numbers:
                         numbers[key] = len(resources)
                         card = cards.setdefault(key.counter_set, len(resources))
-                        resources.append(MeteredResource(key.name, pool.counters.get(key, 0), card))
+                        total, series = pool.counters.get(key, 0), pool.series_of(key)
+                        resources.append(MeteredResource(key.name, total, card, series))
                         self._resources.append((pool, key, "", ""))
                 counters.append(tuple((numbers[key], n) for key, n in device.counters if n))
                 first = len(resources)

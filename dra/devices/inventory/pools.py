@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from dra.api.claims import DeviceClass
 from dra.api.slices import DeviceTaintRule
@@ -104,6 +104,27 @@ class DevicePool:
         """Whether each device is on one named node."""
         return all(reach.node for reach in self.by_reach)
 
+    def series_of(self, counter: CounterKey) -> tuple[str, int]:
+        """The name and the total of the series that the counter is in, or else its own.
+
+        Numbered counters of which one device takes several, such as memory-slice-0 to -7, are
+        places on one card. Taking all of one place is not taking the whole card.
+        """
+        return self._series.get(counter, (counter.name, 0))
+
+    @cached_property
+    def _series(self) -> Mapping[CounterKey, tuple[str, int]]:
+        spanned: set[CounterKey] = set()
+        for counters in {device.counters for device in self.devices.values()}:
+            taken = Counter(_unnumbered(key) for key, amount in counters if amount)
+            spanned.update(series for series, count in taken.items() if count > 1)
+        series = {key: _unnumbered(key) for key in self.counters}
+        series = {key: own if own in spanned else key for key, own in series.items()}
+        totals: Counter[CounterKey] = Counter()
+        for key, own in series.items():
+            totals[own] += self.counters[key]
+        return {key: (own.name, totals[own]) for key, own in series.items()}
+
     @cached_property
     def rare(self) -> Collection[str]:
         """The devices with an attribute value that is at most half as common as another."""
@@ -150,6 +171,11 @@ def _incomplete(slices: Sequence[PublishedSlice]) -> str:
         if expected > len(slices):
             return f"is incomplete: it has {len(slices)} of {expected} slices (resourceSliceCount)"
     return ""
+
+
+@lru_cache(maxsize=4096)
+def _unnumbered(key: CounterKey) -> CounterKey:
+    return CounterKey(key.counter_set, key.name.rstrip("0123456789"))
 
 
 def _repeated(names: Iterable[str]) -> str:

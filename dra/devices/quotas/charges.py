@@ -3,7 +3,8 @@
 A fraction is rounded down, so the parts of a card never add up to more than the card.
 """
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Hashable, Iterable
 from fractions import Fraction
 
 from dra.api.claims import DeviceResult
@@ -18,6 +19,8 @@ ROUNDING = 10**6
 
 # An amount that is taken, and how much of it there is in all.
 _Use = tuple[int, int]
+# A counter set, the name and total of a series in it, and an amount that is taken of that.
+_CounterUse = tuple[Hashable, tuple[str, int], int]
 
 
 def to_amount(devices: float) -> int:
@@ -31,7 +34,7 @@ def to_devices(amount: int) -> float:
 
 
 def charge_of_result(pool: DevicePool, device: PublishedDevice, result: DeviceResult) -> int:
-    counters = [(amount, pool.counters.get(key, 0)) for key, amount in device.counters]
+    counters = [(key.counter_set, pool.series_of(key), n) for key, n in device.counters]
     if not (device.traits.shared and result.share_id):
         return _charge(counters, ())
     taken = {qualified(name, result.driver): n for name, n in result.consumed_capacity.items()}
@@ -44,16 +47,19 @@ def charge_of_result(pool: DevicePool, device: PublishedDevice, result: DeviceRe
 
 def charge_of_choice(structure: DeviceStructure, position: int, share: Iterable[int]) -> int:
     """What `charge_of_result` will say once the device is allocated. `share` is empty if whole."""
-    counters = [
-        (amount, structure.resources[n].total) for n, amount in structure.counters[position]
-    ]
+    resources = ((structure.resources[n], amount) for n, amount in structure.counters[position])
+    counters = [(each.card, each.series, amount) for each, amount in resources]
     totals = (capacity.total for capacity in structure.traits[position].capacity)
     return _charge(counters, zip(share, totals, strict=False))
 
 
-def _charge(counters: Iterable[_Use], share: Iterable[_Use]) -> int:
+def _charge(counters: Iterable[_CounterUse], share: Iterable[_Use]) -> int:
     """A share of a partition is a fraction of a fraction."""
-    return _largest(use for use in counters if use[0]) * _largest(share) // UNIT
+    taken: Counter[tuple[Hashable, tuple[str, int]]] = Counter()
+    for counter_set, series, amount in counters:
+        taken[counter_set, series] += amount
+    partition = _largest((amount, total) for (_, (_, total)), amount in taken.items() if amount)
+    return partition * _largest(share) // UNIT
 
 
 def _largest(uses: Iterable[_Use]) -> int:

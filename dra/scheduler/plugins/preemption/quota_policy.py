@@ -80,8 +80,8 @@ class EvictWithinQuotas(EvictByPriority):
 
     def may_evict(self, preemptor: Pod, victim: Victim) -> bool:
         by_priority = super().may_evict(preemptor, victim)
-        if (search := self._pass) is None:
-            return by_priority
+        if (search := self._pass) is None:  # A hint asks, for which a needless yes is harmless.
+            return by_priority or bool(self._reclaimable(preemptor))
         if search.borrowed is None:
             return by_priority and self._keeps_guarantees(search, victim)
         held = [claim for pod in victim for claim in self._held_by(search, pod)]
@@ -109,11 +109,11 @@ class EvictWithinQuotas(EvictByPriority):
         return self._quotas.signature(preemptor)
 
     def events(self) -> Iterable[ClusterEvent]:
-        """A team that borrows more has more pods that may go. One that holds less may reclaim."""
+        """A team that borrows more has more pods that may go. And a protected pod may leave."""
         return [
             ClusterEvent(kinds.CLAIM, WRITTEN, self._could_evict_holder, self._all_if_borrowed),
             ClusterEvent(
-                kinds.POD, Action.DELETE, affects=lambda old, new: self._all_if_protected(old)
+                kinds.POD, Action.UPDATE | Action.DELETE, self._was_protected, self._all_if_leaving
             ),
         ]
 
@@ -124,21 +124,26 @@ class EvictWithinQuotas(EvictByPriority):
             return ()
         if old and old.status.allocation and old.status.reserved_for == new.status.reserved_for:
             return ()
-        return (
-            None if any(each.borrowed for each in self._quotas.charge_of(new.key).amounts) else ()
-        )
+        charged = self._quotas.charge_of(new.key).amounts
+        return None if any(each.borrowed for each in charged) else ()
 
     def _could_evict_holder(self, pod: Pod, old: object, new: ResourceClaim) -> bool:
         charged, own = self._quotas.charge_of(new.key).amounts, self._quotas.of_pod(pod)
         others = [account for account in charged if account not in own]
         return any(each.guaranteed for each in others) or bool(others and self._reclaimable(pod))
 
-    def _all_if_protected(self, gone: Pod) -> Collection[str] | None:
-        return None if any(each.guaranteed for each in self._quotas.of_pod(gone)) else ()
+    def _all_if_leaving(self, old: Pod, new: Pod | None) -> Collection[str] | None:
+        leaves = new is None or (new.deleting and not old.deleting)
+        return None if leaves and self._quotas.objects else ()
+
+    def _was_protected(self, pod: Pod, old: Pod, new: Pod | None) -> bool:
+        """Perhaps. Outside a pass, `may_evict` cannot tell."""
+        guaranteed = any(each.guaranteed for each in self._quotas.of_pod(old))
+        return guaranteed or bool(self._reclaimable(pod))
 
     def _reclaimable(self, pod: Pod) -> list[Account]:
         """The guarantees that it could draw on, if it may yet stay within them."""
-        if not any(account.guaranteed for account in self._quotas.of_pod(pod)):
+        if not any(account.may_reclaim for account in self._quotas.of_pod(pod)):
             return []
         return [account for account in accounts_for(self._snapshot, pod) if account.may_reclaim]
 

@@ -84,6 +84,27 @@ def test_partitions_add_up_to_exactly_their_card():
     assert is_over_limit(teams.attempt("a", ask()))
 
 
+@pytest.mark.parametrize(
+    ("places", "costs"),
+    [([[0], [2, 3], [0, 1, 2, 3]], [0.25, 0.75]), ([[0], [1], [2], [3]], [1, 2])],
+)
+def test_numbered_counters_are_places_on_one_card_if_a_device_spans_them(places, costs):
+    def slices(numbers):
+        return {f"slice-{n}": {"value": 1} for n in numbers}
+
+    parts = [
+        {"name": f"d{n}", "consumesCounters": [{"counterSet": "x", "counters": slices(own)}]}
+        for n, own in enumerate(places)
+    ]
+    teams = Teams(quota("a", entry(limit=costs[-1])), n=[])
+    counters = [{"name": "x", "counters": slices(range(4))}]
+    teams.put(resource_slice("n", parts, sharedCounters=counters))
+    for cost in costs:
+        teams.run("a")
+        assert teams.used("a") == {"gpu": cost}
+    assert not teams.attempt("a", ask()).node
+
+
 def test_a_shared_claim_counts_once_and_admin_access_not_at_all():
     teams = Teams(quota("a", entry(limit=2)), n=whole(4))
     claim = teams.claim("a", "both", ask(2))
