@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from dra.api import kinds
 from dra.api.base import Condition, format_time
@@ -21,8 +22,9 @@ log = logging.getLogger(__name__)
 
 _VALID = "Valid"
 _LONGEST_MESSAGE = 4096
-# After each round, and after each write: so that a burst of pods costs few of them.
-_ROUND_PAUSE, _WRITE_PAUSE, _ERROR_PAUSE = 0.5, 0.1, 5.0
+_ROUND_PAUSE, _ERROR_PAUSE = 0.5, 5.0
+# After each write, unless no other request is under way: a burst of pods must cost few writes.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 
 
 class QuotaStatusWriter:
@@ -68,7 +70,7 @@ class QuotaStatusWriter:
                 self._due.set()
             except ApiError as error:
                 failure = error
-                await asyncio.sleep(_WRITE_PAUSE)
+                await self._pause()
         if failure:
             raise failure
 
@@ -87,7 +89,13 @@ class QuotaStatusWriter:
         self._live.informer(kinds.QUOTA).observe(stored)
         if problems and status.conditions != quota.status.conditions:
             self._live.events.record(quota, "Warning", problems[0].reason, problems[0].message)
-        await asyncio.sleep(_WRITE_PAUSE)
+        await self._pause()
+
+    async def _pause(self) -> None:
+        await asyncio.sleep(_SHORTEST_PAUSE)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_PAUSE):
+                await self._live.client.idle.wait()
 
 
 def _status(
