@@ -5,6 +5,7 @@ From the repository's root: .venv/bin/python -m benchmarks.packing FOLDER
 
 import argparse
 import gc
+import json
 import sys
 from pathlib import Path
 
@@ -20,7 +21,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="with the trace's CSV files")
     parser.add_argument("--mixes", nargs="+", choices=figures.MIXES, default=figures.MIXES)
     parser.add_argument("--seeds", type=int, default=5, help="how many runs of each mix")
-    parser.add_argument("--out", type=Path, default=Path("build/bench"), help="for packing.svg")
+    parser.add_argument("--out", type=Path, default=Path("build/bench"), help="for what it writes")
+    parser.add_argument("--manifests", action="store_true", help="only write files for `dra plan`")
     arguments = parser.parse_args()
     if arguments.seeds < 1:
         parser.error("--seeds must be at least 1")
@@ -30,6 +32,11 @@ def main() -> None:
         arguments.out.mkdir(parents=True, exist_ok=True)
     except (InputError, OSError) as error:
         sys.exit(str(error))
+    if arguments.manifests:
+        for mix, pods in mixes.items():
+            listed = trace.as_list(nodes, trace.arrivals(pods, nodes, 0))
+            (arguments.out / f"{mix}.json").write_text(json.dumps(listed))
+        return
     collect_seldom()
     results = {}
     for mix, pods in mixes.items():

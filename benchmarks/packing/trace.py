@@ -130,6 +130,11 @@ def pod_manifests(name: str, pod: TracePod) -> Iterator[Object]:
     yield named("v1", "Pod", spec)
 
 
+def as_list(nodes: Sequence[TraceNode], pods: Sequence[TracePod]) -> Object:
+    workload = (each for n, pod in enumerate(pods) for each in pod_manifests(f"p{n}", pod))
+    return {"apiVersion": "v1", "kind": "List", "items": [*cluster_manifests(nodes), *workload]}
+
+
 def _numbers(row: Mapping[str, str], *columns: str) -> Iterator[int]:
     for column in columns:
         if not (row[column] or "").isdecimal():
