@@ -42,6 +42,11 @@ def nearest(match: LayoutMatch, states: NodesByState, nodes: int) -> int:
     return union(mask & -mask for _, mask in found.values())
 
 
+@lru_cache(4096)
+def _are_alike(match: LayoutMatch) -> bool:
+    return len(set(zip(match.structure.traits, match.accepted[0], strict=True))) == 1
+
+
 def _is_special(traits: Traits) -> bool:
     return bool(traits.node_resources or traits.skip_node_operations or traits.problem)
 
@@ -60,7 +65,12 @@ def _coarse(match: LayoutMatch, state: HoldState) -> tuple[HoldState, float]:
     fraction, _ = max(lacking, default=(0, 0))
     if len({structure.resources[resource].name for _, resource in lacking}) > 1:
         return state, fraction  # Which capacity the reason names depends on all the amounts.
-    for _, resource in lacking:
+    emptied, taken = [resource for _, resource in lacking], state.taken
+    if _are_alike(match):  # Then it does not matter which are taken and which are too full.
+        held, size = taken.bit_count(), len(structure.capacities[0])
+        emptied = [(held + n) * size + resource % size for n, resource in enumerate(emptied)]
+        taken = (1 << held) - 1
+    for resource in emptied:
         left[resource] = 0
-    fields = state.taken, state.taken, state.frozen, tuple(left), state.compatibility
+    fields = taken, taken, state.frozen, tuple(left), state.compatibility
     return interned(HoldState, *fields), fraction

@@ -4,8 +4,9 @@ import random
 
 import pytest
 
+from dra.devices.placement.placer import _nearness
 from dra.devices.placement.solver_cache import SearchBudget
-from tests.support.device_bench import Bench, claim, exact, model, node_slice, shared
+from tests.support.device_bench import Bench, claim, exact, holding, model, node_slice, shared
 
 
 def request(rng, count):
@@ -21,7 +22,9 @@ def answers(survey):
 def test_the_same_nodes_fit_and_the_same_miss_is_nearest_as_shares_come_and_go(seed):
     rng, held, refused = random.Random(seed), [], 0
     devices = [shared(f"d{n}", memory="10", compute="10") for n in range(3)]
-    bench = Bench.of(*(node_slice(f"n{n}", devices) for n in range(6)))
+    unlike = [*devices[:2], shared("d2", memory="6", compute="10")]
+    slices = (node_slice(f"n{n}", devices if n else unlike) for n in range(6))
+    bench = Bench.of(*slices, held=[holding("whole", "n1", "d1")])
     again = [request(rng, count) for count in (1, 1, 2, 3)]
     for number in range(60):
         wanted = claim(f"c{number}", r=rng.choice([*again, request(rng, 1)]))
@@ -35,7 +38,7 @@ def test_the_same_nodes_fit_and_the_same_miss_is_nearest_as_shares_come_and_go(s
                 demand, bench.placer._groups(demand, missed), SearchBudget(0)
             )
             distances = {
-                n: miss.distance for mask, miss in outcomes for n in bench.nodes.names(mask)
+                n: _nearness(miss) for mask, miss in outcomes for n in bench.nodes.names(mask)
             }
             assert distances[bench.placer.explain(demand, missed).node] == min(distances.values())
         if bench.place(wanted):

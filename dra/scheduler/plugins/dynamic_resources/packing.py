@@ -34,8 +34,8 @@ class KnownPods:
         snapshot.watch_objects(kinds.DEVICE_CLASS, self._note_class)
 
     def counts(self) -> ShapeCounts:
-        while self._changed:
-            uid = self._changed.pop()
+        changed, self._changed = self._changed, set()
+        for uid in changed:
             info = self._snapshot.pods.get(uid)
             source = info and (info.requests, info.pod.claim_keys())
             if info is None or source != self._counted.get(uid, (None, None))[1]:
