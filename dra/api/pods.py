@@ -138,7 +138,6 @@ class SchedulingGroup(Guarded):
 class PodSpec(Guarded):
     harmless: ClassVar[frozenset[str]] = frozenset(
         {
-            "activeDeadlineSeconds",
             "automountServiceAccountToken",
             "dnsConfig",
             "dnsPolicy",
@@ -178,6 +177,7 @@ class PodSpec(Guarded):
     host_network: bool = False
     host_users: bool = True
     volumes: tuple[Volume, ...] = ()
+    active_deadline_seconds: int | None = None
     priority: int = 0
     priority_class_name: str = ""
     preemption_policy: str = "PreemptLowerPriority"

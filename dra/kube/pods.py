@@ -27,10 +27,10 @@ class PodWriter:
         patched = await self._client.patch(pod, {"status": status}, "status", STRATEGIC_PATCH)
         return self._pods.observe(patched)
 
-    async def annotate_nomination(self, pod: Pod, node_name: str) -> None:
+    async def annotate_nomination(self, pod: Pod, node_name: str, waiting: bool) -> Pod:
         """An empty name ends it. Raises Conflict if the pod has changed."""
-        mark = {"metadata": {"annotations": nomination_annotations(pod, node_name)}}
-        self._pods.observe(await self._client.patch(pod, mark, "status"))
+        mark = {"metadata": {"annotations": nomination_annotations(pod, node_name, waiting)}}
+        return self._pods.observe(await self._client.patch(pod, mark, "status"))
 
     async def evict(self, pod: Pod, reason: str, message: str, *, only_mark: bool = False) -> None:
         """Mark this very pod as disrupted, then delete it. Budgets are the caller's business."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dra.api.base import format_time
-from dra.api.nomination import annotated_nomination
+from dra.api.nomination import annotated_nomination, awaits_running_pods
 from dra.api.pods import Pod
 from dra.api.text import printable
 from dra.kube import ApiError, Conflict, Informer, NotFound
@@ -26,6 +26,8 @@ _MOST_WRITES_AT_ONCE = 8
 class _WantedStatus:
     condition: tuple[str, str] | None = None
     nominated_node: str | None = None
+    # For pods there to end by themselves.
+    waiting: bool = False
 
 
 class PodStatusWriter:
@@ -48,9 +50,9 @@ class PodStatusWriter:
             wanted.condition = (reason, printable(message, _LONGEST_MESSAGE))
             self._queue.add_after(pod.key, delay)
 
-    def nominate(self, pod: Pod, node_name: str) -> None:
+    def nominate(self, pod: Pod, node_name: str, waiting: bool = False) -> None:
         if wanted := self._wanted_for(pod):
-            wanted.nominated_node = node_name
+            wanted.nominated_node, wanted.waiting = node_name, waiting
             self._queue.add(pod.key)
 
     def withdraw(self, pod: Pod) -> None:
@@ -86,17 +88,26 @@ class PodStatusWriter:
                 raise Retry from error
 
     async def _send(self, pod: Pod, wanted: _WantedStatus) -> None:
-        if self.speaks_for(pod):
-            if status := _difference(pod, wanted):
-                await self._writer.patch_status(pod, status)
-        elif (node := wanted.nominated_node) is not None and node != annotated_nomination(pod):
-            await self._writer.annotate_nomination(pod, node)
+        """A nomination that moves between status and annotation is never absent from both."""
+        ours = self.speaks_for(pod)
+        if wanted.waiting or not ours:
+            pod = await self._annotate(pod, wanted.nominated_node, wanted.waiting)
+        if ours and (status := _difference(pod, wanted)):
+            pod = await self._writer.patch_status(pod, status)
+        if ours and not wanted.waiting and wanted.nominated_node is not None:
+            await self._annotate(pod, "", False)
+
+    async def _annotate(self, pod: Pod, node: str | None, waiting: bool) -> Pod:
+        if node is None or (node, waiting) == (annotated_nomination(pod), awaits_running_pods(pod)):
+            return pod
+        return await self._writer.annotate_nomination(pod, node, waiting)
 
 
 def _difference(pod: Pod, wanted: _WantedStatus) -> dict[str, object]:
     status: dict[str, object] = {}
-    if wanted.nominated_node not in (None, pod.status.nominated_node_name):
-        status["nominatedNodeName"] = wanted.nominated_node or None
+    node = "" if wanted.waiting else wanted.nominated_node
+    if node not in (None, pod.status.nominated_node_name):
+        status["nominatedNodeName"] = node or None
     known = pod.condition(SCHEDULED)
     if wanted.condition and wanted.condition != (known and (known.reason, known.message)):
         reason, message = wanted.condition

@@ -26,6 +26,8 @@ class Decision:
     binds: bool = True
     # Tried again after this long, whatever the plugins say.
     recheck_after: float | None = None
+    # It is nominated to a node whose pods have yet to end by themselves.
+    keeps_room: bool = False
     # It has not been judged itself, as an alike member of its gang was.
     is_answered_for: bool = False
 
@@ -80,6 +82,11 @@ class Decision:
     def retry_after(self) -> float | None:
         waits = (self.recheck_after, *(status.seconds for status in self._statuses()))
         return min((seconds for seconds in waits if seconds is not None), default=None)
+
+    @property
+    def asks_for_retry(self) -> bool:
+        """Whether a plugin expects another answer without any change."""
+        return any(status.seconds is not None for status in self._statuses())
 
     @property
     def causes(self) -> list[Cause]:

@@ -156,7 +156,7 @@ class Executor(ABC):
 
     def _nominate(self, nomination: Nomination) -> None:
         info = self._snapshot.pods.get(nomination.pod.uid)
-        if info and info.nominated_node != nomination.node:
+        if info and info.nomination[1:] != nomination[1:]:
             self._snapshot.nominate(nomination, self.plan.decisions[-1].pod.uid)
             self._publish(nomination)
 

@@ -51,7 +51,7 @@ class Filters:
         rejections = self._run(state, pod, nodes)
         if snapshot.nominees:
             feasible = nodes & ~union(rejections)
-            for name, nominees in self._nominees_ahead_of(pod, feasible).items():
+            for name, nominees in self._nominees_ahead_of(pod, feasible, state.now).items():
                 with snapshot.transaction():
                     crowded = state.clone()
                     for nominee in nominees:
@@ -76,9 +76,9 @@ class Filters:
                 rejections += refused
         return rejections
 
-    def _nominees_ahead_of(self, pod: Pod, nodes: int) -> dict[str, list[Pod]]:
+    def _nominees_ahead_of(self, pod: Pod, nodes: int, now: float) -> dict[str, list[Pod]]:
         by_node: dict[str, list[Pod]] = {}
-        for info in nominees_ahead_of(self._snapshot, pod):
+        for info in nominees_ahead_of(self._snapshot, pod, now) if nodes else ():
             if not info.assumed and self._snapshot.index.bit(info.nominated_node) & nodes:
                 by_node.setdefault(info.nominated_node, []).append(info.pod)
         return by_node

@@ -35,6 +35,8 @@ class PendingGroup(Protocol):
     # What was held for them before this cycle.
     nominations: Sequence[Nomination]
     now: float
+    # Whether a plugin of its profile evicts.
+    may_preempt: bool
 
     def place(self, nodes: int, preferred: Mapping[str, str]) -> Sequence[PodPlacement]:
         """As a later cycle would, with these nominated nodes by UID. Empty if too few fit."""
@@ -59,6 +61,9 @@ class GroupResult(NamedTuple):
 
 
 class GroupPostFilter(Plugin):
+    # Those that do are asked first.
+    evicts = True
+
     def post_filter_group(self, group: PendingGroup) -> GroupResult | None:
         """A gang does not fit, or no PostFilter makes room for a lone pod."""
         raise NotImplementedError

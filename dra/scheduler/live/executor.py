@@ -82,7 +82,7 @@ class LiveExecutor(Executor):
         return self._undoing
 
     def _publish(self, nomination: Nomination) -> None:
-        self._live.pod_status.nominate(*nomination)
+        self._live.pod_status.nominate(nomination.pod, nomination.node, bool(nomination.backfill))
 
     def _permit(self, decision: Decision) -> Status | None:
         self._live.pod_status.withdraw(decision.pod)

@@ -237,7 +237,7 @@ class Queue:
             if overtakes or not (shared and own and shared.signature == own.signature):
                 self._leave_class(queued)
             queued.signature, queued.deciding_plugins = shared or (None, ())
-        for pod, node in plan.nominations:
+        for pod, node, _ in plan.nominations:
             if pod.uid in companions:
                 self.pods[pod.key].own_node = node
         if first.pod.uid not in companions:

@@ -63,7 +63,9 @@ class Signatures:
         self._profile = profile
         self._hooks = {p.name: (p, hook) for p in profile.plugins if (hook := _hook_of(p))}
         self._filters = [p.name for p in implementing(profile.plugins, "filter", "filter_nodes")]
-        self._post_filters = {plugin.name for plugin in profile.at["post_filter"]}
+        self._post_filters = {
+            p.name for p in (*profile.at["post_filter"], *profile.at["post_filter_group"])
+        }
         self._logged: set[str] = set()
 
     def shared(self, decision: Decision, current: PodSignature | None) -> SharedRejection | None:
@@ -183,6 +185,7 @@ def _simply_waits(decision: Decision) -> bool:
         or decision.state.preferred_node
         or decision.room
         or decision.commits
-        or decision.retry_after is not None
+        or decision.keeps_room
+        or decision.asks_for_retry
         or not decision.rejected_by
     )

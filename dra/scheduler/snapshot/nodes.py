@@ -8,7 +8,7 @@ from dra.api.cluster import Node
 from dra.api.gangs import Membership
 from dra.api.pods import Pod
 from dra.devices.inventory.node_index import NodeIndex
-from dra.scheduler.snapshot.placement import Nomination
+from dra.scheduler.snapshot.placement import Backfill, Nomination
 from dra.scheduler.snapshot.requests import Amounts
 from dra.scheduler.snapshot.slots import Slots
 
@@ -23,6 +23,7 @@ class PodInfo:
     # Placed by us, and not yet seen bound.
     assumed: bool = False
     nominated_node: str = ""
+    backfill: Backfill | None = None
     # We have set or cleared its nomination, so what is stored is at best an echo of that.
     nomination_is_ours: bool = False
     # We have decided to evict it, whether or not that shows yet.
@@ -34,7 +35,7 @@ class PodInfo:
 
     @property
     def nomination(self) -> Nomination:
-        return Nomination(self.pod, self.nominated_node)
+        return Nomination(self.pod, self.nominated_node, self.backfill)
 
     @property
     def leaving(self) -> bool:

@@ -29,7 +29,13 @@ from dra.scheduler.snapshot.journal import Journal
 from dra.scheduler.snapshot.multimap import file_under
 from dra.scheduler.snapshot.node_resources import with_allocated_devices, with_statuses
 from dra.scheduler.snapshot.nodes import NodeGroups, NodeInfo, PodInfo
-from dra.scheduler.snapshot.placement import ClaimReservation, Nomination, PodPlacement, on_node
+from dra.scheduler.snapshot.placement import (
+    Backfill,
+    ClaimReservation,
+    Nomination,
+    PodPlacement,
+    on_node,
+)
 from dra.scheduler.snapshot.quotas import QuotaLedger
 from dra.scheduler.snapshot.requests import amounts, pod_requests
 from dra.scheduler.snapshot.volumes import AssumedVolumes
@@ -179,7 +185,7 @@ class Snapshot:
         self._save_pod(nomination.pod.uid)
         info = self.pods[nomination.pod.uid]
         info.nomination_is_ours = True
-        self._set_nomination(info, nomination.node, cause)
+        self._set_nomination(info, nomination.node, nomination.backfill, cause)
 
     def mark_evicted(self, pod: Pod, evicted: bool = True) -> None:
         if (info := self.pods.get(pod.uid)) and info.pod.spec.node_name:
@@ -197,17 +203,21 @@ class Snapshot:
         for volume in placement.volumes:
             self._volumes.assume(volume, placement.pod.uid)
 
-    def _set_nomination(self, info: PodInfo, node_name: str, cause: str = "") -> None:
-        pod, former = info.pod, info.nominated_node
-        if former == node_name:
+    def _set_nomination(
+        self, info: PodInfo, node_name: str, backfill: Backfill | None = None, cause: str = ""
+    ) -> None:
+        pod, former, former_terms = info.nomination
+        if (former, former_terms) == (node_name, backfill):
             return
         if self._journal.open:
             self._journal.save(NOMINATION, self._restore_nominees, dict(self.nominees))
-        info.nominated_node = node_name
-        self.nominees.pop(pod.uid, None)
+        info.nominated_node, info.backfill = node_name, backfill
+        if former != node_name:
+            self.nominees.pop(pod.uid, None)
         if node_name:
             self.nominees[pod.uid] = info
-        old, new = (Nomination(pod, name) if name else None for name in (former, node_name))
+        old = Nomination(pod, former, former_terms) if former else None
+        new = info.nomination if node_name else None
         self._emit(Change(NOMINATION, old, new, cause or pod.uid))
         if former:  # A nominee takes room in every filter, so to those it has freed a place.
             self._emit(Change(kinds.POD, on_node(pod, former), None, cause or pod.uid))
@@ -289,7 +299,7 @@ class Snapshot:
         if new.spec.node_name or new.deleting:
             self._set_nomination(info, "")
         elif not info.nomination_is_ours and _nominated(new) != (old and _nominated(old)):
-            self._set_nomination(info, _nominated(new))
+            self._set_nomination(info, *_nominated(new))
 
     def _drop_pod(self, uid: str) -> None:
         self._save_pod(uid)
@@ -390,9 +400,10 @@ class Snapshot:
             listener(change)
 
 
-def _nominated(pod: Pod) -> str:
+def _nominated(pod: Pod) -> tuple[str, Backfill | None]:
     """No room is held for a pod that nobody will try."""
-    return "" if pod.spec.scheduling_gates else stored_nomination(pod)
+    node = "" if pod.spec.scheduling_gates else stored_nomination(pod)
+    return node, Nomination.annotated(pod).backfill if node else None
 
 
 def _placed_like(pod: Pod, assumed: Pod) -> Pod:

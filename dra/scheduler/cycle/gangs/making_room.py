@@ -26,6 +26,7 @@ class _RefusedGroup:
     shapes: Sequence[tuple[Sequence[Pod], Judgement]]
     nominations: Sequence[Nomination]
     now: float
+    may_preempt: bool
     # The plugins that have refused a node meanwhile. Their events can open a way, too.
     refusers: set[str] = field(default_factory=set)
 
@@ -58,12 +59,13 @@ def with_room(
     snapshot, gang, now = profile.snapshot, refusal.gang, refusal.decisions[0].state.now
     pods = [decision.pod for decision in refusal.decisions]
     held = [info.nomination for pod in pods if (info := snapshot.nominees.get(pod.uid))]
-    group = _RefusedGroup(profile, gang, pods, gang.needed() if gang else 1, shapes, held, now)
+    plugins = [plugin for plugin in profile.at[_HOOK] if isinstance(plugin, GroupPostFilter)]
+    needed, evicts = gang.needed() if gang else 1, any(plugin.evicts for plugin in plugins)
+    group = _RefusedGroup(profile, gang, pods, needed, shapes, held, now, evicts)
     with snapshot.transaction():
         for nomination in held:
             snapshot.nominate(Nomination(nomination.pod, ""))
-        for plugin in profile.at[_HOOK]:
-            assert isinstance(plugin, GroupPostFilter)
+        for plugin in sorted(plugins, key=lambda each: not each.evicts):
             try:
                 result = guarded(plugin, _HOOK, plugin.post_filter_group, group)
             except HookFailed as failure:
@@ -84,6 +86,7 @@ def _tell_decisions(
     nodes = {each.pod.uid: each.node for each in result.nominations if made}
     for decision in decisions:
         decision.recheck_after = result.recheck_after
+        decision.keeps_room = bool(result.nominations) and not made
         if result.status.code is not Code.SKIP:
             victims = result.victims if decision is decisions[0] else ()
             own = PostFilterResult(result.status, nodes.get(decision.pod.uid, ""), victims)

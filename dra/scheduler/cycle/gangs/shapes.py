@@ -17,7 +17,7 @@ JUDGE_ALIKE = frozenset(
     {
         *("KnownFields", "NodeUnschedulable", "TaintToleration", "NodeAffinity", "Gangs"),
         *("NodeDeclaredFeatures", "NodePorts", "NodeResourcesFit", "DynamicResources"),
-        *("DeviceNodeResources", "DeviceQuotas"),
+        *("DeviceNodeResources", "KeepRoom", "DeviceQuotas"),
     }
 )
 

@@ -251,7 +251,7 @@ class ForeignPods:
         fence. If that scheduler does evict, our cycle sees the victims, and nominates their node.
         """
         if not self._snapshot.pods[pod.uid].nomination_is_ours:
-            self._snapshot.nominate(Nomination(pod, annotated_nomination(pod)))
+            self._snapshot.nominate(Nomination.annotated(pod))
 
     def _end_nomination(self, pod: Pod) -> None:
         info = self._snapshot.pods[pod.uid]

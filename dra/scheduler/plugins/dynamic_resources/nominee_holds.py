@@ -6,6 +6,7 @@ its transaction. So a hold follows the cluster, and survives a restart in `nomin
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 
 from dra.api.claims import DeviceResult, ResourceClaim
 from dra.api.pods import Pod
@@ -16,7 +17,7 @@ from dra.scheduler.claims.memory import NomineeClaims, memory_of
 from dra.scheduler.claims.needs import ClaimNeeds, claims_of, find_needs
 from dra.scheduler.claims.negotiation import Answers
 from dra.scheduler.snapshot.nodes import PodInfo
-from dra.scheduler.snapshot.nominees import nominees_ahead_of, precedence
+from dra.scheduler.snapshot.nominees import nominees_ahead_of, precedence, takes_all_devices
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 _Nominees = Sequence[tuple[PodInfo, ClaimNeeds]]
@@ -51,7 +52,7 @@ def holds_against(
 ) -> NomineeHolds:
     """What nominees of the pod's priority or higher are waiting for."""
     holds = NomineeHolds()
-    if not (others := set(nominees_ahead_of(snapshot, pod))):
+    if not (others := set(filterfalse(takes_all_devices, nominees_ahead_of(snapshot, pod, now)))):
         return holds
     ahead = [info for uid, info in snapshot.nominees.items() if info in others or uid == pod.uid]
     # In the order in which they were planned, the pod included, so that each gets what its own

@@ -34,7 +34,7 @@ def events(snapshot: Snapshot, policy: EvictionPolicy) -> list[ClusterEvent]:
         """Its hold may take what they are counting on. Our own are planned around the others."""
         info = snapshot.pods.get(new.pod.uid)
         ours = info and info.nomination_is_ours
-        return nominees_crowded(None, on_node(*new)) if ours else all_nominees()
+        return nominees_crowded(None, on_node(new.pod, new.node)) if ours else all_nominees()
 
     def nominees_if_holds_move(kind: Kind[Any], moved: MovedHolds) -> ClusterEvent:
         # A pod that leaves takes no room, unless it moves one nominee's hold onto another's.

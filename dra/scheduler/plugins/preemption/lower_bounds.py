@@ -65,7 +65,7 @@ class LowerBounds:
         self._lowest_with_claims = holders.lowest_rank(with_claims=True)
         # By node: with those of the nominees, beside which the pod has to fit too.
         self._requests_with_nominees: dict[str, Amounts] = {}
-        for info in nominees_ahead_of(snapshot, pod):
+        for info in nominees_ahead_of(snapshot, pod, state.now):
             if not info.assumed:
                 so_far = self._requests_with_nominees.get(info.nominated_node, requests)
                 total = {key: n + info.requests.get(key, 0) for key, n in so_far.items()}

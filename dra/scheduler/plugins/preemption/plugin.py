@@ -92,7 +92,7 @@ class DefaultPreemption(GroupPostFilter):
         if not result.victims and node == former:
             return result
         # Giving up a hold can move the others', and no change that the pod causes wakes it.
-        if former and not result.victims and nominees_ahead_of(self._snapshot, pod):
+        if former and not result.victims and nominees_ahead_of(self._snapshot, pod, state.now):
             result = _room(node, retry=0.0)
         return replace(result, displaced=self._displaced(pod, node))
 
@@ -232,7 +232,9 @@ class DefaultPreemption(GroupPostFilter):
         return _no_room("no pods of lower priority were found whose eviction would make room")
 
     def _awaited_by_lesser_pods(self, pod: Pod) -> int:
-        lesser = nominees_behind(self._snapshot, pod)
+        """And those whose room is kept: a pod that may use it is better off elsewhere."""
+        kept = (info for info in self._snapshot.nominees.values() if info.backfill)
+        lesser = [*nominees_behind(self._snapshot, pod), *(i for i in kept if i.pod.uid != pod.uid)]
         return self._snapshot.index.mask(info.nominated_node for info in lesser)
 
     def _displaced(self, pod: Pod, node: str) -> list[Pod]:
