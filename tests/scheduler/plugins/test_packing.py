@@ -182,8 +182,11 @@ def test_they_spread_as_usual_over_cpu_that_no_gpu_needs():
     assert Counter(cluster.place(cpu=4) for _ in range(6)) == {"a": 3, "b": 3}
 
 
-def test_pods_that_need_much_cpu_are_paired_with_those_that_need_little():
-    cluster = Cluster()
+@pytest.mark.parametrize("hopeless", [(0, 0), (10**6, 1), (1, 10**6)])
+def test_pods_that_need_much_cpu_are_paired_with_those_that_need_little(hopeless):
+    cluster, (count, cpu) = Cluster(), hopeless
+    if count:
+        cluster.add(exact(count), cpu=cpu)
     for number in range(12):
         cluster.gpu_node(f"n{number}", 4, cpu=32)
     pods = [cluster.add(exact(), cpu=cpu) for cpu in (2, 14) for _ in range(24)]

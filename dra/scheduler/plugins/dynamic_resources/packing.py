@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from dra.api import kinds
-from dra.api.claims import DeviceClass, ExactRequest, ResourceClaim
+from dra.api.claims import MOST_RESULTS, DeviceClass, ExactRequest, ResourceClaim
 from dra.devices.placement.placer import Demand
 from dra.devices.room.cards import Alternatives
 from dra.devices.room.measure import NodeRoom
@@ -153,7 +153,8 @@ def _alternatives(matcher: DeviceMatcher) -> Alternatives | None:
 
 def _takes_some(exact: ExactRequest) -> bool:
     amounts = [exact.count, *(each.nanos for each in exact.capacity.requests.values())]
-    return exact.allocation_mode != "All" and not exact.admin_access and min(amounts) >= 0
+    possible = min(amounts) >= 0 and exact.count <= MOST_RESULTS
+    return possible and exact.allocation_mode != "All" and not exact.admin_access
 
 
 def _offered(amounts: Amounts) -> tuple[int, int]:
