@@ -1,4 +1,4 @@
-"""The chart, through the real helm. `python -m tests.deploy.chart` writes install.yaml."""
+"""The chart, through the real helm. `python -m tests.deploy.chart` writes its generated files."""
 
 import json
 import os
@@ -12,6 +12,7 @@ from dra.testing.binaries import install
 
 ROOT = Path(__file__).resolve().parents[2]
 CHART = ROOT / "manifests/chart"
+SCHEMA = CHART / "values.schema.json"
 INSTALL_YAML = ROOT / "manifests/install.yaml"
 NAMESPACE = "dra-system"
 
@@ -29,12 +30,15 @@ class HelmError(Exception):
     pass
 
 
+def helm_program():
+    return install("helm", ["kubernetes-helm 4.*"]) / "helm"
+
+
 def helm(*arguments, values=None, kubeconfig=os.devnull):
     """It sees neither the user's cluster nor the user's helm folders."""
-    program = install("helm", ["kubernetes-helm 4.*"]) / "helm"
     with tempfile.TemporaryDirectory() as home:
         done = subprocess.run(
-            [program, *arguments, *(["--values=-"] if values is not None else [])],
+            [helm_program(), *arguments, *(["--values=-"] if values is not None else [])],
             input=json.dumps(values),
             env={"HOME": home, "KUBECONFIG": str(kubeconfig)},
             capture_output=True,
@@ -65,4 +69,7 @@ def plain_manifests():
 
 
 if __name__ == "__main__":
+    from tests.deploy.config_schema import regenerated
+
+    SCHEMA.write_text(regenerated(SCHEMA.read_text()))
     INSTALL_YAML.write_text(plain_manifests())

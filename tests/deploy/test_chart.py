@@ -10,9 +10,11 @@ from dra.api.convert import V1, V1ALPHA2
 from dra.doctor import permissions
 from dra.kube.installation import ChartDeployment, Right
 from dra.kube.served import Served
+from dra.scheduler.config import SchedulerConfig
 from dra.telemetry.settings import read_settings
 from tests.deploy import chart
 from tests.deploy.chart import HelmError, documents, named, render
+from tests.deploy.config_schema import regenerated
 from tests.deploy.support import FABRIC, GPU, WITH_FABRIC
 
 EVERYTHING = {"ownedDrivers": [GPU], "sampleDriver": {"enabled": True}, "jaeger": {"enabled": True}}
@@ -38,6 +40,28 @@ def granted(objects, name):
 def test_install_yaml_is_what_the_chart_renders():
     stored = documents(chart.INSTALL_YAML.read_text())
     assert stored == documents(chart.plain_manifests()), "Run `make manifests`."
+
+
+def test_the_schema_has_the_config_models():
+    stored = chart.SCHEMA.read_text()
+    assert stored == regenerated(stored), "Run `make manifests`."
+
+
+def test_the_schema_admits_what_the_scheduler_does():
+    plugins = [
+        {"name": "DynamicResources", "settings": {"strategy": "spread"}},
+        {"name": "DefaultPreemption", "enabled": False, "settings": None},
+        {"name": "mine:Plugin", "weight": 3, "settings": {"any": {"thing": 1}}},
+        {"wasm": "/guests/a.wasm", "settings": {"memoryMiB": 64, "config": {"a": [1]}}},
+    ]
+    config = {
+        "profiles": [{}, {"schedulerName": "other", "plugins": plugins}],
+        "policies": [{"name": "cpusets"}, {"name": "mine:Policy", "settings": {"any": 1}}],
+        "hookSeconds": 0.5,
+    }
+    SchedulerConfig.model_validate(config)
+    files = named(render(scheduler(**config)), "ConfigMap", "dra-scheduler")["data"]
+    assert yaml.safe_load(files["config.yaml"]) == config
 
 
 def test_the_chart_passes_lint_and_has_the_version_of_the_wheel():
@@ -169,6 +193,14 @@ def test_with_jaeger_every_program_sends_its_spans_there():
         assert settings.endpoint == f"http://dra-jaeger.dra-system.svc:{port}/api/v2/spans"
 
 
+def scheduler(**config):
+    return {"scheduler": {"config": config}}
+
+
+def plugin(**entry):
+    return scheduler(profiles=[{"plugins": [entry]}])
+
+
 def controller(**values):
     return {"controllers": {"x": WITH_FABRIC["controllers"]["fabric"] | values}}
 
@@ -181,6 +213,15 @@ def controller(**values):
         ({"ownedDrivers": ['a" || "b']}, "/ownedDrivers/0"),
         ({"scheduler": {"replica": 1}}, "replica"),
         ({"scheduler": {"config": {"ownership": {"drivers": [GPU]}}}}, "without a fence"),
+        (scheduler(polices=[]), "/scheduler/config.*polices"),
+        (scheduler(queue={"sweepSeconds": 0}), "/scheduler/config/queue/sweepSeconds"),
+        (plugin(weight=1), "/plugins/0.*name"),
+        (plugin(name="DynamicResources", settings={"stratgy": "pack"}), "/settings.*stratgy"),
+        (plugin(name="NodePorts", settings={"some": 1}), "/settings.*some"),
+        (plugin(wasm="a.wasm", settings={"memory": 1}), "/settings.*memory"),
+        (scheduler(policies=[{"name": "cpusets", "settings": {"x": 1}}]), "/settings.*'x'"),
+        ({"fleet": {"config": {"polices": []}}}, "/fleet/config.*polices"),
+        (controller(config={"allocator": {}}), "/controllers/x/config.*allocator"),
         ({"controllers": {"x": {"allocator": "fabric"}}}, "driver"),
         (
             {"scheduler": {"enabled": False}, "ownedDrivers": [GPU]},
