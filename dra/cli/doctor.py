@@ -31,7 +31,8 @@ def doctor(
     from dra.cli.terminal import print_json
     from dra.doctor.report import examine
 
-    report = examine(asyncio.run(state_of(kubeconfig, context)), uninstall=uninstall)
+    state = asyncio.run(state_of(kubeconfig, context, uninstall=uninstall))
+    report = examine(state, uninstall=uninstall)
     if output is Format.JSON:
         print_json(asdict(report))
     else:
@@ -40,7 +41,9 @@ def doctor(
         raise typer.Exit(1)
 
 
-async def state_of(kubeconfig: Path | None, context: str | None = None) -> "ClusterState":
+async def state_of(
+    kubeconfig: Path | None, context: str | None = None, *, uninstall: bool = False
+) -> "ClusterState":
     import yaml
 
     from dra.doctor.cluster_state import read_state
@@ -49,7 +52,8 @@ async def state_of(kubeconfig: Path | None, context: str | None = None) -> "Clus
 
     files = sorted((manifests_folder() / "chart" / "crds").glob("*.yaml"))
     async with connect(kubeconfig, context, attempts=2) as client:
-        return await read_state(client, [yaml.safe_load(file.read_text()) for file in files])
+        crds = [yaml.safe_load(file.read_text()) for file in files]
+        return await read_state(client, crds, uninstall=uninstall)
 
 
 def _print(report: "Report") -> None:

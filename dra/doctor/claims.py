@@ -2,11 +2,9 @@
 
 from dra.api import kinds
 from dra.api.claims import PUBLISHED_FINALIZER, ResourceClaim, driver_finalizer
-from dra.api.errors import InputError
 from dra.doctor.allocators import causes_of
 from dra.doctor.cluster_state import ClusterState
 from dra.doctor.findings import Finding, Results, listed
-from dra.doctor.installation import SCHEDULER_NAME
 
 
 def check_allocations(state: ClusterState) -> Results:
@@ -40,38 +38,6 @@ def check_finalizers(state: ClusterState) -> Results:
             f"finalizer {finalizer}",
             f"It holds claims that are deleted and unused: {listed(c.key for c in claims)}.",
             _way_out(finalizer, claims[0]),
-        )
-
-
-def check_uninstall(state: ClusterState) -> Results:
-    """What would be left without anyone to look after it, if dra went now."""
-    if not state.sees(kinds.CLAIM, kinds.POD):
-        raise InputError("Cannot tell without listing all pods and claims. Ask for that right.")
-    ours = {each.driver for each in state.running("controller")}
-    held: dict[str, list[str]] = {}
-    for claim in state.all(kinds.CLAIM).values():
-        for driver in claim.finalizing_drivers:
-            if driver in ours or not state.programs:
-                held.setdefault(driver, []).append(claim.key)
-    for driver, claims in sorted(held.items()):
-        yield Finding(
-            "uninstall",
-            f"driver {driver}",
-            f"Only its controller can release the claims {listed(claims)}.",
-            "Delete their pods, and any claim that is immediate, and wait for their release.",
-        )
-    pods = [p for p in state.all(kinds.POD).values() if p.spec.scheduler_name == SCHEDULER_NAME]
-    if pending := [pod.key for pod in pods if not (pod.spec.node_name or pod.deleting)]:
-        yield Finding(
-            "uninstall",
-            SCHEDULER_NAME,
-            f"No other scheduler will place the pods {listed(pending)}.",
-            "Delete them, and take that schedulerName out of their workloads.",
-        )
-    if placed := [pod.key for pod in pods if pod.spec.node_name]:
-        yield (
-            f"The pods {listed(placed)} keep running, but their successors will stay pending "
-            f"if they name {SCHEDULER_NAME} too."
         )
 
 

@@ -15,7 +15,7 @@ from dra.devices.inventory.inventory import Inventory
 from dra.devices.inventory.node_index import NodeIndex
 from dra.devices.inventory.slices import read_slice
 from dra.doctor import permissions
-from dra.kube import ApiError, Client, installation
+from dra.kube import ApiError, Client, installation, workloads
 from dra.kube.fence import Fences, read_fences
 from dra.kube.installation import ChartDeployment, ListedLease, Right
 from dra.kube.listing import list_cluster, unusable
@@ -52,6 +52,10 @@ class ClusterState:
     excess_rights: dict[str, list[Right]] = field(default_factory=dict)
     # The installed CRDs whose versions are not this release's.
     outdated_crds: list[str] = field(default_factory=list)
+    # Read only before an uninstall: the profiles of the chart's scheduler, and the schedulerName
+    # in each workload's template.
+    scheduler_names: set[str] = field(default_factory=set)
+    workloads: dict[str, str] = field(default_factory=dict)
     # Each ends the sentence "You may not ...".
     refused: list[str] = field(default_factory=list)
 
@@ -94,7 +98,9 @@ class ClusterState:
         return inventory
 
 
-async def read_state(client: Client, crds: Iterable[Mapping[str, Any]]) -> ClusterState:
+async def read_state(
+    client: Client, crds: Iterable[Mapping[str, Any]], *, uninstall: bool = False
+) -> ClusterState:
     """`crds` are this release's. It changes nothing in the cluster. Raises InputError."""
     state = ClusterState(client.served, time.time())
 
@@ -131,6 +137,13 @@ async def read_state(client: Client, crds: Iterable[Mapping[str, Any]]) -> Clust
         installed = await unless_refused("get customresourcedefinitions", reading)
         if installed and installed["spec"]["versions"] != crd["spec"]["versions"]:
             state.outdated_crds.append(name)
+    if uninstall:
+        for program in state.running("scheduler"):
+            names = installation.scheduler_names(client, program)
+            state.scheduler_names |= await unless_refused("get configmaps", names) or set()
+        for kind in workloads.WORKLOAD_KINDS:
+            templates = workloads.scheduler_names_of(client, kind)
+            state.workloads |= await unless_refused(f"list {kind.plural}", templates) or {}
     return state
 
 

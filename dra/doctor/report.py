@@ -9,7 +9,9 @@ from dra.doctor import (
     extended_resources,
     installation,
     mixed_drivers,
+    owned_drivers,
     quotas,
+    uninstall,
 )
 from dra.doctor.cluster_state import ClusterState
 from dra.doctor.findings import Finding
@@ -20,6 +22,7 @@ _HEALTH = (
     installation.check_programs,
     installation.check_permissions,
     installation.check_fence,
+    owned_drivers.check_owned_drivers,
     mixed_drivers.check_mixed_drivers,
     extended_resources.check_extended_resources,
     classes.check_device_classes,
@@ -29,7 +32,11 @@ _HEALTH = (
     claims.check_allocations,
     claims.check_finalizers,
 )
-_UNINSTALL = (extended_resources.check_routing_has_stopped, claims.check_uninstall)
+_UNINSTALL = (
+    extended_resources.check_routing_has_stopped,
+    uninstall.check_claims_are_released,
+    uninstall.check_scheduler_is_unused,
+)
 
 
 @dataclass(frozen=True)

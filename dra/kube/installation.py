@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import yaml
+
 from dra.api.base import GROUP, Model, Object, parse_time
 from dra.api.kinds import Kind
 from dra.kube.client import Client, resource_path
@@ -79,6 +81,14 @@ class ChartDeployment(Object):
         return next((c.command + c.args for c in containers if c.command[:1] == ("dra",)), ())
 
 
+class _Profile(Model):
+    scheduler_name: str = "dra-scheduler"
+
+
+class _Profiles(Model):
+    profiles: tuple[_Profile, ...] = (_Profile(),)
+
+
 class _LeaseSpec(Model):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
@@ -103,6 +113,17 @@ async def programs(client: Client) -> list[ChartDeployment]:
     """The schedulers and controllers. Like all here, it raises ApiError."""
     found, _ = await client.list(_DEPLOYMENT, params=_CHART)
     return [each for each in found if each.command in ("scheduler", "controller")]
+
+
+async def scheduler_names(client: Client, scheduler: ChartDeployment) -> set[str]:
+    """Those of its profiles, from its ConfigMap. Empty if that is missing or unusable."""
+    path = resource_path("v1", "configmaps", scheduler.namespace, scheduler.name)
+    try:
+        text = json.loads(await client.request("GET", path))["data"]["config.yaml"]
+        config = _Profiles.model_validate(yaml.safe_load(text))
+    except (NotFound, KeyError, ValueError, yaml.YAMLError):
+        return set()
+    return {profile.scheduler_name for profile in config.profiles}
 
 
 async def leases(client: Client) -> list[ListedLease]:

@@ -77,7 +77,7 @@ async def fence_holds(cluster, driver, holds=True):
 
 async def diagnose(cluster, *, later=0, uninstall=False, kubeconfig=None):
     """The doctor's report, as it would be if nothing changed for `later` seconds."""
-    state = await state_of(kubeconfig or cluster.kubeconfig)
+    state = await state_of(kubeconfig or cluster.kubeconfig, uninstall=uninstall)
     state.now += later
     return examine(state, uninstall=uninstall)
 

@@ -12,6 +12,7 @@ from dra.api.claims import PUBLISHED_FINALIZER, driver_finalizer
 from dra.api.errors import InputError
 from dra.cli.doctor import state_of
 from dra.doctor.report import examine
+from dra.scheduler.live import unknown_drivers
 from dra.testing import ControlPlane
 from dra.testing.processes import free_ports
 from dra_example.fabric import Fabric
@@ -126,6 +127,59 @@ async def test_a_program_without_a_leader_and_pods_without_a_scheduler(cluster):
     await finds_nothing(cluster)
     subject = f"Deployment {cluster.namespace}/dra-scheduler"
     await finds(cluster, "programs", subject, "Lease dra-scheduler", "image", later=HOUR)
+
+
+@pytest.mark.slow
+@once
+async def test_no_uninstall_while_a_running_pod_or_a_template_names_a_profile(cluster):
+    profiles = [{}, {"schedulerName": "spread"}]
+    await install(cluster, {"scheduler": {"config": {"profiles": profiles}}})
+    await cluster.add_pod("theirs", scheduler="default-scheduler", nodeName="n1")
+    for name in ("dra-scheduler", "spread"):
+        await cluster.add_pod("p", scheduler=name, nodeName="n1")
+        await finds(cluster, "uninstall", name, "/p would keep running", "delete", uninstall=True)
+        await cluster.delete_pod("p")
+
+    containers = [{"name": "c", "image": "none"}]
+    pod = {"schedulerName": "spread", "restartPolicy": "Never", "containers": containers}
+    job = {"spec": {"template": {"spec": pod}}}
+    named_n = {"apiVersion": "batch/v1", "metadata": {"name": "n"}}
+    for kind, fields in {
+        "CronJob": {"spec": {"schedule": "@daily", "jobTemplate": job}},
+        "Job": job,
+    }.items():
+        workload = await cluster.create(named_n | fields | {"kind": kind})
+        problem = f"{kind} {cluster.namespace}/n"
+        await finds(cluster, "uninstall", "spread", problem, "templates", uninstall=True)
+        await cluster.delete(workload)
+    await finds_nothing(cluster, uninstall=True)
+
+
+@published
+@pytest.mark.slow
+@once
+async def test_a_misspelt_owned_driver_is_named_with_the_nearest_real_one(cluster):
+    await install(cluster, {"ownedDrivers": [GPU, "dranet"]})
+    await cluster.add_slice("n1", GPU, ["gpu-0"])
+    [note] = (await finds_nothing(cluster)).notes
+    assert "dranet is in no ResourceSlice" in note
+    await cluster.add_slice("n1", "dra.net", ["eth1"])
+    await finds(cluster, "fence", "driver dranet", "nearest name is dra.net", "ownedDrivers")
+
+
+@published
+@once
+async def test_the_scheduler_logs_a_misspelt_owned_driver_once(cluster, caplog, monkeypatch):
+    def warnings():
+        return [each.message for each in caplog.records if each.name == unknown_drivers.__name__]
+
+    monkeypatch.setattr(unknown_drivers, "_INTERVAL_SECONDS", 0.01)
+    await cluster.add_slice("n1", GPU, ["gpu-0"])
+    await cluster.run_scheduler(own=[GPU, "dranet"])
+    await cluster.wait_for(warnings)
+    await cluster.add_slice("n1", "dra.net", ["eth1"])
+    await cluster.wait_for(lambda: "nearest name is dra.net" in warnings()[-1])
+    assert ["driver dranet" in each for each in warnings()] == [True, True]
 
 
 @once

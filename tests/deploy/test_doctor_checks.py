@@ -6,9 +6,13 @@ from dra.api import kinds
 from dra.doctor.classes import check_negotiated_classes
 from dra.doctor.cluster_state import ClusterState
 from dra.doctor.mixed_drivers import check_mixed_drivers
+from dra.doctor.uninstall import check_scheduler_is_unused
+from dra.kube.driver_names import unknown_drivers
 from dra.kube.fence import Fences
 from dra.kube.installation import ChartDeployment, ListedLease
+from dra.kube.pod_routing import PodRouting
 from dra.kube.served import Served
+from dra.kube.workloads import TemplateOwner
 from tests.scheduler.support import claim, model, pod
 
 DRIVER = "fabric.example.com"
@@ -85,3 +89,57 @@ def test_drivers_that_one_pod_needs_are_fenced_together(objects, fenced, expecte
     for each in objects:
         state.objects.setdefault(kinds.kind_of(each), {})[each.key] = each
     assert [getattr(each, "subject", "note") for each in check_mixed_drivers(state)] == expected
+
+
+def class_of(driver):
+    selectors = [{"cel": {"expression": f'device.driver == "{driver}"'}}]
+    spec = {"selectors": selectors, "extendedResourceName": "example.com/gpu"}
+    return model("DeviceClass", "gpu", spec=spec)
+
+
+@pytest.mark.parametrize(
+    ("owned", "unknown"),
+    [
+        (["dra.net", "scaled.to.zero"], {}),
+        (["dranet"], {"dranet": "dra.net"}),
+        (["DRA.NET", "nvidia"], {"DRA.NET": "dra.net", "nvidia": "gpu.nvidia.com"}),
+        (["dranet", "dra.net"], {"dranet": ""}),
+        (["fpga.example.org"], {"fpga.example.org": ""}),
+    ],
+)
+def test_an_unknown_driver_is_matched_with_one_that_is_not_owned(owned, unknown):
+    classes = [class_of("scaled.to.zero"), model("DeviceClass", "any")]
+    found = unknown_drivers(owned, {"dra.net", "gpu.nvidia.com"}, classes)
+    assert {each.name: each.nearest for each in found} == unknown
+
+
+@pytest.mark.parametrize(
+    ("resource", "owner", "routing", "expected"),
+    [
+        ("example.com/gpu", "ReplicaSet", True, "note"),
+        ("example.com/gpu", "ReplicaSet", False, "dra-scheduler"),
+        ("example.com/gpu", "RayCluster", True, "dra-scheduler"),
+        ("cpu", "ReplicaSet", True, "dra-scheduler"),
+    ],
+)
+def test_a_running_pod_stops_an_uninstall_unless_it_was_routed(resource, owner, routing, expected):
+    containers = [{"resources": {"requests": {resource: 1}}}]
+    spec = {"schedulerName": "dra-scheduler", "nodeName": "n1", "containers": containers}
+    owners = {"ownerReferences": [{"kind": owner, "controller": True}]}
+    objects = {
+        kinds.POD: {"p": model("Pod", "p", owners, spec=spec)},
+        kinds.DEVICE_CLASS: {"gpu": class_of("gpu")},
+    }
+    state = ClusterState(Served("1.34.0", {}), 0, objects, fences=Fences(frozenset({"gpu"})))
+    state.routing = PodRouting(possible=routing)
+    [result] = check_scheduler_is_unused(state)
+    assert getattr(result, "subject", "note") == expected
+
+
+@pytest.mark.parametrize(("reached", "name"), [("Suspended", "ours"), ("Complete", "")])
+def test_a_finished_job_makes_no_more_pods(reached, name):
+    job = {
+        "spec": {"template": {"spec": {"schedulerName": "ours"}}},
+        "status": {"conditions": [{"type": reached, "status": "True"}]},
+    }
+    assert TemplateOwner.model_validate(job).scheduler_name == name

@@ -87,12 +87,12 @@ async def test_install_serve_upgrade_and_uninstall(audited, image, tmp_path):
         assert (healthy[0], healthy[1]["findings"], healthy[1]["notes"]) == (0, [], [])
 
         await upgrade(cluster)
-        assert subjects(await diagnose(cluster, uninstall=True)) == [
-            ("uninstall", f"driver {FABRIC}")
-        ]
+        running = [("uninstall", SCHEDULER)]  # Their replacements would wait.
+        held = [("uninstall", f"driver {FABRIC}")]
+        assert subjects(await diagnose(cluster, uninstall=True)) == held + running
         await cluster.delete_pod(holder)
         await cluster.released("urgent")
-        assert subjects(await diagnose(cluster, uninstall=True)) == []
+        assert subjects(await diagnose(cluster, uninstall=True)) == running
         for container in containers:
             await container.watch.stop()
         await cluster.wait_for(lambda: not any(each.running for each in containers))

@@ -34,6 +34,7 @@ from dra.scheduler.live.stale_contexts import StaleContexts
 from dra.scheduler.live.stale_extended_claims import StaleExtendedClaims
 from dra.scheduler.live.telemetry import SchedulerTelemetry
 from dra.scheduler.live.unfinished_evictions import UnfinishedEvictions
+from dra.scheduler.live.unknown_drivers import warn_of_unknown_drivers
 from dra.scheduler.profiles import build_profiles
 from dra.scheduler.queue.queue import FEW_PODS, Queue, QueuedPod
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -124,6 +125,7 @@ class Scheduler:
             tasks.start(PodGroupStatuses(self.snapshot, self._live, self._profiles).run())
             tasks.start(StaleContexts(self.snapshot, self._live, self._profiles).run())
             tasks.start(StaleExtendedClaims(self.snapshot, self._live, self._profiles).run())
+            tasks.start(warn_of_unknown_drivers(self.snapshot, self._live))
             self._foreign.open(self.queue, self._telemetry, tasks)
             self._enqueue_listed_pods()
             log.info("Scheduling pods for %s", ", ".join(self._profiles))
