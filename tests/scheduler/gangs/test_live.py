@@ -115,6 +115,19 @@ async def test_members_that_disagree_wait_until_the_odd_one_goes(cluster):
     await all_bound(cluster, pods)
 
 
+async def test_members_that_ask_for_an_extended_resource_are_undone_and_placed_together(cluster):
+    await add_racks(cluster, r1=1, r2=2)
+    await cluster.add_node("r1-plugin", {"rack": "r1"}, resources={"example.com/gpu": 4})
+    await cluster.add_device_class("named", driver=GPU, extendedResourceName="example.com/gpu")
+    main = {"name": "main", "image": "work", "resources": {"limits": {"example.com/gpu": 4}}}
+    async with FaultProxy(cluster.kubeconfig) as proxy:
+        rule = proxy.fail(403, "POST", "/binding")
+        await cluster.run_scheduler(kubeconfig=proxy.kubeconfig)
+        pods = await add_gang(cluster, "g", 3, "rack", classes=(), containers=[main])
+        assert await all_bound(cluster, pods) == ["r1-0", "r1-0", "r1-plugin"]
+        assert (rule.hits, await holdings(cluster)) == (1, (3, 2))
+
+
 async def test_members_share_a_claim(cluster):
     await add_racks(cluster, r1=2)
     await cluster.run_scheduler()
@@ -249,6 +262,14 @@ async def with_seats(cluster, seats, config=None, **racks):
     await cluster.add_class("seats", seats.driver)
     await cluster.run_controller(seats)
     return await cluster.run_scheduler(config)
+
+
+@pytest.mark.slow
+async def test_members_share_a_negotiated_claim(cluster):
+    await with_seats(cluster, seats := Seats(), r1=3)
+    await cluster.add_claim("common", "seats")
+    await all_bound(cluster, await add_gang(cluster, "g", 3, classes=BOTH, shares=["common"]))
+    assert seats.history("common") == ["allocate"]
 
 
 async def test_each_member_asks_its_driver_for_another_node(cluster):
