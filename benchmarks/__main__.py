@@ -82,6 +82,7 @@ def measurements(scale: float) -> dict[str, dict[str, Run]]:
             for each in (gangs.GANG, gangs.LONE)
         },
         "gangs-waiting": {OURS: partial(gangs.waiting, sized(5000, 64), sized(200), 16, 5)},
+        "gangs-unlike": {OURS: partial(gangs.waiting, sized(500, 64), sized(200), 16, 3, True)},
         "preemption": {OURS: partial(strain.preemption, sized(500), sized(50, 2))},
         "lingering": {OURS: partial(strain.preemption, sized(500), sized(100, 2), lingering=True)},
         "start-up": {OURS: partial(strain.start_up, sized(5000), sized(20_000))},

@@ -17,8 +17,9 @@ from dra.scheduler.profiles import build_profiles
 from dra.scheduler.snapshot.snapshot import Snapshot
 from dra.testing.shapes import Object, name_of
 
-GANG, LONE = OURS, "dra, lone pods"
+GANG, LONE = "dra", "dra, lone pods"
 _DOMAIN = "block"
+_ATTEMPTS = "scheduler_schedule_attempts_total"
 _IDLE_SECONDS = 1.0
 
 
@@ -65,20 +66,22 @@ async def bind(nodes: int, size: int, contender: str) -> Figures:
         return figures
 
 
-async def waiting(nodes: int, gangs: int, size: int, rounds: int) -> Figures:
+async def waiting(nodes: int, gangs: int, size: int, rounds: int, unlike: bool = False) -> Figures:
     """Every node has one device taken, and each member wants all of a node's.
 
-    A round frees one, which opens a node to every gang, and is not enough for any.
+    A round frees one, which opens a node to every gang, and is not enough for any. Unlike gangs
+    each have a selector of their own, so that none can answer for another.
     """
     cluster = list(_cluster(nodes, 2 * size))
-    members = [each for number in range(gangs) for each in _members(f"g{number}", size)]
+    selectors = (f"{loads.attribute('firmware')} >= {n * unlike}" for n in range(gangs))
+    members = [each for n, own in enumerate(selectors) for each in _members(f"g{n}", size, own)]
     async with fresh_rig() as rig:
         await rig.create_all(cluster)
         await strain.fill(rig, ((number, 0) for number in range(nodes)))
         await rig.create_all(members)
         process = rig.start_ours("scheduler")
         await rig.ready(process)
-        cpu = await _idle(process)
+        cpu, attempts = await _idle(process), await rig.metric(process, _ATTEMPTS)
         for number in range(rounds):
             await rig.remove(strain.holder(number * nodes // rounds, 0))
             after = await _idle(process)
@@ -86,7 +89,12 @@ async def waiting(nodes: int, gangs: int, size: int, rounds: int) -> Figures:
         if not all(pod["status"].get("conditions") for pod in pending):
             raise InvalidRun("a member has not been told why it waits")
         await require_valid(rig, cluster, {name_of(each) for each in members})
-        return {"CPU s a freed device": (after - cpu) / rounds}
+        if (attempts := (await rig.metric(process, _ATTEMPTS) - attempts) / size) < rounds:
+            raise InvalidRun("a freed device has not led to an attempt")
+        return {
+            "CPU s a freed device": (after - cpu) / rounds,
+            "gangs tried a freed device": attempts / rounds,
+        }
 
 
 async def _listed(rig: Rig) -> float:
@@ -113,10 +121,12 @@ def _cluster(nodes: int, nodes_per_domain: int) -> Iterator[Object]:
         yield each
 
 
-def _members(gang: str, size: int, together: bool = True) -> Iterator[Object]:
+def _members(
+    gang: str, size: int, selector: str | None = None, together: bool = True
+) -> Iterator[Object]:
     for number in range(size):
         name = f"{gang}-{number}"
-        yield loads.claim(name, DEVICES_PER_NODE)
+        yield loads.claim(name, DEVICES_PER_NODE, selector)
         pod = loads.pod(name, OURS)
         if together:
             pod["metadata"]["labels"] = {GANG_LABEL: gang}

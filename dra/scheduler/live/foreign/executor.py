@@ -34,6 +34,8 @@ class ForeignExecutor(LiveExecutor):
             decision.binds = False
         self._claims = claims
         self._on_end = on_end
+        # One member's binding or failure stops no other's writes, since none is taken back.
+        self._may_cancel = len(plan.decisions) == 1
 
     async def run(self) -> list[Decision]:
         """Returns the decisions of the pods that need more of us."""
@@ -57,8 +59,11 @@ class ForeignExecutor(LiveExecutor):
         return None
 
     def _cancel(self) -> bool:
-        """A gang's writes all go out: those that have landed cannot be taken back."""
-        return len(self.plan.decisions) == 1 and super()._cancel()
+        return self._may_cancel and super()._cancel()
+
+    def interrupt(self, status: Status) -> bool:
+        self._may_cancel = True
+        return super().interrupt(status)
 
     async def _let_go(self, decision: Decision) -> None:
         """The members that have their claims are held, and the others are tried again."""
