@@ -43,7 +43,10 @@ OPTIONS = {
         "--allocator --config --kubeconfig --context --listen --leader-elect --lease "
         "--lease-duration --log-format --log-level"
     ),
-    "plan": "-f --filename --policy --config -o --output",
+    "plan": "-f --filename --live --add-nodes --policy --config -o --output --kubeconfig --context",
+    "defrag": (
+        "-n --namespace -f --filename --apply --policy --config -o --output --kubeconfig --context"
+    ),
     "explain": (
         "-n --namespace -f --filename --policy --config -o --output --kubeconfig --context"
     ),

@@ -1,6 +1,5 @@
 """`dra explain`."""
 
-import difflib
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +10,7 @@ from dra.api.errors import InputError
 from dra.api.pods import Pod
 from dra.cli.file_options import Format, OptionalFiles, Output
 from dra.cli.options import ConfigFile, Context, Kubeconfig, Policies
+from dra.cli.pod_names import find_pod, parse_pod_name
 
 if TYPE_CHECKING:
     from dra.cli.inquiry import Inquiry
@@ -51,7 +51,7 @@ def explain(
     prefix, _, name = (reference or "").rpartition("/")
     kind, namespace = workload_kind(prefix) if name else "", namespace or ""
     if reference is not None and not kind:
-        namespace, name = _parse(reference, namespace)
+        namespace, name = parse_pod_name(reference, namespace, "NAME, NAMESPACE/NAME or KIND/NAME")
     config = load_config(config_file, SchedulerConfig)
     if files:
         reading = read_files(files, kubeconfig, context)
@@ -71,7 +71,7 @@ def explain(
         pods = _find_members(inquiry.pods, namespace or reading.namespace, kind, name)
         blocked = _explain_workload(inquiry, f"{kind}/{name}", pods, output)
     else:
-        pod = _find(inquiry.pods, namespace or reading.namespace, name)
+        pod = find_pod(inquiry.pods, namespace or reading.namespace, name)
         blocked = _explain_pod(inquiry, pod, output)
     raise typer.Exit(int(blocked))
 
@@ -135,35 +135,4 @@ def _find_members(pods: Sequence[Pod], namespace: str, kind: str, name: str) -> 
             if homes
             else "Check the name and -n. If it exists, `kubectl describe` says why it has no pods."
         )
-    )
-
-
-def _parse(reference: str, namespace: str) -> tuple[str, str]:
-    prefix, _, name = reference.rpartition("/")
-    if not name or "/" in prefix:
-        raise InputError(
-            f'"{reference}" does not name a pod. Give NAME, NAMESPACE/NAME or KIND/NAME.'
-        )
-    if prefix in ("pod", "pods"):  # As `kubectl get -o name` prints it.
-        prefix = ""
-    if prefix and namespace and prefix != namespace:
-        raise InputError(f"{reference} and -n {namespace} name different namespaces. Give one.")
-    return prefix or namespace, name
-
-
-def _find(pods: Sequence[Pod], namespace: str, name: str) -> Pod:
-    """Without a namespace, as for files: the only pod of that name, or the one in `default`."""
-    named = [pod for pod in pods if pod.name == name]
-    if len(named) == 1 and not namespace:
-        return named[0]
-    for pod in named:
-        if pod.namespace == (namespace or "default"):
-            return pod
-    if not named:
-        close = difflib.get_close_matches(name, {pod.name for pod in pods})
-        named = [pod for each in close for pod in pods if pod.name == each]
-    others = " or ".join(pod.key for pod in named[:3])
-    raise InputError(
-        f"There is no pod {namespace or 'default'}/{name}. "
-        + (f"Did you mean {others}?" if others else "Check the name and -n.")
     )

@@ -7,13 +7,15 @@ from functools import cached_property
 from typing import Any
 
 from dra.api.pods import Pod
-from dra.cli import explain_view
+from dra.cli import defrag_view, explain_view
+from dra.cli.move_limits import move_limits
 from dra.cli.reading import CommandInput
 from dra.scheduler.claims.needs import claims_of
 from dra.scheduler.config import SchedulerConfig
 from dra.scheduler.offline.cluster_ownership import adopt_ownership, is_served
 from dra.scheduler.offline.explanation import Explanation, explain
-from dra.scheduler.offline.planner import Planner
+from dra.scheduler.offline.planner import Planner, Verdict
+from dra.scheduler.offline.room_advice import RoomAdvice, room_advice
 from dra.scheduler.offline.simulation import snapshot_of
 from dra.scheduler.offline.waiting import WaitingPods, explain_waiting, is_waiting
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -38,6 +40,7 @@ class PodAnswer:
     traces: list[dict[str, str]]
     # Whether it does not fit, or may not.
     blocked: bool
+    advice: RoomAdvice
 
 
 class Inquiry:
@@ -60,19 +63,27 @@ class Inquiry:
         self._adopt_ownership(pod)
         # One that was never in a cluster has no trace.
         claims = [c for c in claims_of(self.snapshot, pod) if c.metadata.creation_timestamp]
-        found = explain(
-            planner,
-            pod,
-            time.time(),
-            live=reading.live,
-            hidden=reading.hidden,
-            warnings=reading.warnings,
-        )
+        now, advice = time.time(), RoomAdvice()
+        with self.snapshot.transaction():
+            found = explain(
+                planner,
+                pod,
+                now,
+                live=reading.live,
+                hidden=reading.hidden,
+                warnings=reading.warnings,
+            )
+        # Advice is checked by a plan, which needs the whole cluster and every plugin.
+        if found.state is Verdict.DOES_NOT_FIT and not (
+            reading.hidden or reading.unplanned or planner.notes
+        ):
+            limits = move_limits(self.snapshot, self.options.config, reading)
+            advice = room_advice(planner, pod, now, limits)
         # What was not planned could take the room that the pod is given.
         unplanned = reading.unplanned if found.outcome.node and not pod.spec.node_name else []
         found.remarks += (f"This may not hold, since the plan leaves out {x}." for x in unplanned)
         traces = [explain_view.trace_of(claim, jaeger) for claim in claims]
-        return PodAnswer(found, traces, found.blocked or bool(unplanned))
+        return PodAnswer(found, traces, found.blocked or bool(unplanned), advice)
 
     def waiting(self, pods: Sequence[Pod]) -> list[WaitingPods]:
         """Those of the pods that wait."""
@@ -98,7 +109,7 @@ class Inquiry:
         return {"hidden": hidden, "unplanned": self.reading.unplanned}
 
     def as_json(self, answer: PodAnswer) -> dict[str, Any]:
-        document = explain_view.as_json(answer.explanation)
+        document = explain_view.as_json(answer.explanation) | defrag_view.advice_json(answer.advice)
         return document | {"traces": answer.traces} | self.omissions()
 
     def _adopt_ownership(self, pod: Pod) -> None:

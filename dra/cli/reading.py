@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,9 +12,11 @@ from dra.api.base import Object
 from dra.api.errors import InputError
 from dra.api.extended_resources import asked_for
 from dra.api.gang_forms import membership_of
+from dra.api.job_failures import JOB, Job
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
-from dra.runtime.files import load_files
+from dra.manifests.load import load
+from dra.runtime.files import load_files, read_documents
 
 if TYPE_CHECKING:
     from dra.kube import Client
@@ -43,6 +45,8 @@ class CommandInput:
     fences: "Fences | None" = None
     # Whether it is a cluster's present state, as against files.
     live: bool = False
+    # They tell whether their pods can be moved. Read only where it matters.
+    jobs: list[Job] = field(default_factory=list)
 
 
 def read_files(
@@ -51,7 +55,14 @@ def read_files(
     if kubeconfig or context:
         raise InputError("-f reads files instead of a cluster. Drop --kubeconfig and --context.")
     loaded = load_files(files)
-    return CommandInput(loaded.objects, loaded.notes, unplanned=loaded.unplanned)
+    return CommandInput(loaded.objects, loaded.notes, unplanned=loaded.unplanned, jobs=loaded.jobs)
+
+
+def with_files(cluster: CommandInput, files: Sequence[str]) -> CommandInput:
+    """As if the files had been applied to the cluster."""
+    loaded = load(read_documents(files), cluster.objects)
+    notes = [*cluster.notes, *loaded.notes]
+    return replace(cluster, objects=loaded.objects, notes=notes, unplanned=loaded.unplanned)
 
 
 def read_cluster(
@@ -92,6 +103,8 @@ def read_cluster(
             installed, fences = (
                 await read_ownership(client, notes) if needs_ownership else ([], None)
             )
+            may_move = (for_all_pods or (pod and not pod.spec.node_name)) and not listing.hidden
+            jobs = await _if_allowed("list jobs", client.list(JOB), notes) if may_move else None
         scopes = {kind: listing.hidden.pop(kind) for kind in also if kind in listing.hidden}
         if scopes:
             notes.append(f"gangs may be missing: you may not list all {next(iter(scopes)).plural}")
@@ -116,6 +129,7 @@ def read_cluster(
             programs=installed,
             fences=fences,
             live=True,
+            jobs=jobs[0] if jobs else [],
         )
 
     return asyncio.run(read())

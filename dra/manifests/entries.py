@@ -8,7 +8,7 @@ from typing import Any
 from unicodedata import normalize
 
 from dra.api import kinds
-from dra.api.base import GROUP, object_key
+from dra.api.base import GROUP, Object, object_key
 from dra.api.convert import V1ALPHA2, kind_for
 from dra.api.errors import InputError
 from dra.api.kinds import RESOURCE_GROUP, Kind
@@ -200,6 +200,19 @@ def _key(where: str, kind: Kind[Any], metadata: Json) -> str:
             )
     metadata["namespace"] = namespace
     return object_key(str(namespace), metadata["name"])
+
+
+def apply_over_cluster(
+    entries: Iterable[RawObject], cluster: Iterable[Object], report: LoadReport
+) -> list[Object]:
+    """Returns the cluster's objects that no entry replaces."""
+    left = {(kinds.kind_of(obj), obj.key): obj for obj in cluster}
+    for entry in entries:
+        if stored := left.pop((entry.kind, entry.key), None):
+            _apply_over(
+                RawObject("the cluster", entry.kind, entry.key, stored.wire()), entry, report
+            )
+    return list(left.values())
 
 
 def _apply_over(earlier: RawObject, later: RawObject, report: LoadReport) -> None:

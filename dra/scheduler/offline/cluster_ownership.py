@@ -34,6 +34,7 @@ def is_served(
     programs: Sequence[ChartDeployment],
     fences: Fences,
 ) -> bool:
+    """Whether dra chooses the pod's node. For a pod that has one, whether it would do so again."""
     owned = _ownership(config, programs, fences).owned
     return bool(
         any(profile.scheduler_name == pod.spec.scheduler_name for profile in config.profiles)
@@ -41,7 +42,7 @@ def is_served(
         or any(
             (negotiators_of(snapshot, claim) or publishers_of(snapshot, claim)) & owned
             for claim in claims_of(snapshot, pod)
-            if not claim.status.allocation
+            if owned and (pod.spec.node_name or not claim.status.allocation)
         )
     )
 

@@ -131,6 +131,9 @@ class Planner:
         # By key: where an unallocated negotiated claim was first wanted.
         self._selected: dict[str, str] = {}
 
+    def profile_of(self, pod: Pod) -> Profile:
+        return self._profiles.get(pod.spec.scheduler_name, self._first)
+
     def in_queue_order(self, pods: Iterable[Pod]) -> list[Pod]:
         return sorted(pods, key=self._first.sort_key)
 
@@ -158,7 +161,7 @@ class Planner:
     def _try(self, outcome: Outcome, now: float) -> list[Pod]:
         """Returns the pods that were tried: with a member, all that its gang needs."""
         pod, snapshot = outcome.pod, self.snapshot
-        profile = self._profiles.get(pod.spec.scheduler_name, self._first)
+        profile = self.profile_of(pod)
         if gate := profile.gate(pod):
             outcome.gate, outcome.reason = gate, gate.reason
             outcome.verdict = Verdict.ERROR if gate.code is Code.ERROR else Verdict.DOES_NOT_FIT

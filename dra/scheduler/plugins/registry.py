@@ -14,6 +14,7 @@ from dra.scheduler.plugins.node_ports import NodePorts
 from dra.scheduler.plugins.node_resources_fit import NodeResourcesFit
 from dra.scheduler.plugins.node_unschedulable import NodeUnschedulable
 from dra.scheduler.plugins.node_volume_limits.plugin import NodeVolumeLimits
+from dra.scheduler.plugins.planned_moves import PlannedMoves
 from dra.scheduler.plugins.pod_topology_spread import PodTopologySpread
 from dra.scheduler.plugins.preemption.plugin import DefaultPreemption
 from dra.scheduler.plugins.priority_sort import PrioritySort
@@ -31,6 +32,7 @@ EARLY_PLUGINS: tuple[type[Plugin], ...] = (
     TaintToleration,
     NodeAffinity,
     Gangs,
+    PlannedMoves,
     NodeDeclaredFeatures,
     # Before the rules that evictions can satisfy, so that preemption passes over these nodes.
     VolumeZone,

@@ -1,0 +1,1 @@
+"""Which running pods to move, so that waiting ones can start."""
