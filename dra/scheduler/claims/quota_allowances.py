@@ -32,14 +32,14 @@ def left_to(quotas: QuotaLedger, namespace: str, account: Account) -> int | None
     return None if cap is None else max(cap - account.used, 0)
 
 
-def tight_accounts(quotas: QuotaLedger, demand: Demand) -> dict[Account, int]:
-    """What is left of each that the demand could exhaust. Usually there is none."""
+def tight_accounts(quotas: QuotaLedger, demand: Demand, copies: int = 1) -> dict[Account, int]:
+    """What is left of each that the demand could exhaust, for one of so many like it."""
     if not (demand.pod and (accounts := quotas.of_pod(demand.pod))):
         return {}
     requests = demand.matcher.requirements.requests
     most = UNIT * sum(max(each.wanted or MOST_RESULTS for each in own) for own in requests)
     lefts = ((each, left_to(quotas, demand.pod.namespace, each)) for each in accounts)
-    return {account: left for account, left in lefts if left is not None and left < most}
+    return {each: n // copies for each, n in lefts if n is not None and n < most * copies}
 
 
 def claims_at_limit(quotas: QuotaLedger, needs: ClaimNeeds, demands: Iterable[Demand]) -> set[str]:
@@ -62,11 +62,11 @@ def negotiated_amounts(quotas: QuotaLedger, needs: ClaimNeeds) -> Counter[Accoun
     return amounts
 
 
-def allowances_for(quotas: QuotaLedger, demand: Demand) -> Allowances | None:
+def allowances_for(quotas: QuotaLedger, demand: Demand, copies: int = 1) -> Allowances | None:
     """None if quotas cannot make a difference, so that the solver's answers are shared."""
     if not (quotas.objects and demand.pod):
         return None
-    allowances = allowances_of(tight_accounts(quotas, demand))
+    allowances = allowances_of(tight_accounts(quotas, demand, copies))
     if quotas.reclaiming != (namespace := demand.pod.namespace):
         return allowances if allowances.scopes else None
     guaranteed = [each for each in quotas.of(namespace) if each.guaranteed and not each.problem]

@@ -40,6 +40,7 @@ class QuotaStatusWriter:
     async def run(self) -> None:
         while await self._due.wait():
             self._due.clear()
+            self._quotas.forget_unused_accounts()
             if self._quotas.objects and not self._listening:
                 self._listening = True
                 self._snapshot.listen(self._changed)

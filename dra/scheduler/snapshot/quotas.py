@@ -32,7 +32,7 @@ from dra.scheduler.snapshot.nodes import PodInfo
 
 T = TypeVar("T", bound=Object)
 
-_MOST_REQUESTS = 4096
+_MOST_REQUESTS = _MOST_UNUSED_ACCOUNTS = 4096
 
 
 class _Cluster(Protocol):
@@ -80,7 +80,7 @@ class QuotaLedger:
     def __init__(self, snapshot: _Cluster) -> None:
         # By name. Empty unless the cluster has a quota.
         self.objects = snapshot.objects(kinds.QUOTA)
-        # The UIDs of the nominees that stay within their team's guarantee.
+        # The UIDs of the nominees, and of the pod being tried, that stay within a guarantee.
         self.reclaimers: set[str] = set()
         # While set, this namespace is held to its guarantees rather than its limits.
         self.reclaiming = ""
@@ -163,6 +163,11 @@ class QuotaLedger:
             yield
         finally:
             self.reclaiming = before
+
+    def forget_unused_accounts(self) -> None:
+        """Of namespaces that have come and gone. Never call it during a cycle."""
+        unused = sum(not account.claims for account in self._uncovered.values())
+        self._stale |= unused > _MOST_UNUSED_ACCOUNTS
 
     def settle(self) -> None:
         if self._stale:

@@ -6,7 +6,7 @@ from dra.api.claims import ResourceClaim
 from dra.api.contexts import PodSchedulingContext
 from dra.api.slices import ResourceSlice
 from dra.devices.placement.placer import DemandError, Placer
-from dra.scheduler.claims.needs import ClaimNeeds, find_needs, uses_devices
+from dra.scheduler.claims.needs import ClaimNeeds, find_needs, uses_devices, with_extended_claim
 from dra.scheduler.claims.quota_allowances import PodDemands, allowances_for
 from dra.scheduler.claims.quota_order import accounts_for
 from dra.scheduler.framework import Action, ClusterEvent, CycleState, Plugin, Pod, Status, kinds
@@ -14,7 +14,7 @@ from dra.scheduler.framework.signatures import NodeLocal
 from dra.scheduler.framework.status import Rejections
 from dra.scheduler.plugins.device_quotas.limits import limit_rejections, negotiated_excess
 from dra.scheduler.snapshot.changes import ANY, NOMINATION, WRITTEN
-from dra.scheduler.snapshot.nodes import PodInfo
+from dra.scheduler.snapshot.nominees import nominees_ahead_of
 
 # Whether a claim has room for one more pod says nothing about quotas.
 _ANY_CONSUMERS = 2**31
@@ -56,6 +56,8 @@ class DeviceQuotas(Plugin):
             return Status.skip()
         if not quotas.reclaiming:
             self._find_reclaimers()
+        if self._may_take_borrowers_room(pod, state.now):
+            quotas.reclaimers.add(pod.uid)
         return None if quotas.of_pod(pod) and uses_devices(self._snapshot, pod) else Status.skip()
 
     def filter_nodes(self, state: CycleState, pod: Pod, nodes: int) -> Rejections:
@@ -69,15 +71,35 @@ class DeviceQuotas(Plugin):
         nominees, reclaimers = self._snapshot.nominees, self._quotas.reclaimers
         reclaimers.intersection_update(nominees if self._quotas.objects else ())
         for uid, info in nominees.items():
-            if uid not in reclaimers and not info.assumed and self._stays_within_guarantee(info):
+            if uid in reclaimers or info.assumed:
+                continue
+            if self._stays_within_guarantee(info.pod, info.nominated_node):
                 gang = self._snapshot.gangs.of(info.pod)
                 reclaimers.update(nominees.keys() & gang.waiting.keys() if gang else [uid])
 
-    def _stays_within_guarantee(self, nominee: PodInfo) -> bool:
-        snapshot, quotas, pod = self._snapshot, self._quotas, nominee.pod
+    def _may_take_borrowers_room(self, pod: Pod, now: float) -> bool:
+        """A borrower need not start first, only to be evicted."""
+        snapshot, quotas = self._snapshot, self._quotas
+        if not (snapshot.nominees and any(each.may_reclaim for each in quotas.of_pod(pod))):
+            return False
+        ahead = [info.pod for info in nominees_ahead_of(snapshot, pod, now)]
+        borrowers = [each for each in ahead if each.uid not in quotas.reclaimers]
+        # Its own team's would evict it again.
+        if not ahead or any(self._is_same_team(pod, each, None) for each in borrowers):
+            return False
+        gang = snapshot.gangs.of(pod)
+        may_evict = pod.spec.preemption_policy != "Never"
+        return may_evict and self._stays_within_guarantee(pod, "", gang.needed() if gang else 1)
+
+    def _stays_within_guarantee(self, pod: Pod, node: str, copies: int = 1) -> bool:
+        """On this node, or without one on any."""
+        snapshot, quotas, copies = self._snapshot, self._quotas, max(copies, 1)
         if not any(each.guaranteed for each in quotas.of_pod(pod)):
             return False
-        needs = find_needs(snapshot, pod, _ANY_CONSUMERS, nominee.nominated_node)
+        needs = find_needs(snapshot, pod, _ANY_CONSUMERS, node)
+        if isinstance(needs, ClaimNeeds) and not node:
+            classes = snapshot.extended_resources.to_claim(pod)
+            needs = with_extended_claim(snapshot, pod, needs, classes)
         if not isinstance(needs, ClaimNeeds):
             return False
         with snapshot.transaction(), quotas.within_guarantees(pod.namespace):
@@ -88,13 +110,14 @@ class DeviceQuotas(Plugin):
                 return False
             if not any(each.may_reclaim for each in accounts_for(snapshot, pod)):
                 return False
+            pending = [(claim, route.classes) for claim, route in needs.published]
             try:
-                demand = self._placer.demand([(c, r.classes) for c, r in needs.published], pod)
+                demand = self._placer.demand(pending, pod)
             except DemandError:
                 return False
-            node = snapshot.index.bit(nominee.nominated_node)
-            allowances = allowances_for(quotas, demand)
-            return not needs.published or bool(self._placer.fits_if_empty(demand, node, allowances))
+            nodes = snapshot.index.bit(node) if node else snapshot.index.all
+            allowances = allowances_for(quotas, demand, copies)
+            return not pending or bool(self._placer.fits_if_empty(demand, nodes, allowances))
 
     def _is_same_team(
         self, pod: Pod, old: ResourceClaim | PodSchedulingContext | Pod, new: object

@@ -229,7 +229,12 @@ class DefaultPreemption(GroupPostFilter):
             return _no_room("nobody is evicted, as the search for devices ran out of budget")
         if candidates.sampled:
             return _no_room("no victims were found on a sample of the nodes", _NEXT_SAMPLE_SECONDS)
-        return _no_room("no pods of lower priority were found whose eviction would make room")
+        which = (
+            "that quotas and priority let go"
+            if self._snapshot.quotas.objects
+            else "of lower priority"
+        )
+        return _no_room(f"no pods {which} were found whose eviction would make room")
 
     def _awaited_by_lesser_pods(self, pod: Pod) -> int:
         """And those whose room is kept: a pod that may use it is better off elsewhere."""

@@ -195,3 +195,37 @@ def test_victims_that_are_still_leaving_no_longer_count_as_borrowed():
     profile = profile_for(teams.snapshot)
     plans = [begin(profile, decision_of(profile, teams.add("a", ask()), 0)).plan for _ in range(2)]
     assert [len(plan.evictions) for plan in plans] == [1, 0]
+
+
+@pytest.mark.parametrize(("size", "takes_it"), [(1, True), (2, True), (3, False)])
+def test_room_that_is_held_for_a_borrower_goes_to_a_team_within_its_guarantee(size, takes_it):
+    teams = guaranteeing({"n": whole(4)}, a=2)
+    teams.run("c", 1, ask(4))
+    profile = profile_for(teams.snapshot)
+    carry_out(profile, decision_of(profile, teams.add("b", ask(4), priority=9), 0))
+    pods = teams.gang("a", size, ask()) if size > 1 else [teams.add("a", ask())]
+    assert bool(profile.plan(profile.group_of(pods[0]), 0).placements) == takes_it
+
+
+def test_but_not_to_a_lesser_pod_of_the_borrowers_own_team():
+    teams = guaranteeing({"n": whole(4)}, a=2)
+    teams.run("a")
+    profile = profile_for(teams.snapshot)
+    carry_out(profile, decision_of(profile, teams.add("a", ask(4), priority=9), 0))
+    assert not decision_of(profile, teams.add("a", ask()), 0).node
+
+
+@pytest.mark.parametrize(("size", "victims"), [(2, 2), (3, 0)])
+def test_a_gang_reclaims_only_if_all_of_it_stays_within_the_guarantee(size, victims):
+    teams = guaranteeing({"n1": whole(2), "n2": whole(2)}, a=2)
+    teams.run("b", 4, priority=9)
+    outcomes = teams.plan(*teams.gang("a", size, ask()))
+    assert sum(len(each.evicts) for each in outcomes) == victims
+    assert teams.used("a") == {"gpu": victims}
+
+
+@pytest.mark.parametrize(("guaranteed", "victims"), [(2, "bb"), (3, "")])
+def test_a_borrowing_gang_goes_whole_unless_that_breaks_its_guarantee(guaranteed, victims):
+    teams = guaranteeing({"n": whole(4)}, a=1, b=guaranteed)
+    teams.plan(*teams.gang("b", 2, ask()), *teams.gang("b", 2, ask()))
+    assert evicted(teams.attempt("a", ask())) == [*victims]
