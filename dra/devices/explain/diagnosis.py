@@ -1,10 +1,11 @@
 """Finding the test that a node fails, once the solver has found that it does not fit."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from dra.devices.explain.reasons import Check, Reason
+from dra.devices.explain.reasons import SHORTAGES, Check, Reason, Remedy
 from dra.devices.inventory.capacity import PublishedCapacity
 from dra.devices.inventory.node_devices import idle_state
 from dra.devices.inventory.node_index import positions
@@ -42,6 +43,9 @@ class NodeMiss(NamedTuple):
     distance: float = 1
     # The problem's devices that would help if they were free.
     blocked: int = 0
+    # Those that the reason names.
+    options: tuple[RequestOption, ...] = ()
+    rule: AttributeRule | None = None
 
 
 class FullDevice(NamedTuple):
@@ -57,12 +61,28 @@ class FullDevice(NamedTuple):
 
 
 def diagnose(problem: NodeProblem) -> NodeMiss:
-    budget = StepBudget(_STEPS)
     if any(part.match.charges for part in problem.parts):
         parts = [part._replace(match=replace(part.match, charges=None)) for part in problem.parts]
         problem = NodeProblem(problem.requirements, parts, problem.strategy)
-        if not _fails(lambda: next(problem.solutions(StepBudget(_STEPS)), None)):
+        if _may_fit(problem):
             return NodeMiss(Reason(Check.QUOTA, resolvable=True), None)
+    # Releasing claims can only help if the node would fit with nothing held.
+    parts = [part._replace(state=idle_state(part.match.structure)) for part in problem.parts]
+    idle, resolvable = problem, False
+    if parts != list(problem.parts):
+        idle = NodeProblem(problem.requirements, parts, problem.strategy)
+        resolvable = _may_fit(idle)
+    problem = problem if resolvable else idle
+    miss = _chief_miss(problem)
+    if resolvable and (narrower := _without_hopeless_alternatives(problem, idle, miss)):
+        miss = _chief_miss(narrower)
+    changes = tuple(_claim_changes(problem, miss))
+    reason = replace(miss.reason, resolvable=resolvable, claim_changes=changes)
+    return miss._replace(reason=reason, blocked=miss.blocked if resolvable else 0)
+
+
+def _chief_miss(problem: NodeProblem) -> NodeMiss:
+    budget = StepBudget(_STEPS)
     misses = list(_too_large(problem)) or list(_unmet_requests(problem, budget))
     misses.sort(key=lambda miss: miss.reason.test not in _LASTING)
     miss = misses[0] if misses else _conflict(problem, budget)
@@ -72,8 +92,55 @@ def diagnose(problem: NodeProblem) -> NodeMiss:
         shortages = list(_shortages(problem))
         miss = max([miss, *shortages], key=lambda each: each.distance)
         distance = max(distance, sum(each.distance for each in shortages))
-    reason = replace(miss.reason, resolvable=_resolvable(problem))
-    return miss._replace(reason=reason, distance=distance)
+    return miss._replace(distance=distance)
+
+
+def _without_hopeless_alternatives(
+    problem: NodeProblem, idle: NodeProblem, miss: NodeMiss
+) -> NodeProblem | None:
+    """If no release could meet the alternatives that `miss` names: with those that one could."""
+    if all(len(request) == 1 for request in problem.requirements.requests):
+        return None
+    needs = [idle.needs[option.number] for option in miss.options]
+    if miss.reason.test is not Check.LIMIT and not _unmet(idle, needs, StepBudget(_STEPS)):
+        return None
+    try:
+        chosen = idle.options(next(idle.solutions(StepBudget(_STEPS))))
+    except OutOfBudgetError:
+        return None
+    narrower = copy.copy(problem)
+    narrower.requirements = replace(problem.requirements, requests=tuple((o,) for o in chosen))
+    return narrower
+
+
+def _claim_changes(problem: NodeProblem, miss: NodeMiss) -> Iterator[Remedy]:
+    """Those after which the requests that it names could be met."""
+    test = miss.reason.test
+    if test not in (*SHORTAGES, Check.SELECTORS) or not miss.options:
+        return
+    needs = [problem.needs[option.number] for option in miss.options]
+
+    def met(changed: Sequence[Need]) -> bool:
+        if any(need.candidates.bit_count() < need.wanted for need in changed):
+            return False
+        try:
+            return solve(changed, problem.supply, StepBudget(_STEPS)) is not None
+        except OutOfBudgetError:
+            return False
+
+    # Of requests for the same devices, some can be left out. A GPU's NIC cannot.
+    fewest = {problem.stages[o.number].matched: n for o, n in zip(miss.options, needs, strict=True)}
+    if met([need._replace(wanted=1) for need in fewest.values()]):
+        yield Remedy.FEWER
+    if test in (Check.MATCH, Check.DISTINCT, Check.TOGETHER):
+        kept = [rule for rule in problem.rules if miss.rule not in (None, rule)]
+        if met([n._replace(rules=tuple(r for r in n.rules if r in kept)) for n in needs]):
+            yield Remedy.DROP_CONSTRAINT
+    if test is Check.SELECTORS and miss.reason.free:
+        matched = problem.stages[miss.options[0].number].matched
+        parts = {problem.ranking[device].part for device in positions(matched)}
+        if sum(ranked.part in parts for ranked in problem.ranking) >= miss.reason.needed:
+            yield Remedy.WIDEN
 
 
 def blocked_devices(problem: NodeProblem, options: Sequence[RequestOption]) -> int:
@@ -114,24 +181,22 @@ def _shortages(problem: NodeProblem) -> Iterator[NodeMiss]:
 
 
 def _too_few_free(problem: NodeProblem, requests: Sequence[Sequence[RequestOption]]) -> NodeMiss:
+    def wanted(option: RequestOption) -> int:
+        return problem.needs[option.number].wanted
+
     options = [option for request in requests for option in request]
-    needed = sum(min(problem.needs[o.number].wanted for o in request) for request in requests)
+    least = [
+        min(own, key=lambda o: (not problem.stages[o.number].tolerated, wanted(o)))
+        for own in requests
+    ]
+    needed = sum(map(wanted, least))
     free = union(problem.stages[option.number].free for option in options).bit_count()
-    named = [request[0]._replace(name=request[0].name.partition("/")[0]) for request in requests]
+    named = [option._replace(name=option.name.partition("/")[0]) for option in least]
     return _miss(Check.FREE, named, needed, free, blocked=blocked_devices(problem, options))
 
 
-def _resolvable(problem: NodeProblem) -> bool:
-    """Releasing claims can only help if the node would fit with nothing held."""
-    idle = [part._replace(state=idle_state(part.match.structure)) for part in problem.parts]
-    if idle == list(problem.parts):
-        return False
-    return not _fails(
-        lambda: next(
-            NodeProblem(problem.requirements, idle, problem.strategy).solutions(StepBudget(_STEPS)),
-            None,
-        )
-    )
+def _may_fit(problem: NodeProblem) -> bool:
+    return not _fails(lambda: next(problem.solutions(StepBudget(_STEPS)), None))
 
 
 def _fails(attempt: Callable[[], object]) -> bool:
@@ -156,9 +221,8 @@ def _miss(
     claims = {option.claim for option in options}
     names = tuple(dict.fromkeys(option.name for option in options))
     reason = Reason(test, requests=names, needed=needed, free=free, detail=detail)
-    return NodeMiss(
-        reason, claims.pop() if len(claims) == 1 else None, max(needed - free, 1), blocked
-    )
+    claim = claims.pop() if len(claims) == 1 else None
+    return NodeMiss(reason, claim, max(needed - free, 1), blocked, tuple(options))
 
 
 def _too_large(problem: NodeProblem, choices: Sequence[Sequence[int]] = ()) -> Iterator[NodeMiss]:
@@ -207,9 +271,9 @@ def _unmet_option(
         return short(Check.VANISHED, stages.free)
     if not _unmet(problem, [need], budget):
         return None
-    for rule in need.rules:
+    for rule in need.rules if stages.free else ():
         miss = _unmet_rule(problem, rule, [option])
-        if miss.reason.free < need.wanted and need.wanted + stages.free.bit_count() > 1:
+        if miss.reason.free < need.wanted:
             return miss
     if stages.free.bit_count() < need.wanted:
         if full := nearest_full_device(problem, option):
@@ -254,9 +318,9 @@ def _unmet_rule(
 
     if rule.distinct:
         present = [union(groups) for groups in values if any(free(groups))]
-        return _miss(
-            Check.DISTINCT, options, needed, len(present), attribute, blocked & ~union(present)
-        )
+        blocked &= ~union(present)
+        miss = _miss(Check.DISTINCT, options, needed, len(present), attribute, blocked)
+        return miss._replace(rule=rule)
 
     def merit(groups: Sequence[int]) -> tuple[bool, int]:
         """Whether the value could ever do, and how much of what is needed it has free."""
@@ -266,7 +330,8 @@ def _unmet_rule(
         return large, min(useful, union(free(groups)).bit_count())
 
     best = max(values, key=merit, default=(0,) * len(needs))
-    return _miss(Check.MATCH, options, needed, merit(best)[1], attribute, blocked & union(best))
+    miss = _miss(Check.MATCH, options, needed, merit(best)[1], attribute, blocked & union(best))
+    return miss._replace(rule=rule)
 
 
 def _conflict(problem: NodeProblem, budget: StepBudget) -> NodeMiss:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dra.api.quantity import Quantity
 from dra.devices.explain.diagnosis import nearest_full_device
-from dra.devices.explain.reasons import CapacityShortage, Check, Reason
+from dra.devices.explain.reasons import SHORTAGES, CapacityShortage, Check, Reason, Remedy
 from dra.devices.inventory.capacity import qualified
 from dra.devices.inventory.ledger import Holding, Ledger, vanished
 from dra.devices.inventory.node_devices import NodeDevices
@@ -40,7 +40,9 @@ def locate(
             holdings += (h for name in vanished(pool, held) if pool.counters for h in held[name])
         return replace(reason, holders=holders_of(holdings, ledger))
     if reason.test is Check.CAPACITY:
-        reason = replace(reason, capacity=_capacity_shortage(reason, demand, problem))
+        reason = _with_amounts(reason, demand, problem)
+    if not reason.resolvable:
+        return reason
     involved = blocked
     if reason.test in _COMPETING:
         options = (
@@ -61,8 +63,8 @@ def locate(
         for name, own in ledger.holdings(key).items():
             if (key, name) in names or _drawn_on(pool, name) & contested:
                 holdings += own
-    if not holdings:
-        return reason
+    if not holdings:  # The search had only been unable to rule out that releases help.
+        return replace(reason, resolvable=False) if reason.test in SHORTAGES else reason
     return replace(
         reason,
         held=(blocked & ~unheld).bit_count(),
@@ -78,7 +80,7 @@ def _drawn_on(pool: DevicePool, name: str) -> set[tuple[PoolKey, object]]:
     return {(pool.key, each) for each in (*counters, *sets)}
 
 
-def _capacity_shortage(reason: Reason, demand: Demand, problem: NodeProblem) -> CapacityShortage:
+def _with_amounts(reason: Reason, demand: Demand, problem: NodeProblem) -> Reason:
     for option in problem.requirements.options():
         named = (demand.claims[option.claim].name, option.name) == (reason.claim, reason.request)
         if named and (full := nearest_full_device(problem, option)):
@@ -87,5 +89,9 @@ def _capacity_shortage(reason: Reason, demand: Demand, problem: NodeProblem) -> 
             asked = next(
                 (n for name, n in requests.items() if qualified(name, domain) == key), None
             )
-            return CapacityShortage(asked, Quantity(full.needed), Quantity(full.left))
-    return reason.capacity
+            amounts = CapacityShortage(asked, Quantity(full.needed), Quantity(full.left))
+            least = full.capacity.granted(1)
+            would_do = least is not None and least <= full.left and reason.free + 1 >= reason.needed
+            changes = (*reason.claim_changes, *[Remedy.SMALLER_SHARE] * would_do)
+            return replace(reason, capacity=amounts, claim_changes=changes)
+    return reason

@@ -38,7 +38,20 @@ class Check(StrEnum):
     UNDECIDED = "undecided"
 
 
-# For each test: the summary, what is needed, what the node has, and the remedy.
+class Remedy(StrEnum):
+    """A way to end a shortage of devices. A reason gives only those that would."""
+
+    RELEASE = "release"
+    ADD_NODE = "add-node"
+    ADD_LARGER_NODE = "add-larger-node"
+    FEWER = "fewer"
+    SMALLER_SHARE = "smaller-share"
+    DROP_CONSTRAINT = "drop-constraint"
+    WIDEN = "widen"
+
+
+# For each test: the summary, what is needed, what the node has, and the remedy. For a shortage,
+# that is only the wording of Remedy.RELEASE.
 _WORDING = {
     Check.NO_NODE: ("no node to try", "no node is left to try", "", "Add a node."),
     Check.LIMIT: (
@@ -87,13 +100,13 @@ _WORDING = {
         "too few free devices for {subject}",
         "{subject} {needs} {devices}",
         "has {free} free",
-        "Free some devices, add a node, or ask for less.",
+        "free some devices",
     ),
     Check.CAPACITY: (
         "too little is left of capacity {detail} on shared devices for {subject}",
         "{subject} {needs} {devices} with {share}",
         "has {free} with that much left, and at most {left} on any other",
-        "Free some {detail} on a shared device, add a node, or ask for less of it.",
+        "free some {detail} on a shared device",
     ),
     Check.VANISHED: (
         "counters are unknown while a device that vanished is held",
@@ -105,31 +118,31 @@ _WORDING = {
         "too little is left of shared counters for {subject}",
         "{subject} {needs} {devices}",
         "has {free} free, but too little of the counters that they share",
-        "Free some partitions, or ask for fewer or smaller ones.",
+        "free some partitions",
     ),
     Check.COMPATIBILITY: (
         "the devices for {subject} have no compatibility group in common",
         "{subject} {needs} {devices}",
         "has {free} free, but their compatibilityGroups do not allow that many at once",
-        "Free some partitions, or ask for ones that are compatible.",
+        "free some partitions",
     ),
     Check.MATCH: (
         "too few free devices with the same {detail} for {subject}",
         "{subject} {needs} {needed} with the same {detail}",
         "has {free} free",
-        "Free devices with the same {detail}, ask for fewer, or drop the matchAttribute.",
+        "free devices with the same {detail}",
     ),
     Check.DISTINCT: (
         "too few free devices with distinct {detail} for {subject}",
         "{subject} {needs} {needed} with distinct {detail}",
         "has {free} free",
-        "Free devices with another {detail}, ask for fewer, or drop the distinctAttribute.",
+        "free devices with another {detail}",
     ),
     Check.TOGETHER: (
         "{subject} cannot be met at once",
         "{subject} {needs} {devices} at once",
         "has {free} free, of which no choice meets every request and constraint",
-        "Free some devices, or loosen the requests or constraints.",
+        "free some devices",
     ),
     Check.QUOTA: (
         "the free devices would take the team past its quota",
@@ -141,7 +154,7 @@ _WORDING = {
         "policy {detail} accepts no devices for {subject}{objection}",
         "{subject} {needs} {devices}",
         "has {free} free, but policy {detail} offered no usable choice{objection}",
-        "Free some devices, or check the policy {detail} and its settings.",
+        "Check the policy {detail} and its settings, or give it more free devices to choose from.",
     ),
     Check.POLICY_ERROR: (
         "policy {detail} failed",
@@ -156,8 +169,17 @@ _WORDING = {
         "Simplify the claims: fewer alternatives and constraints, or narrower selectors.",
     ),
 }
-# Their remedies begin with freeing devices.
-_SHORTAGES = (
+_REMEDIES = {
+    Remedy.ADD_NODE: "add a node with such devices",
+    Remedy.ADD_LARGER_NODE: "add a node with more such devices",
+    Remedy.FEWER: "ask for fewer",
+    Remedy.SMALLER_SHARE: "ask for less {detail}",
+    Remedy.DROP_CONSTRAINT: "drop the {constraint}",
+    Remedy.WIDEN: "loosen the class, selectors or capacity",
+}
+_CONSTRAINTS = {Check.MATCH: "matchAttribute", Check.DISTINCT: "distinctAttribute"}
+# These count free devices.
+SHORTAGES = (
     Check.FREE,
     Check.CAPACITY,
     Check.COUNTERS,
@@ -167,7 +189,6 @@ _SHORTAGES = (
     Check.TOGETHER,
 )
 _GUARD_SELECTOR = "Correct the selector or guard its lookup, and check it against `dra status`."
-_ASK_FOR_LESS = "Ask for less, loosen the constraints, or add a node with more such devices."
 # A survey leaves out which pool, as that would differ from node to node.
 _UNSETTLED_POOL = "a pool is incomplete or invalid"
 
@@ -196,8 +217,11 @@ class Reason:
     detail: str = ""
     # What a policy gave as its reason.
     objection: str = ""
-    # Whether releasing claims might help. Never False when it would.
+    # Whether releasing claims might help. Never False when it would. If it is False, the reason
+    # is that of the node with nothing held.
     resolvable: bool = False
+    # The changes to the claims that would end a shortage.
+    claim_changes: tuple[Remedy, ...] = ()
     # The rest is known only of a single node: `explain` and `allocate` give it, a survey does not.
     node: str = ""
     # Of the devices that would help: those in use, and the partitions whose counters others use.
@@ -222,12 +246,23 @@ class Reason:
         return printable(self._fill(_WORDING[self.test][0]), _LONGEST_SUMMARY)
 
     @property
+    def remedies(self) -> tuple[Remedy, ...]:
+        """Each would do alone. Empty where `test` has only one remedy."""
+        if self.test in SHORTAGES and self.resolvable:
+            return Remedy.RELEASE, Remedy.ADD_NODE, *self.claim_changes
+        if self.test in SHORTAGES or (self.test is Check.SELECTORS and self.free):
+            return Remedy.ADD_LARGER_NODE, *self.claim_changes
+        return ()
+
+    @property
     def remedy(self) -> str:
         if self.error and self.test is Check.SELECTORS:
             return _GUARD_SELECTOR
-        if self._never_enough:
-            return _ASK_FOR_LESS
-        return printable(self._fill(_WORDING[self.test][3]), _LONGEST_DESCRIPTION)
+        text = _WORDING[self.test][3]
+        if self.remedies:
+            *others, last = (_REMEDIES.get(each, text) for each in self.remedies)
+            text = ", ".join([*others, f"or {last}." if others else f"{last}."])
+        return printable(self._fill(text[0].upper() + text[1:]), _LONGEST_DESCRIPTION)
 
     def describe(self, namespace: str | None) -> str:
         """Given a namespace, names no object of any other. Given None, names them all."""
@@ -235,16 +270,12 @@ class Reason:
         parts = [self._fill(need)]
         if supply:
             node = f"the best node, {self.node}," if self.node else "the node"
+            if self.test in SHORTAGES and not self.resolvable:
+                node = f"{node.removesuffix(',')}, even with nothing held,"
             parts.append(f"{node} {self._fill(supply)}")
         if self.holders:
             parts.append(f"{self._unavailable()} by {self._holders(namespace)}")
-            if self._never_enough:
-                parts.append("freeing them would not be enough")
         return printable("; ".join(filter(None, [*parts, self.error])), _LONGEST_DESCRIPTION)
-
-    @property
-    def _never_enough(self) -> bool:
-        return self.test in _SHORTAGES and not self.resolvable
 
     def _fill(self, template: str) -> str:
         several = len(self.requests) > 1
@@ -256,6 +287,7 @@ class Reason:
             free=self.free,
             share=self._share() if self.test is Check.CAPACITY else "",
             left=self.capacity.left,
+            constraint=_CONSTRAINTS.get(self.test, "constraints"),
             objection=self.objection and f": {self.objection}",
             detail=self.detail or _UNSETTLED_POOL,
         )

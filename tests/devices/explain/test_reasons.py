@@ -1,6 +1,6 @@
 import pytest
 
-from dra.devices.explain.reasons import Check, Reason
+from dra.devices.explain.reasons import Check, Reason, Remedy
 from dra.devices.inventory.ledger import Holder
 from tests.support.device_bench import (
     Bench,
@@ -84,7 +84,8 @@ def test_a_survey_says_where_releasing_claims_could_help(fragmented):
         ),
         (
             [claim(distinct="numa", r=2)],
-            "request r needs 2 with distinct numa; the best node, n, has 1 free",
+            "request r needs 2 with distinct numa; the best node, n, "
+            "even with nothing held, has 1 free",
         ),
         (
             [claim(match="absent", r=1)],
@@ -98,7 +99,7 @@ def test_a_survey_says_where_releasing_claims_could_help(fragmented):
         ),
         (
             [claim(a=exact(1, "index == 1"), b=1, c=exact(1, "index == 1"))],
-            "requests a and c need 2 devices; the best node, n, has 1 free",
+            "requests a and c need 2 devices; the best node, n, even with nothing held, has 1 free",
         ),
         ([claim(r=33)], "request r needs 33 devices, and an allocation holds at most 32"),
     ],
@@ -111,10 +112,39 @@ def test_wording(claims, text):
 def test_nobody_is_told_to_free_devices_that_would_not_be_enough():
     bench = Bench.of(node_slice("n", gpus(8)), held=[holding("h", "n", "gpu-0", "gpu-4")])
     too_many = bench.explain(claim(match="numa", r=5))
-    assert too_many.describe(None).endswith("claim default/h; freeing them would not be enough")
-    assert too_many.remedy.startswith("Ask for less")
+    assert too_many.describe(None).endswith("n, even with nothing held, has 4 free")
+    assert too_many.remedy == (
+        "Add a node with more such devices, ask for fewer, or drop the matchAttribute."
+    )
     absent = bench.explain(claim(a=exact(1, "index == 0"), b=exact(1, "index == 9")))
     assert (absent.test, absent.request, absent.holders) == (Check.SELECTORS, "b", ())
+
+
+@pytest.mark.parametrize(
+    ("free", "test", "changes"),
+    [
+        ([], Check.FREE, ()),
+        ([0], Check.MATCH, (Remedy.FEWER,)),
+        ([0, 4], Check.MATCH, (Remedy.FEWER, Remedy.DROP_CONSTRAINT)),
+    ],
+)
+def test_a_constraint_is_to_be_dropped_only_where_enough_is_free(free, test, changes):
+    held = holding("h", "n", *(f"gpu-{n}" for n in range(8) if n not in free))
+    reason = Bench.of(node_slice("n", gpus(8)), held=[held]).explain(claim(match="numa", r=2))
+    assert (reason.test, reason.remedies) == (test, (Remedy.RELEASE, Remedy.ADD_NODE, *changes))
+
+
+def test_the_selectors_are_not_blamed_for_a_count_that_no_node_has():
+    reason = Bench.of(node_slice("n", gpus(8))).explain(claim(r=9))
+    assert reason.remedy == "Add a node with more such devices, or ask for fewer."
+
+
+def test_an_alternative_that_no_release_would_meet_is_not_named():
+    tainted = device("t", spec={"taints": [{"key": "hot", "effect": "NoExecute"}]}, index=9)
+    held = holding("h", "n", "gpu-0", "gpu-1")
+    bench = Bench.of(node_slice("n", [tainted, *gpus(2)]), held=[held])
+    reason = bench.explain(claim(r=[exact(1, "index == 9"), exact(2, "index < 9")]))
+    assert (reason.test, reason.request, reason.held) == (Check.FREE, "r/s1", 2)
 
 
 def test_a_taint_is_named():
@@ -167,6 +197,9 @@ def test_an_amount_that_the_device_rounds_up_is_told_both_ways():
     text = bench.explain(wanting(lanes="3")).describe(None)
     assert "with 4 of lanes (rounded up from 3)" in text
     assert "at most 2 on any other" in text
+    assert Remedy.SMALLER_SHARE in bench.explain(wanting(lanes="3")).remedies
+    bench.hold(share("y", "n", "d", lanes="1"))  # Less is left than the smallest share.
+    assert Remedy.SMALLER_SHARE not in bench.explain(wanting(lanes="3")).remedies
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,9 @@ from dra.scheduler.snapshot.gangs import Gang
 from dra.scheduler.snapshot.quotas import QuotaLedger
 from dra.scheduler.snapshot.snapshot import Snapshot
 
-_BEYOND_GUARANTEE = Status.unresolvable("node(s) where the team would borrow")
+_BEYOND_GUARANTEE = Status.unresolvable(
+    "node(s) where the team would borrow", "Stay within the team's guarantee."
+)
 
 
 def limit_rejections(quotas: QuotaLedger, wanted: PodDemands, pod: Pod, nodes: int) -> Rejections:
