@@ -12,6 +12,7 @@ from tests.test_manual import blocks
 
 VALUES, NICS, MIG, DRAIN = blocks("docs/nvidia.md", "yaml")
 GPU, DOMAIN = "gpu.nvidia.com", "compute-domain.nvidia.com"
+CHANNEL = "compute-domain-default-channel.nvidia.com"
 ROOT = "resource.kubernetes.io/pcieRoot"
 
 
@@ -42,7 +43,7 @@ def pod(name, *templates, limits=None):
 
 CLUSTER = [
     device_class(GPU, GPU, "gpu", extendedResourceName="nvidia.com/gpu"),
-    device_class("channel", DOMAIN, "channel"),
+    device_class(CHANNEL, DOMAIN, "channel"),
     published(
         GPU,
         {f"gpu-{n}": {"type": "gpu", ROOT: root} for n, root in enumerate("abb")}
@@ -92,11 +93,23 @@ def test_a_mig_profile_answers_to_the_device_plugins_name(plan):
 
 def test_a_channel_comes_with_gpus_once_its_template_is_made(plan):
     workers = [pod(name, "channel", limits={"nvidia.com/gpu": 1}) for name in "ab"]
-    assert "for a ComputeDomain, its controller makes it" in plan("", *workers)[0]["reason"]
-    requests = [{"name": "channel", "exactly": {"deviceClassName": "channel"}}]
+    assert "to be made from the template channel" in plan("", *workers)[0]["reason"]
+    requests = [{"name": "channel", "exactly": {"deviceClassName": CHANNEL}}]
     spec = {"spec": {"devices": {"requests": requests}}}
     template = document("ResourceClaimTemplate", "channel", spec=spec)
     assert devices(plan("", template, *workers)) == [["channel-0", "gpu-0"], []]
+
+
+def test_a_compute_domain_stands_for_the_template_that_its_controller_makes(plan):
+    spec = {"numNodes": 0, "channel": {"resourceClaimTemplate": {"name": "channel"}}}
+    domain = document("ComputeDomain", "d", spec=spec, apiVersion="resource.nvidia.com/v1beta1")
+    workers = [pod(name, "channel") for name in "ab"]
+    assert devices(plan("", domain, *workers)) == [["channel-0"], []]
+    # The template itself counts, if it is there.
+    requests = [{"name": "r", "exactly": {"deviceClassName": GPU}}]
+    spec = {"spec": {"devices": {"requests": requests}}}
+    made = document("ResourceClaimTemplate", "channel", spec=spec)
+    assert devices(plan("", made, domain, workers[0])) == [["gpu-0"]]
 
 
 def test_a_drained_gpu_goes_to_nobody(plan):

@@ -279,6 +279,10 @@ class Pod(Object):
         statuses = self.status.resource_claim_statuses
         return next((s.resource_claim_name for s in statuses if s.name == entry.name), None)
 
+    def unmade_claims(self) -> list[PodClaim]:
+        """Those that have yet to be made from their templates."""
+        return [entry for entry in self.spec.resource_claims if self.claim_name(entry) is None]
+
     def claim_keys(self) -> list[str]:
         """The keys of the claims that it is known to use so far, each once."""
         names = dict.fromkeys(map(self.claim_name, self.spec.resource_claims))

@@ -6,6 +6,8 @@ from dra.api.pods import Pod
 from dra.kube.client import Client
 
 _REASONS = ("FailedScheduling", "FailedAllocation", "HoldExpired", "AllocationCleared", "Allocated")
+# kube-controller-manager records nothing when it then succeeds.
+_CLAIM_NOT_MADE = "FailedResourceClaimCreation"
 
 
 class EventSeries(Model):
@@ -40,5 +42,6 @@ async def standing_warnings(client: Client, pod: Pod) -> list[CoreEvent]:
     events, _ = await client.list(EVENT, pod.namespace, about)
     # Times are in seconds. A name ends with the nanosecond of the first occurrence.
     events.sort(key=lambda event: (event.last_seen, event.name))
-    last = {event.reporting_component: event for event in events if event.reason in _REASONS}
+    reasons = (*_REASONS, _CLAIM_NOT_MADE) if pod.unmade_claims() else _REASONS
+    last = {event.reporting_component: event for event in events if event.reason in reasons}
     return [event for event in last.values() if event.type == "Warning"]

@@ -13,6 +13,7 @@ from dra.api.convert import V1ALPHA2, kind_for
 from dra.api.errors import InputError
 from dra.api.kinds import RESOURCE_GROUP, Kind
 from dra.api.text import printable
+from dra.manifests.compute_domains import COMPUTE_DOMAIN
 from dra.manifests.operator_kinds import OPERATOR_KINDS
 from dra.manifests.report import LoadReport
 from dra.manifests.unread_kinds import why_needed
@@ -21,7 +22,7 @@ from dra.manifests.workload_kinds import SOURCE_KINDS
 Json = dict[str, Any]
 
 _KNOWN = {name.lower(): kind for name, kind in (kinds.BY_NAME | SOURCE_KINDS).items()}
-_BY_GROUP = {(k.group, k.name): k for k in (*kinds.POD_GROUPS, *OPERATOR_KINDS)}
+_BY_GROUP = {(k.group, k.name): k for k in (*kinds.POD_GROUPS, *OPERATOR_KINDS, COMPUTE_DOMAIN)}
 _LIST_FIELDS = {"apiVersion", "kind", "metadata", "items"}
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,252}")
 

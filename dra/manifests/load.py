@@ -10,6 +10,7 @@ from dra.api.job_failures import JOB, Job
 from dra.api.pods import Pod
 from dra.manifests import implied_objects
 from dra.manifests.admission import Admission
+from dra.manifests.compute_domains import with_channel_templates
 from dra.manifests.decoding import decode
 from dra.manifests.entries import apply_over_cluster, collect
 from dra.manifests.operator_kinds import OperatorWorkload
@@ -55,7 +56,7 @@ def load(files: Iterable[tuple[str, list[Any]]], cluster: Sequence[Object] = ())
     # A slice in a cluster may have outlived its node.
     known = [obj for obj in stored if isinstance(obj, Node)]
     nodes = implied_objects.assumed_nodes([*known, *objects], report)
-    objects = [*stored, *objects]
+    objects = list(with_channel_templates([*stored, *objects], report))
     objects += [*nodes, *implied_objects.missing_namespaces(objects)]
     objects = with_claims(with_uids(objects, report), report)
     given = {obj.uid for obj in stored}

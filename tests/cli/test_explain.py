@@ -209,6 +209,36 @@ async def test_a_live_pod_waits_for_a_scheduler_then_for_a_driver_then_for_room(
 
 
 @pytest.mark.kubernetes(since="1.31", once=True)
+async def test_a_claim_that_a_quota_refuses_is_not_blamed_on_its_template(cluster):
+    await cluster.add_node("n1")
+    await cluster.add_device_class("gpu", driver=GPU)
+    await cluster.add_slice("n1", GPU, ["gpu-0"])
+    none = {"count/resourceclaims.resource.k8s.io": "0"}
+    quota = await cluster.create(document("ResourceQuota", "claims", spec={"hard": none}))
+    await cluster.patch(quota, {"status": {"hard": none, "used": none}}, "status")
+    await cluster.add_template("first", "gpu")
+    late = [{"name": n, "resourceClaimTemplateName": n} for n in ("first", "second")]
+    await cluster.add_pod("p", resourceClaims=late[:1])
+    await cluster.add_pod("two", resourceClaims=late)
+
+    async def refused():
+        result = await explain(cluster, "p")
+        assert "exceeded quota: claims" in " ".join(result.out.split())
+        return result.out
+
+    said = await cluster.wait_for(refused, 20)
+    assert "Raise the ResourceQuota" in said
+    assert "Create the" not in said
+    assert "Create the ResourceClaimTemplate second" in (await explain(cluster, "two")).out
+
+    await cluster.delete(quota)
+    await cluster.patch(await cluster.get("Pod", "p"), {"metadata": {"labels": {"again": "now"}}})
+    await cluster.claim_of("p")
+    result = await explain(cluster, "p")
+    assert (result.code, "quota" in result.out) == (0, False)
+
+
+@pytest.mark.kubernetes(since="1.31", once=True)
 @pytest.mark.parametrize("everywhere", [[], ["nodes", "deviceclasses", "resourceslices"]])
 async def test_what_a_user_may_not_see_is_said_and_not_guessed(cluster, everywhere):
     elsewhere = f"{cluster.namespace}-other"

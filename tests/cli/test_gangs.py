@@ -141,12 +141,21 @@ def test_each_of_volcanos_tasks_gets_its_minimum(servers, nodes, placed, tmp_pat
     assert servers or "task ps" in found[0]["reason"]
 
 
-@pytest.mark.parametrize("size", [2, 257])
+@pytest.mark.parametrize("size", [2, 256])
 def test_the_members_of_a_pod_group_share_its_claim(size, tmp_path):
     metadata, spec = naming(UPSTREAM_137)
     group = pod_group(UPSTREAM_137, size, resourceClaims=pod_spec()["resourceClaims"])
     found = planned(tmp_path, *racks(r1=1), job(metadata, size, **spec), group)
     assert [(each["node"], *each["claims"]) for each in found] == [("r1-0", "g-gpus")] * size
+
+
+@pytest.mark.parametrize(("minimum", "placed"), [(2, 256), (257, 0)])
+def test_a_pod_groups_claim_is_reserved_for_at_most_256_pods(minimum, placed, tmp_path):
+    metadata, spec = naming(UPSTREAM_137)
+    group = pod_group(UPSTREAM_137, minimum, resourceClaims=pod_spec()["resourceClaims"])
+    found = planned(tmp_path, *racks(r1=1), job(metadata, 257, **spec), group)
+    assert sum(bool(each["node"]) for each in found) == placed
+    assert any("limit of 256 pods" in each["reason"] for each in found if not each["node"])
 
 
 @pytest.mark.kubernetes(once=True)

@@ -1,12 +1,10 @@
 """What a pod's claims still need, sorted by who has to provide it."""
 
-import sys
 from dataclasses import dataclass, field, replace
 
 from dra.api import kinds
 from dra.api.claims import ResourceClaim
 from dra.api.extended_resources import ExtendedClaim, extended_claim
-from dra.api.pod_groups import PodGroup
 from dra.api.pods import Pod
 from dra.api.routing import Negotiated, Published, Unroutable, route
 from dra.scheduler.claims.driver_waits import waiting_for_driver
@@ -84,10 +82,8 @@ def find_claims(snapshot: Snapshot, pod: Pod) -> list[tuple[ResourceClaim, list[
         if name is None:
             return Status.unresolvable(
                 f"waiting for claim {entry.name} to be made from the template {template}; "
-                "check that the template exists (for a ComputeDomain, its controller makes it)",
-                f"Create the ResourceClaimTemplate {template} in the pod's namespace, or start "
-                "the controller that makes it. If it exists, check that kube-controller-manager "
-                "runs.",
+                "a missing template or a ResourceQuota can prevent that",
+                _remedy_for_unmade_claims(snapshot, pod),
             )
         if not name:
             continue
@@ -111,6 +107,22 @@ def find_claims(snapshot: Snapshot, pod: Pod) -> list[tuple[ResourceClaim, list[
     return list(found.values())
 
 
+def _remedy_for_unmade_claims(snapshot: Snapshot, pod: Pod) -> str:
+    """Only the commands show it, and only they read templates. One failure holds up all claims."""
+    for entry in pod.unmade_claims():
+        template = entry.resource_claim_template_name
+        if f"{pod.namespace}/{template}" not in snapshot.objects(kinds.CLAIM_TEMPLATE):
+            return (
+                f"Create the ResourceClaimTemplate {template} in the pod's namespace. If a "
+                "ComputeDomain names it, check instead that its controller runs, which makes it."
+            )
+    return (
+        "The template exists. Raise the ResourceQuota, or mend whatever else the pod's event "
+        "FailedResourceClaimCreation names. With no such event, check that "
+        "kube-controller-manager runs."
+    )
+
+
 def find_needs(
     snapshot: Snapshot, pod: Pod, most_consumers: int, node: str = ""
 ) -> ClaimNeeds | Status:
@@ -121,8 +133,7 @@ def find_needs(
     needs = ClaimNeeds()
     for claim, entries in found:
         if claim.status.allocation:
-            most = sys.maxsize if _planned_for_group(snapshot, claim, pod) else most_consumers
-            if objection := reservation_objection(claim, pod, most):
+            if objection := reservation_objection(claim, pod, most_consumers):
                 return objection
             needs.allocated.append(claim)
             continue
@@ -200,13 +211,6 @@ def reservation_objection(claim: ResourceClaim, pod: Pod, most_consumers: int) -
             _stop_a_user(claim),
         )
     return None
-
-
-def _planned_for_group(snapshot: Snapshot, claim: ResourceClaim, pod: Pod) -> bool:
-    """Kubernetes reserves such a claim for the PodGroup. Our writes name each pod."""
-    group = None if claim.revision else snapshot.objects(kinds.POD_GROUP).get(PodGroup.key_for(pod))
-    entries = (entry for entry in pod.spec.resource_claims if pod.claim_name(entry) == claim.name)
-    return group is not None and any(map(group.shares, entries))
 
 
 def _stop_a_user(claim: ResourceClaim) -> str:

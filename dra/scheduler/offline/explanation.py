@@ -18,6 +18,7 @@ from dra.scheduler.config import DEFAULT_SCHEDULER_NAME
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.framework import Code, Status
 from dra.scheduler.framework.gang_causes import GANGS
+from dra.scheduler.framework.status import Rejections
 from dra.scheduler.framework.waiting import WAITING_FOR_PERMIT
 from dra.scheduler.offline.cause_kinds import CauseKind, kind_of_refusal
 from dra.scheduler.offline.faulty_cards import LEAVE_FAULTY_CARD, faults_on, own_faults
@@ -306,6 +307,7 @@ def _add_causes(found: Explanation, snapshot: Snapshot, decision: Decision) -> N
     found.nearest_miss = " ".join(filter(None, (each.describe(None) for each in decision.causes)))
     found.remarks = [r.status.reason for _, r in decision.post_filters if r.status.reason]
     found.remedies += (each.remedy for each in decision.causes)
+    nearest = {each.summary: each for each in decision.causes if isinstance(each, Reason)}
     for cause in decision.causes:
         if isinstance(cause, Reason) and cause.node in snapshot.nodes:
             found.faults += faults_on(snapshot, cause.node)
@@ -316,7 +318,7 @@ def _add_causes(found: Explanation, snapshot: Snapshot, decision: Decision) -> N
             return
     masks: dict[Blocker, int] = {}
     passing = set()
-    for mask, status in (each for each in decision.rejections if each[0]):
+    for mask, status in _with_shared_remedies(decision.rejections, nearest):
         blocker = _blocker(status, of_nodes=True)
         masks[blocker] = masks.get(blocker, 0) | mask
         if status.code is not Code.UNRESOLVABLE:
@@ -335,6 +337,21 @@ def _add_causes(found: Explanation, snapshot: Snapshot, decision: Decision) -> N
     if not snapshot.nodes:
         found.chief = Blocker("", "there are no nodes", (), "Add a node.", CauseKind.NO_NODES)
         found.blockers = [found.chief]
+
+
+def _with_shared_remedies(rejections: Rejections, nearest: Mapping[str, Reason]) -> Rejections:
+    """Nodes that lack devices in the same way are one blocker, with the best one's remedies."""
+    causes = (status.cause for mask, status in rejections if mask)
+    reasons = [cause for cause in causes if isinstance(cause, Reason)]
+    reasons.sort(key=lambda each: (each.resolvable, len(each.remedies)))
+    best = {each.summary: each for each in reasons}
+    # A selector's error is known only of the nearest miss, and is not every node's.
+    best |= {summary: each for summary, each in nearest.items() if not each.error}
+    return [
+        (mask, replace(s, cause=best[s.cause.summary]) if isinstance(s.cause, Reason) else s)
+        for mask, s in rejections
+        if mask
+    ]
 
 
 def _answers(snapshot: Snapshot, pod: Pod) -> list[DriverAnswer]:
@@ -413,7 +430,8 @@ def _deciding_kinds(
         if unseen := sorted(kind.plural for kind in unlisted if kind in telling):
             return unseen
     if outcome.gate:
-        return [kinds.CLAIM.plural] if kinds.CLAIM in unlisted else []
+        needed = kinds.CLAIM_TEMPLATE if pod.unmade_claims() else kinds.CLAIM
+        return [needed.plural] if needed in unlisted else []
     supplying: set[Kind[Any]] = {kinds.NODE}
     holding: set[Kind[Any]] = {kinds.POD}
     classes = {name for claim in claims_of(snapshot, pod) for name in claim.spec.class_names()}
