@@ -203,8 +203,7 @@ class ControlPlane:
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
             "--allow-privileged",
-            # Nothing here makes default service accounts or lifts a new node's not-ready taint.
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            f"--disable-admission-plugins={','.join(self._disabled_admission_plugins())}",
             f"--runtime-config={','.join(served)}",
             self._gates_flag(),
             *self._api_server_flags,
@@ -212,6 +211,16 @@ class ControlPlane:
         self._processes.start(program(self._binaries, _API_SERVER), flags)
         for path in ("/readyz", "/api/v1/namespaces/kube-system", "/api/v1/namespaces/default"):
             self._wait_for_status(_API_SERVER, path, 200)
+
+    def _disabled_admission_plugins(self) -> list[str]:
+        """Nothing here makes default service accounts or lifts a new node's not-ready taint."""
+        enabled = [
+            name
+            for flag in self._api_server_flags
+            if flag.startswith("--enable-admission-plugins=")
+            for name in flag.partition("=")[2].split(",")
+        ]
+        return [name for name in ("ServiceAccount", "TaintNodesByCondition") if name not in enabled]
 
     def _install_crds(self) -> None:
         for file in sorted((manifests_folder() / "chart" / "crds").glob("*.yaml")):

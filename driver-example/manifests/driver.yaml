@@ -50,10 +50,24 @@ spec:
         - name: driver
           image: dra-controller:0.1.0
           command: [python, -m, dra_example]
-          args: [--simulate=4]
+          args: [--simulate=4, "--listen=:8080"]
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          ports:
+            - {name: metrics, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 10
+            failureThreshold: 6
           resources:
             requests: {cpu: 10m, memory: 160Mi}
           securityContext:

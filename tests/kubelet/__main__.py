@@ -7,28 +7,39 @@ import sys
 from pathlib import Path
 
 from dra.api.errors import InputError
-from dra.testing.binaries import FOLDER_VARIABLE, cache_folder, kubernetes_binaries, program
-from tests.kubelet import runtime, sandbox
+from dra.testing.binaries import (
+    CACHE_VARIABLE,
+    FOLDER_VARIABLE,
+    cache_folder,
+    kubernetes_binaries,
+    program,
+)
+from tests.deploy.chart import helm_program
+from tests.kubelet import images, runtime, sandbox
 
 _PROJECT = Path(__file__).resolve().parents[2]
 
 
-def run(version: str, pytest_arguments: list[str]) -> int:
+def run(version: str, install: bool, pytest_arguments: list[str]) -> int:
     sandbox.check_machine()
     kubernetes = kubernetes_binaries(version)
     program(kubernetes, "kubelet")
     containers = runtime.container_binaries(cache_folder())
     # A conda package's programs load libraries from beside their bin folder.
     programs = [kubernetes, *kubernetes.parent.glob("lib"), containers]
+    if install:
+        programs += [*images.fetch(), helm_program().parents[1]]
     readable = [_PROJECT, Path(sys.prefix), Path(sys.base_prefix), *programs]
     environment = {
         "PATH": f"{containers}:{os.environ['PATH']}:/usr/sbin:/sbin",
         "HOME": "/tmp",
         "PYTHONDONTWRITEBYTECODE": "1",
         FOLDER_VARIABLE: str(kubernetes),
+        CACHE_VARIABLE: str(cache_folder()),
     }
     pytest = [sys.executable, "-m", "pytest", "-pno:cacheprovider", f"--kubernetes={version}"]
-    command = sandbox.command_line(readable, [*pytest, "tests/kubelet", *pytest_arguments])
+    tests = f"tests/kubelet/test_{'install' if install else 'pods'}.py"
+    command = sandbox.command_line(readable, [*pytest, tests, *pytest_arguments])
     return subprocess.call(command, cwd=_PROJECT, env=environment, stdin=subprocess.DEVNULL)
 
 
@@ -37,9 +48,12 @@ def main() -> int:
         "python -m tests.kubelet", epilog="Other options go to pytest."
     )
     parser.add_argument("--kubernetes", default="1.34,1.30", help="default: %(default)s")
+    parser.add_argument("--install", action="store_true", help="build the image, install the chart")
     options, rest = parser.parse_known_args()
     try:
-        statuses = [run(version, rest) for version in options.kubernetes.split(",")]
+        statuses = [
+            run(version, options.install, rest) for version in options.kubernetes.split(",")
+        ]
     except InputError as error:
         print(f"Cannot run a real kubelet here: {error}", file=sys.stderr)
         return 2

@@ -10,24 +10,27 @@ from dra.kube import connect
 from dra.testing import Cluster, ControlPlane
 from dra.testing.waiting import wait_for
 from tests.kubelet import sandbox
-from tests.kubelet.node import NAME, Node, health_gate
+from tests.kubelet.node import NAME, RUNNING_NODE, Node, health_gate
 
 _MANIFEST = Path(__file__).parents[2] / "driver-example/manifests/driver.yaml"
 _LOG_LINES = 25
-_NODE = pytest.StashKey[Node]()
 
 
-@pytest.fixture(scope="session")
-def node(pytestconfig, tmp_path_factory):
+@pytest.fixture(scope="session", autouse=True)
+def _only_in_the_sandbox():
     try:
         sandbox.check_inside()
     except InputError as error:
         pytest.exit(str(error), returncode=2)
+
+
+@pytest.fixture(scope="session")
+def node(pytestconfig, tmp_path_factory):
     version = pytestconfig.getoption("--kubernetes")
     with ControlPlane(version, feature_gates=health_gate(version)) as plane:
         kubectl = [plane.kubectl, f"--kubeconfig={plane.kubeconfig}"]
         subprocess.run([*kubectl, "apply", "-f", _MANIFEST], check=True)
-        pytestconfig.stash[_NODE] = node = Node(plane, tmp_path_factory.mktemp("node"))
+        pytestconfig.stash[RUNNING_NODE] = node = Node(plane, tmp_path_factory.mktemp("node"))
         node.boot()
         node.start_dra("scheduler", "--sole-scheduler")
         node.start_dra("controller", "--allocator=dra_example.fabric:Fabric")
@@ -60,7 +63,7 @@ async def cluster(node, dra_version):
 def pytest_runtest_makereport(item):
     """The logs vanish with the sandbox, so a failure shows how each one ends."""
     report = yield
-    if report.failed and (node := item.config.stash.get(_NODE, None)):
+    if report.failed and (node := item.config.stash.get(RUNNING_NODE, None)):
         for name, log in node.logs().items():
             # Eviction finds no disk under a tmpfs, and says so every ten seconds.
             lines = [line for line in log.splitlines() if "find filesystem info" not in line]

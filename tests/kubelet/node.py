@@ -1,13 +1,16 @@
 """One real node inside the sandbox: containerd, a kubelet and the sample driver's process."""
 
+import base64
 import json
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from shutil import which
 
 import pytest
+import yaml
 
 from dra.testing.binaries import minor
 from dra_example.fabric import RACK
@@ -32,6 +35,7 @@ disable_apparmor = true
 restrict_oom_score_adj = true
 containerd.snapshotter = "native"
 cni.conf_dir = "{folder}/cni"
+cni.bin_dir = "{cni}"
 """
 
 _KUBELET = {
@@ -51,6 +55,18 @@ _KUBELET = {
     "resolvConf": "",
 }
 
+_BRIDGE = {
+    "type": "bridge",
+    "isDefaultGateway": True,
+    "ipam": {"type": "host-local", "subnet": "10.98.0.0/24"},
+}
+# The first of the control plane's range for Services.
+_API_SERVICE_ADDRESS = "10.0.0.1"
+_CONTROLLERS = (
+    *("deployment", "replicaset", "daemonset", "serviceaccount", "resourcequota"),
+    "root-ca-certificate-publisher",
+)
+
 
 def health_gate(version):
     """The kubelet needs it to ask for devices' health, and the API server to store that."""
@@ -67,15 +83,15 @@ class Node:
         self.faults.mkdir()
         self._processes = {}
 
-    def boot(self):
-        # Pods use the host's network, but a node is Ready only once some network is configured.
-        network = {"cniVersion": "0.4.0", "name": "none", "plugins": [{"type": "loopback"}]}
-        self._write("cni/none.conflist", json.dumps(network))
-        config = _CONTAINERD.format(folder=self.folder, image=runtime.IMAGE)
+    def boot(self, cni=None):
+        """Without a folder of `cni` plugins, pods must use the host's network."""
+        # A node is Ready only once some network is configured.
+        plugin = _BRIDGE if cni else {"type": "loopback"}
+        network = {"cniVersion": "0.4.0", "name": "pods", "plugins": [plugin]}
+        self._write("cni/pods.conflist", json.dumps(network))
+        config = _CONTAINERD.format(folder=self.folder, image=runtime.IMAGE, cni=cni or self.folder)
         self.start("containerd", "containerd", "--config", self._write("containerd.toml", config))
-        load = ["ctr", "--connect-timeout=2m", "-n=k8s.io", "images", "import"]
-        image = runtime.image_archive(Path(which("busybox")))
-        subprocess.run([*load, "--snapshotter=native", "-"], input=image, check=True)
+        runtime.load_image(runtime.image_archive(Path(which("busybox"))))
         _add_device_files()
         self.start_kubelet()
 
@@ -92,6 +108,22 @@ class Node:
             f"--node-ip={NODE_ADDRESS}",
             f"--node-labels={RACK}=r1",
         )
+
+    def start_cluster_services(self):
+        """What a chart's pods need beyond the test control plane."""
+        [cluster] = yaml.safe_load(self.plane.kubeconfig.read_text())["clusters"]
+        authority = base64.b64decode(cluster["cluster"]["certificate-authority-data"]).decode()
+        self.start(
+            "controller-manager",
+            self.plane.kubectl.with_name("kube-controller-manager"),
+            f"--kubeconfig={self.plane.kubeconfig}",
+            f"--root-ca-file={self._write('ca.crt', authority)}",
+            f"--controllers={','.join(f'{name}-controller' for name in _CONTROLLERS)}",
+            *("--leader-elect=false", "--secure-port=0"),
+        )
+        port = self.plane.server.rpartition(":")[2]
+        forward = ("-m", "tests.kubelet.api_service", _API_SERVICE_ADDRESS, port)
+        self.start("api-service", sys.executable, *forward)
 
     def start_driver(self, module="dra_example"):
         """With no more rights than its manifest gives it."""
@@ -135,7 +167,12 @@ class Node:
         return (self.folder / f"{name}.log").read_text(errors="replace")
 
     def logs(self):
-        return {path.stem: self.log(path.stem) for path in sorted(self.folder.glob("*.log"))}
+        """Of the programs, and of the containers that are there."""
+        logs = {path.stem: self.log(path.stem) for path in sorted(self.folder.glob("*.log"))}
+        for path in sorted(Path("/var/log/pods").glob("*/*/*.log")):
+            with suppress(FileNotFoundError):
+                logs["/".join(path.parts[-3:])] = path.read_text(errors="replace")
+        return logs
 
     def output(self, pod, container):
         """The lines that a container has printed."""
@@ -159,6 +196,9 @@ class Node:
         path.parent.mkdir(exist_ok=True)
         path.write_text(text)
         return path
+
+
+RUNNING_NODE = pytest.StashKey[Node]()
 
 
 def _add_device_files():

@@ -8,6 +8,8 @@ import platform
 import shutil
 import subprocess
 import tarfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from dra.api.errors import InputError
@@ -17,8 +19,8 @@ FOLDER_VARIABLE = "DRA_CONTAINER_BINARIES"
 
 _PROGRAMS = ("containerd", "containerd-shim-runc-v2", "ctr", "runc", "busybox")
 # Debian 12's containerd 1.6 ignores CDI without a word. That of Debian 13 runs on both.
-_SUITE = "trixie"
-_PACKAGES = (f"containerd/{_SUITE}", "runc/{own}", "busybox-static/{own}")
+SUITE = "trixie"
+_PACKAGES = (f"containerd/{SUITE}", "runc/{own}", "busybox-static/{own}")
 _REMEDY = (
     f"Set {FOLDER_VARIABLE} to a folder that holds containerd 1.7 with its shim and ctr, runc "
     "and a static busybox."
@@ -37,17 +39,38 @@ def container_binaries(cache: Path) -> Path:
 
 
 def _unpack(folder: Path) -> None:
-    release = platform.freedesktop_os_release()
-    if release["ID"] != "debian":
-        raise InputError(f"containerd is fetched with apt, and this is not Debian. {_REMEDY}")
-    own = release.get("VERSION_CODENAME", _SUITE)
-    print(f"Unpacking containerd, runc and busybox into {folder} (first use only)", flush=True)
-    work = folder.with_name("work")
+    with debian_tree(folder.with_name("work"), _PACKAGES, _REMEDY) as tree:
+        programs = tree.with_name("bin")
+        programs.mkdir()
+        for path in tree.glob("**/*bin/*"):
+            if path.name in _PROGRAMS and not path.is_symlink():
+                path.rename(programs / path.name)
+        programs.rename(folder)
+
+
+@contextmanager
+def debian_tree(work: Path, packages: Sequence[str], remedy: str) -> Iterator[Path]:
+    """The files of these packages, each given as NAME/SUITE, in a folder under `work`."""
     shutil.rmtree(work, ignore_errors=True)
-    for name in ("lists/partial", "cache", "bin"):
+    try:
+        _extract(work, packages)
+    except InputError as error:
+        raise InputError(f"{error} {remedy}") from error
+    yield work / "tree"
+    shutil.rmtree(work)
+
+
+def _extract(work: Path, packages: Sequence[str]) -> None:
+    release = platform.freedesktop_os_release()
+    names = ", ".join(package.partition("/")[0] for package in packages)
+    if release["ID"] != "debian":
+        raise InputError(f"{names} are fetched with apt, and this is not Debian.")
+    own = release.get("VERSION_CODENAME", SUITE)
+    print(f"Unpacking {names} into {work.parent} (first use only)", flush=True)
+    for name in ("lists/partial", "cache"):
         (work / name).mkdir(parents=True)
     source = f"deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] {_mirror(own)}"
-    (work / "sources.list").write_text("".join(f"{source} {s} main\n" for s in {own, _SUITE}))
+    (work / "sources.list").write_text("".join(f"{source} {s} main\n" for s in {own, SUITE}))
     settings = {
         "Dir::Etc::SourceList": work / "sources.list",
         "Dir::Etc::SourceParts": "-",
@@ -57,14 +80,9 @@ def _unpack(folder: Path) -> None:
     }
     apt = ["apt-get", *(f"-o{name}={value}" for name, value in settings.items())]
     _run(*apt, "update", "--error-on=any")
-    _run(*apt, "download", *(package.format(own=own) for package in _PACKAGES), cwd=work)
+    _run(*apt, "download", *(package.format(own=own) for package in packages), cwd=work)
     for package in work.glob("*.deb"):
         _run("dpkg-deb", "--extract", str(package), str(work / "tree"))
-    for path in (work / "tree").glob("**/*bin/*"):
-        if path.name in _PROGRAMS and not path.is_symlink():
-            path.rename(work / "bin" / path.name)
-    (work / "bin").rename(folder)
-    shutil.rmtree(work)
 
 
 def _mirror(release: str) -> str:
@@ -72,14 +90,19 @@ def _mirror(release: str) -> str:
     query = ["apt-get", "indextargets", "--no-release-info", "--format=$(REPO_URI)"]
     if mirrors := _run(*query, f"Release: {release}", "Component: main").split():
         return mirrors[0]
-    raise InputError(f"apt has no source for Debian {release}. {_REMEDY}")
+    raise InputError(f"apt has no source for Debian {release}.")
 
 
 def _run(*command: str, cwd: Path | None = None) -> str:
     done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
     if done.returncode:
-        raise InputError(f"{command[0]} failed: {done.stderr.strip()[-600:]}\n{_REMEDY}")
+        raise InputError(f"{command[0]} failed: {done.stderr.strip()[-600:]}")
     return done.stdout
+
+
+def load_image(archive: bytes) -> None:
+    load = ["ctr", "--connect-timeout=2m", "-n=k8s.io", "images", "import"]
+    subprocess.run([*load, "--snapshotter=native", "-"], input=archive, check=True)
 
 
 def image_archive(busybox: Path) -> bytes:

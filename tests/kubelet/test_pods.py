@@ -1,44 +1,25 @@
 """Pods that `dra scheduler` places, and what their containers really see."""
 
-import json
 import signal
 
 import pytest
 
 from dra.api.convert import decode_object
 from tests.kubelet.node import NAME
-from tests.kubelet.runtime import IMAGE
-
-ACCEL = "accel.example.com"
-FABRIC = "fabric.example.com"
-
-_REPORT = """
-for file in /dev/accel-*; do
-  [ -c $file ] && echo "$file=$(/bin/busybox head -c 4 $file | /bin/busybox wc -c) bytes"
-done
-for file in /run/fabric/*; do
-  [ -f $file ] && echo "$file=$(/bin/busybox cat $file)"
-done
-/bin/busybox env | /bin/busybox grep -E '^(ACCEL|FABRIC)_'
-echo done
-exec /bin/busybox sleep 3600
-"""
-
-
-def container(name, *claims):
-    command = ["/bin/busybox", "sh", "-c", _REPORT.replace("$", "$$")]
-    resources = {"claims": list(claims)}
-    return {"name": name, "image": IMAGE, "command": command, "resources": resources}
+from tests.kubelet.workloads import (
+    ACCEL,
+    FABRIC,
+    accel_view,
+    allocation_of,
+    container,
+    fabric_view,
+    seen_by,
+)
 
 
 async def start_pod(cluster, *templates, containers=()):
     containers = containers or [container("main", *({"name": name} for name in templates))]
     return await cluster.add_pod("p", templates=templates, hostNetwork=True, containers=containers)
-
-
-async def seen_by(cluster, node, pod, name="main"):
-    await cluster.wait_for(lambda: "done" in node.output(pod, name), 150, what=f"{name} to run")
-    return dict(line.split("=", 1) for line in node.output(pod, name)[:-1])
 
 
 async def delete(cluster, node, pod, *entries):
@@ -64,33 +45,6 @@ async def add_accel(cluster, profile="whole", **options):
 async def add_fabric(cluster):
     await cluster.add_class(FABRIC, FABRIC)
     await cluster.add_template("fabric", FABRIC)
-
-
-async def allocation_of(cluster, pod, entry):
-    claim = decode_object(await cluster.allocated(await cluster.claim_of(pod, entry)))
-    return claim, claim.status.allocation
-
-
-def variable(device):
-    return device.upper().replace("-", "_")
-
-
-def accel_view(device, mode="throughput"):
-    return {
-        f"/dev/{device}": "4 bytes",
-        f"ACCEL_DEVICE_{variable(device)}": f"/dev/{device}",
-        f"ACCEL_MODE_{variable(device)}": mode,
-    }
-
-
-async def fabric_view(cluster, pod):
-    claim, allocation = await allocation_of(cluster, pod, "fabric")
-    [result], path = allocation.devices.results, f"/run/fabric/{claim.uid}.json"
-    assert allocation.allocator_data
-    return {
-        path: json.dumps(allocation.allocator_data, sort_keys=True),
-        f"FABRIC_DEVICE_{variable(result.device)}": path,
-    }
 
 
 @pytest.mark.kubernetes(since="1.31")

@@ -84,3 +84,22 @@ allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true
 capabilities: {drop: [ALL]}
 {{- end }}
+
+{{/* For a container that has --listen=:8080. */}}
+{{- define "dra.probes" -}}
+ports:
+  - {name: metrics, containerPort: 8080}
+# The event loop answers these, and reading a large cluster keeps it busy for a while.
+startupProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 2
+  timeoutSeconds: 5
+  failureThreshold: 150
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  timeoutSeconds: 10
+  failureThreshold: 6
+{{- end }}

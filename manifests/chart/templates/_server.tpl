@@ -105,21 +105,7 @@ spec:
           envFrom:
             {{- toYaml . | nindent 12 }}
           {{- end }}
-          ports:
-            - {name: metrics, containerPort: 8080}
-          # The event loop answers these, and reading a large cluster keeps it busy for a while.
-          startupProbe:
-            httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 2
-            timeoutSeconds: 5
-            failureThreshold: 150
-          readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
-            timeoutSeconds: 5
-          livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
-            timeoutSeconds: 10
-            failureThreshold: 6
+          {{- include "dra.probes" . | nindent 10 }}
           resources:
             {{- if $values.resources }}
             {{- toYaml $values.resources | nindent 12 }}

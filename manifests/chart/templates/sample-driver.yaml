@@ -42,9 +42,10 @@ spec:
         - name: driver
           image: {{ .Values.image | quote }}
           command: [python, -m, dra_example]
-          args: {{ toJson .Values.sampleDriver.args }}
+          args: {{ append (.Values.sampleDriver.args | default list) "--listen=:8080" | toJson }}
           env:
             {{- include "dra.env" (dict "root" $ "env" (list $node)) | nindent 12 }}
+          {{- include "dra.probes" . | nindent 10 }}
           resources:
             requests: {cpu: 10m, memory: 160Mi}
           securityContext:
