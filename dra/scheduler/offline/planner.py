@@ -170,7 +170,7 @@ class Planner:
             simulation.await_first_consumer(snapshot, claims_of(snapshot, member))
         plan = self._run_cycles(profile, outcome, now)
         tried = [decision.pod for decision in plan.decisions]
-        if self._makes_room and not plan.placements:
+        if self._makes_room and not (plan.placements or plan.decisions[0].keeps_room):
             ended = tuple(Nomination(each, "") for each in tried)
             OfflineExecutor(Plan(plan.decisions, nominations=ended), profile).run()
         for decision in plan.decisions:
@@ -222,11 +222,12 @@ class Planner:
 
     def _note_room(self, outcome: Outcome, plan: Plan) -> bool:
         """Whether anything went. If the plan only waits for others to leave, they leave now."""
-        snapshot, node = self.snapshot, plan.decisions[-1].nominated_node
+        snapshot = self.snapshot
+        nodes = dict.fromkeys(filter(None, (each.nominated_node for each in plan.decisions)))
         pods = [eviction.victim for eviction in plan.evictions]
         claims = [claim for release in plan.releases for claim in release.claims]
-        if not (pods or claims) and node:
-            pods, claims = simulation.on_their_way_out(snapshot, outcome.pod, node)
+        if not (pods or claims) and nodes:
+            pods, claims = simulation.on_their_way_out(snapshot, outcome.pod, nodes)
             for pod in pods:
                 simulation.delete(snapshot, pod)
             for claim in claims:
@@ -237,7 +238,7 @@ class Planner:
             if claim.key not in (each.key for each in outcome.releases):
                 outcome.releases.append(claim)
                 self._changes += 1
-        if pods or claims:
+        for node in nodes if pods or claims else ():
             simulation.withdraw_refusal(snapshot, outcome.pod, node)
         return bool(pods or claims)
 

@@ -1,6 +1,6 @@
 """What the API server, the controller manager and drivers would do, done to a snapshot instead."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from dra.api import kinds
 from dra.api.base import Object, ObjectMeta, OwnerReference
@@ -57,15 +57,16 @@ def delete(snapshot: Snapshot, pod: Pod) -> None:
 
 
 def on_their_way_out(
-    snapshot: Snapshot, pod: Pod, node: str
+    snapshot: Snapshot, pod: Pod, nodes: Collection[str]
 ) -> tuple[list[Pod], list[ResourceClaim]]:
-    """What a plugin counts on when it nominates a node and evicts nobody."""
-    leaving = {uid for uid, info in snapshot.nodes[node].pods.items() if info.leaving}
+    """What a plugin counts on when it nominates these nodes and evicts nobody."""
+    leaving = {uid for n in nodes for uid, info in snapshot.nodes[n].pods.items() if info.leaving}
+    mask = snapshot.index.mask(nodes)
     abandoned = []
     for claim in (snapshot.claims.by_uid[uid] for uid in sorted(snapshot.claims.unheld)):
         allocation = claim.status.allocation
         reach = snapshot.index.select(allocation.node_selector if allocation else None)
-        if reach & snapshot.index.bit(node) and claim.key not in pod.claim_keys():
+        if reach & mask and claim.key not in pod.claim_keys():
             users = {each.uid for each in claim.status.reserved_for}
             leaving |= users & snapshot.pods.keys()
             if users and not users <= snapshot.pods.keys():

@@ -7,6 +7,7 @@ from dra.scheduler.plugins.dynamic_resources.node_resources import DeviceNodeRes
 from dra.scheduler.plugins.dynamic_resources.plugin import DynamicResources
 from dra.scheduler.plugins.gangs import Gangs
 from dra.scheduler.plugins.inter_pod_affinity import InterPodAffinity
+from dra.scheduler.plugins.keep_room.plugin import KeepRoom
 from dra.scheduler.plugins.known_fields import KnownFields
 from dra.scheduler.plugins.node_affinity import NodeAffinity
 from dra.scheduler.plugins.node_declared_features import NodeDeclaredFeatures
@@ -38,6 +39,7 @@ EARLY_PLUGINS: tuple[type[Plugin], ...] = (
     VolumeZone,
     VolumeBinding,
     DeviceQuotas,
+    KeepRoom,
     NodePorts,
     NodeResourcesFit,
     VolumeRestrictions,

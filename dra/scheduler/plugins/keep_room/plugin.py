@@ -23,6 +23,7 @@ from dra.scheduler.framework import (
     Status,
     kinds,
 )
+from dra.scheduler.framework.eviction import Victim
 from dra.scheduler.framework.groups import GroupPostFilter, GroupResult, PendingGroup
 from dra.scheduler.framework.signatures import NodeLocal
 from dra.scheduler.framework.status import Rejections, union
@@ -142,7 +143,7 @@ class KeepRoom(GroupPostFilter):
         evicts = group.may_preempt and pod.spec.preemption_policy != "Never"
 
         def may_evict(victim: Pod) -> bool:
-            return evicts and self._policy.may_evict(pod, (victim,))
+            return evicts and self._could_evict(pod, (victim,))
 
         search = AwaitedRoomSearch(snapshot, group, slots, may_evict)
         # Others were evicted for these, so they start first.
@@ -200,7 +201,7 @@ class KeepRoom(GroupPostFilter):
         running = (info for info in room.awaited if search.lifetime(info) is not Lifetime.EVICTABLE)
         ends = {deadline_of(info.pod, group.now) for info in running}
         terms = Backfill(
-            self._policy.may_evict if evicts else None,
+            self._could_evict if evicts else None,
             self._outranked_by,
             until=max(ends - {inf}, default=0.0),
             # Nobody can say when the group could start, so it may lose one more wait at the most.
@@ -228,6 +229,15 @@ class KeepRoom(GroupPostFilter):
             or slots.wants_all
             or any(each.structure.resources for each in slots.device_sets(node))
             or any(2 * requests.get(name, 0) > has.get(name, inf) for name in ("cpu", "memory"))
+        )
+
+    def _could_evict(self, nominee: Pod, victim: Victim) -> bool:
+        """For certain. Outside a search, a policy may say yes to whatever a quota might allow."""
+        policy, of_pod = self._policy, self._snapshot.quotas.of_pod
+        return policy.may_evict(nominee, victim) and all(
+            policy.rank(pod) < policy.rank(nominee)
+            and not any(each.guaranteed and each not in of_pod(nominee) for each in of_pod(pod))
+            for pod in victim
         )
 
     def _outranked_by(self, nominee: Pod, pod: Pod) -> bool:

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from dra.scheduler.offline.executor import OfflineExecutor
+from dra.scheduler.offline.planner import Planner
 from dra.scheduler.plugins.preemption import gang_search
 from tests.scheduler.plugins.preemption.gang_scenes import URGENT, Racks, RandomRacks, member_of
 from tests.scheduler.plugins.preemption.scenes import uid
@@ -175,3 +176,14 @@ def test_no_eviction_is_in_vain_and_no_part_of_a_gang_is_evicted(seeds):
         except AssertionError as failure:
             pytest.fail(f"seed {seed}: {failure}")
     assert seen.keys() == {"hopeless", "alike", "unlike", "spare", "whole"}
+
+
+def test_a_plan_waits_for_the_pods_that_leave_all_of_a_gang_s_nodes():
+    scene = Racks(a=16)
+    for node in scene.rack:
+        scene.run(node, node, 8, metadata=LEAVING)
+    for n in range(17):
+        scene.wanting(f"urgent-{n}", URGENT, 8, metadata=member_of("urgent", 16))
+    outcomes = Planner(scene.profile()[0]).plan(NOW)
+    assert sum(bool(each.node) for each in outcomes) == 16
+    assert sum(len(each.awaits) for each in outcomes) == 16
