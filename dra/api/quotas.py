@@ -18,13 +18,13 @@ class QuotaEntry(Guarded):
     name: str = Field(min_length=1)
     device_class_name: str = Field(min_length=1)
     selectors: tuple[DeviceSelector, ...] = ()
-    guaranteed: float = Field(0, ge=0, le=_MOST_DEVICES)
-    limit: float | None = Field(None, ge=0, le=_MOST_DEVICES)
+    guaranteed: float = Field(0, ge=0, le=_MOST_DEVICES, strict=True)
+    limit: float | None = Field(None, ge=0, le=_MOST_DEVICES, strict=True)
 
 
 class QuotaSpec(Guarded):
-    namespaces: tuple[str, ...] = ()
-    devices: tuple[QuotaEntry, ...] = Field((), max_length=MOST_ENTRIES)
+    namespaces: tuple[str, ...]
+    devices: tuple[QuotaEntry, ...] = Field(max_length=MOST_ENTRIES)
 
 
 class EntryStatus(Model):
@@ -50,7 +50,7 @@ class QuotaStatus(Model):
 
 
 class DeviceQuota(Object):
-    spec: QuotaSpec = QuotaSpec()
+    spec: QuotaSpec
     status: QuotaStatus = QuotaStatus()
 
 

@@ -10,6 +10,7 @@ import yaml
 from dra.kube import ApiError
 from dra.testing import Cluster, ControlPlane
 from dra.testing.manifests import manifests_folder
+from dra_example.fabric import RACK, Fabric
 from tests.controller.support import DRIVER, Seats
 from tests.deploy.support import diagnose
 from tests.scheduler.live.owning import STOCK, add_fence, event, fence_in_force, own
@@ -125,9 +126,8 @@ async def test_the_api_server_refuses_what_it_can_check(cluster, entries, named)
         await add_quota(cluster, "bad", *entries)
 
 
+@pytest.mark.kubernetes(since="1.32", once=True)
 async def test_negotiated_devices_are_limited(cluster):
-    if cluster.minor == 31:
-        pytest.skip("1.31 has no ResourceClass")
     await cluster.add_node("n")
     await cluster.add_class("seat", DRIVER)
     await cluster.add_template("one", "seat")
@@ -142,6 +142,26 @@ async def test_negotiated_devices_are_limited(cluster):
     await cluster.delete_pod(first)
     assert len(await cluster.wait_for(lambda: bound(cluster))) == 1
     scheduler.check()
+
+
+@pytest.mark.kubernetes(since="1.32", once=True)
+async def test_a_guarantee_protects_negotiated_devices(cluster):
+    await cluster.add_node("n", {RACK: "a"})
+    await cluster.add_class("gpu", Fabric.driver)
+    await cluster.run_controller(Fabric())
+    await cluster.run_scheduler()
+    async with Cluster(cluster.control_plane) as other:
+        for team in (cluster, other):
+            await team.add_template("one", "gpu", 2)
+        for pod in await add_pods(other, "holder", 2):
+            await other.bound(pod)
+        theirs = await add_quota(other, "theirs", entry(guaranteed=4))
+        await until_used(cluster, theirs, 4, 0)
+        [urgent] = await add_pods(cluster, "urgent", 1, priority=100)
+        await cluster.unschedulable(urgent, "no pods that quotas and priority let go")
+        await cluster.patch(theirs, {"spec": {"devices": [entry(guaranteed=2)]}})
+        await cluster.bound(urgent)
+        await until_used(cluster, theirs, 2, 0)
 
 
 async def test_kueues_pods_wait_for_their_gate_and_then_for_no_quota(cluster):

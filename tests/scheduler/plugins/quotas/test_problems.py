@@ -2,9 +2,11 @@
 
 import pytest
 
+from dra.api.errors import InputError
 from dra.testing import shapes
 from tests.scheduler.plugins.quotas.teams import Teams, ask, device_class, entry, quota, whole
 from tests.scheduler.support import GPU
+from tests.support.documents import loaded
 
 
 @pytest.mark.parametrize(
@@ -31,6 +33,21 @@ def test_a_broken_entry_still_limits_its_own_team_only(fields, reason, words):
     teams.run("a")
     assert not teams.attempt("a", ask()).node
     teams.run("b", 3)
+
+
+@pytest.mark.parametrize(
+    ("changes", "field"),
+    [
+        ({"spec": {"devices": []}}, "spec.namespaces"),
+        ({"spec": {"namespaces": ["a"], "device": []}}, "spec.devices"),
+        (quota("a", entry(limit=True)), "limit"),
+        (quota("a", entry(guaranteed=-1)), "guaranteed"),
+        (quota("a", *[entry()] * 33), "spec.devices"),
+    ],
+)
+def test_a_file_that_the_api_server_would_refuse_is_refused(changes, field):
+    with pytest.raises(InputError, match=field):
+        loaded(quota("a") | changes)
 
 
 def test_a_misspelt_limit_allows_nothing():
