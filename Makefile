@@ -5,7 +5,7 @@ PARALLEL ?= -n 2 --dist worksteal
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: bench manifests demo test test-all test-alerts test-faults test-node test-slow lint protos
+.PHONY: bench manifests demo test test-all test-alerts test-browser test-faults test-node test-slow lint protos
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -27,6 +27,11 @@ test-all: $(INSTALLED)
 test-alerts:
 	$(PROMTOOL) check rules manifests/alerts.yaml
 	$(PROMTOOL) test rules tests/telemetry/alert_cases.yaml
+
+test-browser: $(INSTALLED)
+	.ci/chromium
+	$(BIN)/pip install --quiet --editable '.[browser]'
+	$(BIN)/pytest tests/browser
 
 test-faults: $(INSTALLED)
 	$(BIN)/python -m tests.faults

@@ -51,6 +51,7 @@ OPTIONS = {
         "-n --namespace -f --filename --policy --config -o --output --kubeconfig --context"
     ),
     "status": "-f --filename --node --all -o --output --kubeconfig --context",
+    "dashboard": "-f --filename --listen --policy --config --kubeconfig --context",
     "doctor": "--uninstall -o --output --kubeconfig --context",
     "place": (
         "-f --filename --pick --context --kubeconfig --timeout --policy --config -o --output"

@@ -8,6 +8,7 @@ import typer
 from dra.api.errors import InputError
 from dra.api.text import printable
 from dra.cli.controller import controller
+from dra.cli.dashboard.command import dashboard
 from dra.cli.defrag import defrag
 from dra.cli.demo.command import demo
 from dra.cli.doctor import doctor
@@ -36,6 +37,9 @@ app.command(cls=TakesFiles)(plan)
 app.command(cls=TakesFiles)(explain)
 app.command(cls=TakesFiles)(status)
 app.command(cls=TakesFiles)(defrag)
+app.command(cls=TakesFiles, short_help="Serve a read-only web page of devices and what waits.")(
+    dashboard
+)
 app.command()(doctor)
 app.command(cls=TakesFiles, short_help="Say which clusters can run a workload.")(place)
 app.command(short_help="Keep workloads bound to clusters where they fit.")(fleet)

@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 from dra.api.allocator_reports import DeviceFailure
 from dra.devices.inventory.ledger import Holder
 from dra.scheduler.offline.cards import Card, DeviceEntry, DeviceState
-from dra.scheduler.offline.occupancy import DeviceGroup, DriverDevices, Occupancy
+from dra.scheduler.offline.occupancy import DeviceGroup, DriverDevices, NegotiatedDevices, Occupancy
 
 
 def as_json(found: Occupancy) -> dict[str, Any]:
@@ -32,16 +32,7 @@ def as_json(found: Occupancy) -> dict[str, Any]:
             for use in found.drivers
             for row in use.pools
         ],
-        "negotiated": [
-            {
-                "driver": use.driver,
-                **_holder(use.holder),
-                "devices": use.devices,
-                "nodes": use.nodes,
-                "failure": _failure(use.failure) if use.failure else None,
-            }
-            for use in found.negotiated
-        ],
+        "negotiated": [*map(negotiated_json, found.negotiated)],
         "problems": found.problems,
     }
 
@@ -76,7 +67,17 @@ def device_json(card: Card, entry: DeviceEntry) -> dict[str, Any]:
         "obstacle": device.obstacle,
         "taints": [{"key": t.key, "value": t.value, "effect": t.effect} for t in device.taints],
         "health": entry.health and entry.health.health,
-        "holders": [_holder(holder) for holder in device.holders],
+        "holders": [holder_json(holder) for holder in device.holders],
+    }
+
+
+def negotiated_json(use: NegotiatedDevices) -> dict[str, Any]:
+    return {
+        "driver": use.driver,
+        **holder_json(use.holder),
+        "devices": use.devices,
+        "nodes": use.nodes,
+        "failure": _failure(use.failure) if use.failure else None,
     }
 
 
@@ -84,5 +85,5 @@ def _failure(failure: DeviceFailure) -> dict[str, Any]:
     return {"message": failure.message, "since": failure.since, "replacePod": failure.replace_pod}
 
 
-def _holder(holder: Holder) -> dict[str, Any]:
+def holder_json(holder: Holder) -> dict[str, Any]:
     return {"namespace": holder.namespace, "claim": holder.name, "pods": holder.pods}

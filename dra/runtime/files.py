@@ -4,6 +4,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,7 +13,7 @@ from dra.api.text import printable
 from dra.manifests.load import LoadedObjects, load
 from dra.manifests.reader import MOST_BYTES, documents, too_large
 
-__all__ = ["LoadedObjects", "documents", "load_files", "read_documents"]
+__all__ = ["LoadedObjects", "documents", "file_stamps", "load_files", "read_documents"]
 
 MOST_FILES = 10_000
 
@@ -23,6 +24,20 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 def load_files(paths: Sequence[str]) -> LoadedObjects:
     """Each path is a file, a folder or "-". Raises InputError."""
     return load(read_documents(paths))
+
+
+def file_stamps(paths: Sequence[str]) -> list[object] | None:
+    """It changes when the files do. None if they can be read only once. Raises InputError."""
+    stamps: list[object] = []
+    for path in _files(paths):
+        if path == _STANDARD_INPUT:
+            return None
+        with suppress(OSError):  # Reading it says what is wrong.
+            found = Path(path).stat()
+            if not stat.S_ISREG(found.st_mode):
+                return None
+            stamps.append((path, found.st_ino, found.st_mtime_ns, found.st_size))
+    return stamps
 
 
 def read_documents(paths: Sequence[str]) -> Iterator[tuple[str, list[Any]]]:

@@ -49,10 +49,10 @@ class Health:
         return self.metrics.render() + of_program + render_extensions()
 
 
-def parse_address(address: str) -> tuple[str | None, int]:
+def parse_address(address: str, *, any_port: bool = False) -> tuple[str | None, int]:
     """The host, or None for all interfaces, and the port. Raises InputError."""
     found = _ADDRESS.fullmatch(address)
-    if not found or not 0 < int(found["port"]) < 2**16:
+    if not found or int(found["port"]) not in range(0 if any_port else 1, 2**16):
         raise InputError(
             f"Cannot listen on {address!r}. Give HOST:PORT, such as 127.0.0.1:8080, "
             "or :PORT for all interfaces."
@@ -67,8 +67,17 @@ async def listening(address: str | None) -> AsyncIterator[Health]:
     if address is None:
         yield health
         return
-    host, port = parse_address(address)
-    runner = web.AppRunner(_application(health), access_log=None, shutdown_timeout=1)
+    async with serving_application(_application(health), address):
+        yield health
+
+
+@asynccontextmanager
+async def serving_application(
+    application: web.Application, address: str, *, any_port: bool = False
+) -> AsyncIterator[int]:
+    """Yields the port. With `any_port`, 0 stands for a free one. Raises InputError."""
+    host, port = parse_address(address, any_port=any_port)
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
@@ -77,7 +86,7 @@ async def listening(address: str | None) -> AsyncIterator[Health]:
             number = getattr(error, "errno", None) or 0
             cause = os.strerror(number) if number > 0 else "the host is unknown"
             raise InputError(f"Cannot listen on {address}: {cause}. Choose another.") from error
-        yield health
+        yield int(min(runner.addresses, key=len)[1])  # IPv4's, if there are both.
     finally:
         await runner.cleanup()
 

@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import re
@@ -5,6 +6,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 
@@ -34,6 +36,8 @@ def assert_told(output, version):
         "needs 4 with the same numaNode" if version >= "1.31" else "What drivers say",
         "has evicted ",
         "/trace/",
+        "The dashboard",
+        "http://127.0.0.1:",
     ]
     assert re.search(".*".join(map(re.escape, story)), " ".join(output.split())), output
 
@@ -90,6 +94,9 @@ def test_on_a_terminal_it_stays_up_for_kubectl_and_the_tutorial(dra_version, tmp
             subprocess.run(
                 ["bash", "-ec", "\n".join([*script, "dra explain finetune"])], check=True
             )
+            page = re.search(r"The dashboard\s+(http\S+)", output)[1]
+            with urlopen(f"{page}api/devices") as answer:
+                assert len(json.load(answer)["drivers"][0]["nodes"]) == 3
             assert_a_second_scheduler_stands_by(setup[:2])
             follow_the_tutorial(setup[:2], tmp_path)
             remark = ""

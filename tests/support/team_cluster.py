@@ -32,12 +32,16 @@ def partitioned(count=8):
 
 
 def owned(kind, name):
-    owner = {"apiVersion": "v1", "kind": kind, "name": name, "uid": name, "controller": True}
+    api = "batch/v1" if kind == "Job" else "apps/v1"
+    owner = {"apiVersion": api, "kind": kind, "name": name, "uid": name, "controller": True}
     return {"ownerReferences": [owner]}
 
 
-def running(scene, team, name, node, *devices, status=None, metadata=None, cpu=0, **fields):
-    scene.add(reserved(holding(name, node, *devices, namespace=team, **fields), [name]))
+def running(
+    scene, team, name, node, *devices, status=None, metadata=None, cpu=0, where=None, **fields
+):
+    held = holding(name, node, *devices, namespace=team, **fields)
+    scene.add(reserved(held | {"spec": claim(r=exact(len(devices), where))["spec"]}, [name]))
     metadata = {"namespace": team} | owned("ReplicaSet", name) | (metadata or {})
     scene.pod(name, 0, node, [name], cpu, metadata, {"phase": "Running"} | (status or {}))
 
@@ -73,7 +77,9 @@ def team_cluster():
             names = [f"gpu-{n}" for n in range(first, first + count)]
             name = f"{('train', 'chat', 'detect')[team]}-{k}"
             status = unhealthy(f"gpu.example.com/{node}/gpu-1") if name == "chat-16" else None
-            running(scene, TEAMS[team], name, node, *names, status=status)
+            running(
+                scene, TEAMS[team], name, node, *names, status=status, where=f'model == "{H100}"'
+            )
             first += count
     last = {"rack": "r4", "zone": "z2"}
     for node in ("node-21", "node-22"):

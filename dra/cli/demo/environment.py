@@ -15,13 +15,17 @@ import yaml
 
 from dra.api.errors import InputError
 from dra.api.text import printable
+from dra.cli.dashboard.server import serving
+from dra.cli.dashboard.sources import ClusterSource
 from dra.cli.demo.nodes import Kubelets
 from dra.cli.demo.printer import DemoPrinter
 from dra.cli.demo.scenario import DemoScenario
+from dra.cli.inquiry import SchedulerOptions
 from dra.kube import ApiError
 from dra.kube.lease import LEASE_NAMESPACE, LeaseClient
 from dra.node import Device, NodeServer
 from dra.runtime.lifecycle import background, run_until_signalled
+from dra.scheduler.config import SchedulerConfig
 from dra.telemetry.ids import JAEGER_VARIABLE
 from dra.telemetry.tracing import Tracing
 from dra.testing import Cluster, ControlPlane, Kubelet
@@ -110,6 +114,13 @@ async def _play(
         if jaeger:
             await tracing.flush()
             await _link_traces(scenario, jaeger, stay)
+        source, options = ClusterSource(cluster.client), SchedulerOptions(SchedulerConfig(), (), "")
+        site = await stack.enter_async_context(
+            serving(source, options, None, jaeger.url if jaeger else None)
+        )
+        renewals.start(source.run())
+        printer.heading("The dashboard" + ("" if stay else " (while the demo runs)"))
+        printer.note(site.url)
         told.set()
         if stay:
             _invite(printer, cluster, jaeger)
