@@ -47,7 +47,13 @@ async def main(nodes):
                 await page.goto(site.url)
                 await page.wait_for_selector(".rack", timeout=120_000)
                 took, used = time.monotonic() - began, time.process_time() - used
-                print(f"{nodes} nodes: {took:.2f} s, with {used:.2f} s of the server's CPU time")
+                began = time.monotonic()
+                await page.reload()
+                await page.wait_for_selector(".rack")
+                print(
+                    f"{nodes} nodes: {took:.2f} s, with {used:.2f} s of the server's CPU time; "
+                    f"{time.monotonic() - began:.2f} s once the server has drawn the map"
+                )
                 await page.goto("about:blank")
 
 

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 _DEFAULT_ADDRESS, _ANY_PORT = "127.0.0.1:8642", "127.0.0.1:0"
 _MOST_KEPT = 64
 _MOST_REST = 5.0
+_LOADING_SECONDS = 0.05
 _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -73,6 +74,7 @@ async def serving(
             if listen:
                 raise
             port = await start(_ANY_PORT)
+        stack.callback(asyncio.create_task(api.prepare()).cancel)
         shown = "127.0.0.1" if host in (None, "0.0.0.0") else host
         yield Site(f"{URL.build(scheme='http', host=shown or '', port=port)}/", _is_loopback(host))
 
@@ -160,6 +162,12 @@ class _Api:
         for executor in (self._quick, self._planning):
             executor.shutdown(wait=False, cancel_futures=True)
 
+    async def prepare(self) -> None:
+        """Draws the first map while the user opens the page."""
+        while not (documents := self._current()):
+            await asyncio.sleep(_LOADING_SECONDS)
+        await self._kept_answer(documents, "devices", "")
+
     async def status(self, request: web.Request) -> web.Response:
         documents = self._current()
         reading = documents.reading if documents else None
@@ -178,15 +186,18 @@ class _Api:
         )
 
     async def document(self, request: web.Request) -> web.Response:
-        kind, name = key = request.match_info["document"], request.query.get("name", "")
+        kind, name = request.match_info["document"], request.query.get("name", "")
         if kind not in (*_QUICK, "waiting", "pod"):
             raise web.HTTPNotFound
         if not (documents := self._documents or self._current()):
             raise web.HTTPServiceUnavailable(text="The cluster has not been read yet.\n")
-        if key not in self._answers:
-            self._answers[key] = asyncio.ensure_future(self._answer(documents, kind, name))
-        status, text = await asyncio.shield(self._answers[key])
+        status, text = await self._kept_answer(documents, kind, name)
         return web.json_response(text=text, status=status)
+
+    async def _kept_answer(self, documents: Documents, kind: str, name: str) -> tuple[int, str]:
+        if (kind, name) not in self._answers:
+            self._answers[kind, name] = asyncio.ensure_future(self._answer(documents, kind, name))
+        return await asyncio.shield(self._answers[kind, name])
 
     def _current(self) -> Documents | None:
         version = self._source.version
