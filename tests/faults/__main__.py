@@ -18,12 +18,15 @@ async def main():
     parser.add_argument("--faults", type=int, default=200, help="at least so many")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--own", action="store_true", help="beside kube-scheduler, with the fence")
+    parser.add_argument("--gangs", action="store_true", help="nearly all that arrives is a gang")
     options = parser.parse_args()
     folder, began = Path(tempfile.mkdtemp(prefix="dra-faults-")), time.monotonic()
     print(f"Kubernetes {options.kubernetes}, seed {options.seed}, logs in {folder}", flush=True)
     async with storm(options.kubernetes, folder, options.seed, own=options.own) as run:
         print(f"Leases last {run.lease_seconds} s", flush=True)
         violations = []
+        if options.gangs:
+            run.workload.gang_share = 0.9
         while run.struck.total() < options.faults and not violations:
             await run.round()
             violations = await run.violations()

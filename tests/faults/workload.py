@@ -37,6 +37,8 @@ class Workload:
     def __init__(self, cluster, now, rng, schedulers):
         self.arriving = self.leaving = False
         self.cordoned = set()
+        # Of what arrives. Among many lone pods, few gangs get a turn.
+        self.gang_share = 0.2
         self._cluster = cluster
         self._now = now
         self._rng = rng
@@ -93,7 +95,8 @@ class Workload:
         room = _MOST_PODS - len(self._now[PODS])
         if room > 0 and self._rng.random() < 0.15:
             for _ in range(self._rng.choice((1, 1, room))):
-                await (self._add_gang() if self._rng.random() < 0.2 else self._add_pod())
+                is_gang = self._rng.random() < self.gang_share
+                await (self._add_gang() if is_gang else self._add_pod())
 
     async def _add_gang(self):
         rng, gang = self._rng, f"g{next(self._numbers)}"
