@@ -1,5 +1,6 @@
 """Gangs: pods that start together or not at all. One model, and a reader for each way to say so."""
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
@@ -13,11 +14,13 @@ GANG_LABEL = f"{GROUP}/gang"
 SIZE_ANNOTATION = f"{GROUP}/gang-size"
 WITHIN_ANNOTATION = f"{GROUP}/gang-within"
 PREFER_ANNOTATION = f"{GROUP}/gang-prefer"
+GANG_ANNOTATIONS = frozenset({SIZE_ANNOTATION, WITHIN_ANNOTATION, PREFER_ANNOTATION})
 LEADER_WORKER_SET_LABEL = "leaderworkerset.sigs.k8s.io/name"
 LEADER_WORKER_GROUP_LABEL = "leaderworkerset.sigs.k8s.io/group-index"
 MOST_MEMBERS = 10_000
 MOST_PREFERRED_LEVELS = 8
 _LONGEST_QUOTE = 80
+_ABOUT_GANGS = re.compile(r"gang|(size|within|prefer)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +79,12 @@ def topology_of(pod: Pod) -> GangSpec:
     levels = (level.strip() for level in annotations.get(PREFER_ANNOTATION, "").split(","))
     within = annotations.get(WITHIN_ANNOTATION, "").strip()
     spec = GangSpec(within=within, prefer=tuple(dict.fromkeys(filter(None, levels))))
+    if mistake := _mistaken_key(pod):
+        return spec.refused(
+            f"a member has {mistake}, which dra does not know",
+            f"Use the label {GANG_LABEL}, and the annotations {SIZE_ANNOTATION}, "
+            f"{WITHIN_ANNOTATION} and {PREFER_ANNOTATION}.",
+        )
     if "," in within:
         return spec.refused(
             f"{WITHIN_ANNOTATION} is {quoted(within)}, but takes one node label",
@@ -87,6 +96,17 @@ def topology_of(pod: Pod) -> GangSpec:
             "List only the levels of your network.",
         )
     return spec
+
+
+def _mistaken_key(pod: Pod) -> str:
+    """A misspelt key, or a label for an annotation, would let a part of the job start."""
+    for key in pod.metadata.annotations:
+        if key.startswith(GROUP) and key not in GANG_ANNOTATIONS and _ABOUT_GANGS.search(key):
+            return f"the annotation {quoted(key)}"
+    for key in pod.metadata.labels:
+        if key.startswith(GROUP) and key != GANG_LABEL and _ABOUT_GANGS.search(key):
+            return f"the label {quoted(key)}"
+    return ""
 
 
 def with_size(spec: GangSpec, text: str, field: str) -> GangSpec:
@@ -110,7 +130,11 @@ class AnnotatedGang(GangForm):
     def membership(self, pod: Pod) -> Membership | None:
         metadata = pod.metadata
         name, size = metadata.labels.get(GANG_LABEL), metadata.annotations.get(SIZE_ANNOTATION)
-        if name is None and _ANNOTATIONS.isdisjoint(metadata.annotations):
+        if (
+            name is None
+            and GANG_ANNOTATIONS.isdisjoint(metadata.annotations)
+            and not _mistaken_key(pod)
+        ):
             return None
         spec = topology_of(pod)
         if size is None:
@@ -137,6 +161,3 @@ class AnnotatedGang(GangForm):
                 f"Give all members the same label {GANG_LABEL}.",
             )
         return Membership(pod.name, spec, self, pod.uid)
-
-
-_ANNOTATIONS = frozenset({SIZE_ANNOTATION, WITHIN_ANNOTATION, PREFER_ANNOTATION})

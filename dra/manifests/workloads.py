@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count, islice
 
 from dra.api.base import Object, ObjectMeta, OwnerReference
+from dra.api.gangs import GANG_ANNOTATIONS
 from dra.api.pods import Pod, Volume, VolumeClaimSource
 from dra.api.storage import PersistentVolumeClaim
 from dra.manifests.admission import Admission
@@ -36,6 +37,9 @@ class WorkloadExpander:
 
     def expand(self, workload: WorkloadObject | OperatorWorkload, where: str) -> list[Object]:
         """New pods, and a StatefulSet's new volume claims."""
+        if not GANG_ANNOTATIONS.isdisjoint(workload.metadata.annotations):
+            text = "gang annotations count only on a pod template, not on the workload itself"
+            self._report.note(text, f"{workload.kind} {workload.key}")
         if isinstance(workload, OperatorWorkload):
             return list(self._of_operator(workload, where))
         managed = workload.kind == "ReplicaSet" and self._owner(workload) in self._workloads

@@ -45,6 +45,11 @@ def test_values_are_read_as_people_type_them():
         (member("b", "9" * 5000), "from 1 to 10000"),
         (member("b", annotations={WITHIN_ANNOTATION: "zone,rack"}), "takes one node label"),
         (member("b", gang=""), "neither the label"),
+        (member("b", annotations={f"{GANG_LABEL}-whitin": "rack"}), "gang-whitin"),
+        (member("b", "", "", annotations={f"{GANG_LABEL}-sise": "2"}), "gang-sise"),
+        (member("b", "", "", annotations={"dra.internal/gnag-size": "2"}), "gnag-size"),
+        (member("b", annotations={GANG_LABEL: "g"}), f'the annotation "{GANG_LABEL}"'),
+        (pod("b", metadata={"labels": {SIZE_ANNOTATION: "2"}}), f'the label "{SIZE_ANNOTATION}"'),
     ],
 )
 def test_a_problem_names_its_field(other, named):
