@@ -10,6 +10,7 @@ from dra.api.routing import Negotiated, Unroutable, route
 from dra.kube import Client, Informer
 from dra.kube.claims import ClaimWriter
 from dra.kube.events import Recorder
+from dra.kube.pod_group_discovery import await_groups_once_named
 
 
 class WorkKey(NamedTuple):
@@ -41,6 +42,7 @@ class ClusterCache:
         self._pods_by_claim: dict[str, dict[str, Pod]] = {}
         self.claims.subscribe(self._index_claim)
         self.pods.subscribe(self._index_pod)
+        await_groups_once_named(self.pods, self._groups)
 
     @property
     def informers(self) -> list[Informer[Any]]:

@@ -31,7 +31,7 @@ T = TypeVar("T", bound=Object)
 
 _WATCH_SECONDS = (120, 240)
 _LONGEST_PAUSE = 3.0
-_UNSERVED_PAUSE = 2.0
+_UNSERVED_PAUSE, _UNAWAITED_PAUSE = 2.0, 60.0
 _STORED_AT_ONCE = 100
 _EVENT_START, _EVENT_MIDDLE = b'{"type":"', b'","object":'
 # How the server begins an object of a built-in kind. Any other beginning is decoded in full.
@@ -59,6 +59,9 @@ class Informer(Generic[T]):
         self._optional = optional
         self.objects: dict[str, T] = {}
         self.synced = asyncio.Event()
+        # While this is clear, a kind that is not served is looked for less often.
+        self.awaited = asyncio.Event()
+        self.awaited.set()
         self._client = client
         self._namespace = namespace
         self._params = dict(params or {})
@@ -154,6 +157,9 @@ class Informer(Generic[T]):
             self._notify(self.objects.pop(key), None)
         self.synced.set()
         await asyncio.sleep(_UNSERVED_PAUSE)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_UNAWAITED_PAUSE - _UNSERVED_PAUSE):
+                await self.awaited.wait()
 
     async def _list(self) -> None:
         served = self._client.served

@@ -15,6 +15,7 @@ from dra.api.kinds import Kind
 from dra.api.pods import Pod
 from dra.devices.policy import DevicePolicy
 from dra.kube import ApiError, Client
+from dra.kube.pod_group_discovery import await_groups_once_named
 from dra.runtime.config import parse_config
 from dra.runtime.extensions import describe_exception
 from dra.runtime.lifecycle import Background, background
@@ -97,6 +98,7 @@ class Scheduler:
         for kind in set().union(*(profile.kinds for profile in self._profiles.values())):
             if kind in client.served or client.served.is_custom(kind):
                 self._live.informer(kind).subscribe(partial(self._store, kind))
+        await_groups_once_named(self._live.informer(kinds.POD), self._live.informers)
         self._telemetry = SchedulerTelemetry(
             self.snapshot, self.queue, self._live, tracing or Tracing()
         )
