@@ -36,7 +36,7 @@ def spec_of(*documents):
     [one] = (each for each in objects if isinstance(each, Pod))
     if (membership := membership_of(one)) is None:
         return None
-    gang = Gang(one.namespace, membership, snapshot.objects)
+    gang = Gang(one.namespace, membership, snapshot.objects, lambda pod: True)
     gang.note(PodInfo(one, {}), membership.spec, +1)
     size = gang.spec.minimum
     assert gang_of(one, snapshot.objects) == (PodGang(gang.name, size) if size else None)

@@ -10,7 +10,9 @@ from dra.runtime.workqueue import backoff
 from dra.scheduler.snapshot.snapshot import Snapshot
 
 _FREE_ROLLBACKS = 2
-_ROLLBACK_BACKOFF = (0.05, 10.0)
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
+# Only by allocating can a gang learn that a driver has too little for it, and that may last.
+LONGEST_GANG_PAUSE = 60.0
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,13 @@ class ClaimMemory:
     refused_since: float = 0.0
     epochs: dict[str, str] = field(default_factory=dict)
 
-    def note_rollback(self, pod: Pod, now: float) -> None:
+    def note_rollback(self, pod: Pod, now: float, longest: float = _LONGEST_PAUSE) -> None:
         """Two pods that each got half of what both need must not try again in step."""
         self.rollbacks += 1
         if self.rollbacks > _FREE_ROLLBACKS:
             jitter = random.Random(f"{pod.uid}{self.rollbacks}").uniform(0.5, 1.0)
             self.not_before = now + jitter * backoff(
-                self.rollbacks - _FREE_ROLLBACKS, *_ROLLBACK_BACKOFF
+                self.rollbacks - _FREE_ROLLBACKS, _FIRST_PAUSE, longest
             )
 
 

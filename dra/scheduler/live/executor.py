@@ -5,6 +5,9 @@ import logging
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+from dra.api.base import object_key
+from dra.api.kinds import kind_of
+from dra.api.pod_groups import CoschedulingPodGroup, PodGroup, VolcanoPodGroup
 from dra.kube import ApiError
 from dra.scheduler.claims.quota_causes import OVER_LIMIT, over_limit
 from dra.scheduler.claims.writes import ClaimWrites
@@ -23,6 +26,8 @@ from dra.scheduler.snapshot.gangs import Gang
 from dra.scheduler.snapshot.placement import Nomination
 
 log = logging.getLogger(__name__)
+
+AnyPodGroup = PodGroup | CoschedulingPodGroup | VolcanoPodGroup
 
 _BRIEF_WAIT = 1.0
 _GONE = Status.error("a pod was deleted, or bound by someone else")
@@ -53,6 +58,7 @@ class LiveExecutor(Executor):
         self._preparing: list[asyncio.Task[None]] = []
         self._interruption: Status | None = None
         self._abandoned = self._undoing = False
+        self._pod_group = self._stored_pod_group() if plan.placements else None
 
     async def run(self) -> list[Decision]:
         """`finish`, and tell users why a pod still waits. Returns the decisions of those pods."""
@@ -109,6 +115,27 @@ class LiveExecutor(Executor):
         for outcome in await asyncio.gather(*map(step, decisions), return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
+
+    def _stored_pod_group(self) -> AnyPodGroup | None:
+        gang = self._snapshot.gangs.of(self.plan.decisions[0].pod)
+        if not (gang and gang.form.kind):
+            return None
+        return self._snapshot.objects(gang.form.kind).get(object_key(gang.namespace, gang.name))
+
+    async def _prepare_and_bind(self) -> None:
+        if self._pod_group and not self._failure:
+            self._failure = await self._outdated(self._pod_group)
+        await super()._prepare_and_bind()
+
+    async def _outdated(self, group: AnyPodGroup) -> Status | None:
+        """The watch of pods may be ahead of that of PodGroups, and the minimum higher by now."""
+        try:
+            current = await self._live.informer(kind_of(group)).reread(group)
+        except ApiError as error:
+            return Status.error(f"cannot read its PodGroup: {error}")
+        if current and current.spec == group.spec:
+            return None
+        return Status.pending("its PodGroup has changed", 0 if current else _BRIEF_WAIT)
 
     async def _prepare(self, decisions: Sequence[Decision]) -> None:
         tasks = self._preparing = [asyncio.create_task(self._prepare_one(d)) for d in decisions]

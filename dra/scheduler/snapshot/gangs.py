@@ -26,6 +26,7 @@ GANG: Kind[Any] = Kind("Gang", "", Object)
 FEW_MEMBERS = 32
 
 _Objects = Callable[[Kind[Any]], Mapping[str, Any]]
+_PodTest = Callable[[Pod], bool]
 _FIELDS = (
     *("its size", WITHIN_ANNOTATION, PREFER_ANNOTATION),
     *("spec.schedulerName", "spec.priority"),
@@ -35,10 +36,13 @@ _FIELDS = (
 class Gang:
     """Follows the snapshot, transactions included. Pods that are being deleted are not members."""
 
-    def __init__(self, namespace: str, first: Membership, objects: _Objects) -> None:
+    def __init__(
+        self, namespace: str, first: Membership, objects: _Objects, has_our_devices: _PodTest
+    ) -> None:
         self.namespace = namespace
         self.name = first.name
         self.form = first.form
+        self.instance = first.instance
         # By UID. Those that are assumed count as placed.
         self.placed: dict[str, PodInfo] = {}
         self.waiting: dict[str, PodInfo] = {}
@@ -48,10 +52,19 @@ class Gang:
         # Another scheduler binds it, and by itself places the members with these UIDs.
         self.is_foreign = False
         self.left_to_others: set[str] = set()
+        # The UIDs of those that PreEnqueue has last kept out, so that a wake-up need not ask all.
+        self.gated: set[str] = set()
+        # The UIDs of those that are really bound, and the most members that it has had at once
+        # since its minimum last changed.
+        self._bound: set[str] = set()
+        self._most_bound = 0
+        # The minimum that it ran with, if we have seen that raised.
+        self._raised_from = 0
         # What the scheduler has learnt of it. Losing that costs time, not correctness.
         self.memory = Slots()
         self._said: Counter[tuple[GangSpec, str, int]] = Counter()
         self._objects = objects
+        self._has_our_devices = has_our_devices
 
     @property
     def spec(self) -> GangSpec:
@@ -95,11 +108,30 @@ class Gang:
         return max(self.spec.minimum - len(self.staying()) - self.finished(), 0)
 
     def needed(self) -> int:
-        """How many have to be placed in one step. Replacements do not wait for others to exist."""
-        missing = self.missing()
-        if self.is_foreign:
-            return max(missing - self.waiting_for_others(), 0)
-        return min(missing, len(self.waiting)) if missing and self.staying() else missing
+        """How many are placed in one step. A replacement waits for none that cannot be tried."""
+        missing = max(self.missing() - self.waiting_for_others(), 0)
+        if not (missing and self.waiting and any(self.anchors())) or self._is_scaling_up():
+            return missing if self.waiting or not self.staying() else 0
+        return min(missing, len(self.waiting.keys() - self.gated - self.left_to_others) or 1)
+
+    def _is_scaling_up(self) -> bool:
+        return 0 < self._raised_from <= self._most_bound < self.spec.minimum
+
+    def may_be_scaling_up(self) -> bool:
+        """Its PodGroup has been edited, and we have not seen it whole since."""
+        spec = self.spec
+        return spec.may_have_grown and self._most_bound < spec.minimum
+
+    def note_minimum(self, before: int) -> None:
+        was_scaling_up = 0 < self._raised_from <= self._most_bound < before
+        self._raised_from = self._raised_from if was_scaling_up else before
+        self._most_bound = len(self._bound)
+
+    def includes(self, pod: Pod) -> bool:
+        """Whether it is a member, or was until its deletion began."""
+        said = membership_of(pod) if pod.namespace == self.namespace else None
+        own = self.name, self.form, self.instance
+        return said is not None and (said.name, said.form, said.instance) == own
 
     def owed_roles(self) -> Counter[str]:
         """By role, how many must be among those that start it. Replacements join as they come."""
@@ -115,7 +147,8 @@ class Gang:
     def anchors(self) -> Iterator[PodInfo]:
         """The staying members that say where the gang is. We had no say in another's launcher."""
         for info in self.placed.values():
-            if not info.evicted and (info.pod.spec.resource_claims or not self.is_foreign):
+            is_ours = not self.is_foreign or info.assumed or self._has_our_devices(info.pod)
+            if is_ours and not info.evicted:
                 yield info
 
     def values_of(self, label: str, nodes: Mapping[str, NodeInfo]) -> Iterator[str]:
@@ -131,15 +164,22 @@ class Gang:
         self._said[said] += sign
         if sign > 0:
             members[pod.uid] = info
+            if pod.spec.node_name and not info.assumed:
+                self._bound.add(pod.uid)
+                self._most_bound = max(self._most_bound, len(self._bound))
             return
         del members[pod.uid]
+        self._bound.discard(pod.uid)
         if not self._said[said]:
             del self._said[said]
 
 
 class Gangs:
-    def __init__(self, objects: _Objects, emit: Callable[[Change], None]) -> None:
+    def __init__(
+        self, objects: _Objects, has_our_devices: _PodTest, emit: Callable[[Change], None]
+    ) -> None:
         self._objects = objects
+        self._has_our_devices = has_our_devices
         self._emit = emit
         # Weak, so that a gang stays one object while a transaction has taken all members out.
         self._by_key: WeakValueDictionary[Hashable, Gang] = WeakValueDictionary()
@@ -180,9 +220,13 @@ class Gangs:
             self._succeeded[key] = gang, pod.uid
             self.announce(gang)
 
-    def note_group(self, kind: Kind[Any], group: Object) -> None:
+    def note_group(self, kind: Kind[Any], old: Object | None, new: Object | None) -> None:
         """An object that may declare a gang has come, changed or gone."""
-        for gang in self.declared_by(kind, group.namespace, group.name):
+        group = new or old
+        for gang in self.declared_by(kind, group.namespace, group.name) if group else ():
+            before, after = (gang.form.complete(GangSpec(), g, None).minimum for g in (old, new))
+            if before != after:
+                gang.note_minimum(before)
             self.announce(gang)
 
     def announce(self, gang: Gang) -> None:
@@ -191,7 +235,9 @@ class Gangs:
     def _gang(self, pod: Pod, membership: Membership) -> Gang:
         key = pod.namespace, membership.name, membership.form, membership.instance
         if (gang := self._by_key.get(key)) is None:
-            gang = self._by_key[key] = Gang(pod.namespace, membership, self._objects)
+            gang = self._by_key[key] = Gang(
+                pod.namespace, membership, self._objects, self._has_our_devices
+            )
         return gang
 
 

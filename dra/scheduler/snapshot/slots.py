@@ -18,6 +18,9 @@ class Slots:
     def get(self, of_class: type[T]) -> T | None:
         return self._values.get(of_class)
 
+    def discard(self, of_class: type) -> None:
+        self._values.pop(of_class, None)
+
     def __getitem__(self, of_class: type[T]) -> T:
         value: T = self._values[of_class]
         return value

@@ -62,7 +62,7 @@ class Snapshot:
         self.devices = Inventory(self.index)
         self._journal = Journal()
         self.claims = ClaimLedger(self._journal, self.devices, self._is_staying, self._emit)
-        self.gangs = Gangs(self.objects, self._emit)
+        self.gangs = Gangs(self.objects, self._has_our_devices, self._emit)
         # Claim key -> the keys of the pods that name it.
         self.claim_users: dict[str, set[str]] = {}
 
@@ -281,6 +281,9 @@ class Snapshot:
         for watcher in self._placement_watchers:
             watcher(info, sign)
 
+    def _has_our_devices(self, pod: Pod) -> bool:
+        return any(map(self.claims.may_release, self.claims.reserved_for(pod.uid)))
+
     def _store_pod(self, old: Pod | None, new: Pod | None) -> None:
         if finished := new if new and new.finished else old if old and old.finished else None:
             self.gangs.note_finished(finished.key, new)
@@ -358,7 +361,7 @@ class Snapshot:
             self._store_node(key, old, obj)
         else:
             self._store_in_inventory(kind, key, obj)
-            self.gangs.note_group(kind, obj or old)
+            self.gangs.note_group(kind, old, obj)
             self._emit(Change(kind, old, obj, cause))
 
     def _store_node(self, name: str, old: Node | None, new: Node | None) -> None:

@@ -11,8 +11,8 @@ from dra.api import kinds
 from dra.api.convert import decode_object
 from dra.scheduler.offline.planner import Planner
 from dra.scheduler.snapshot.snapshot import Snapshot
-from tests.scheduler.gangs.racks import GPU_CLASS, members, nodes_of, planned
-from tests.scheduler.support import claim, gpus, node
+from tests.scheduler.gangs.racks import GPU_CLASS, members, nodes_of, planned, racks
+from tests.scheduler.support import GPU, claim, gpus, model, node
 from tests.support.allocation_checker import Checker
 from tests.support.brute_force import first_fit
 from tests.support.random_devices import FEATURES_1_34, Generator
@@ -95,6 +95,50 @@ def test_unlike_members_are_placed_all_or_none():
             assert all(sum(each[n] for each in there) <= limits[n] for n in (0, 1)), seed
         seen[bool(placed)] += 1
     assert min(seen[True], seen[False]) > 10
+
+
+@pytest.mark.parametrize(
+    ("together", "apart"),
+    [("rack", ""), ("host", ""), ("", "rack"), ("zone", "rack"), ("zone", "host")],
+)
+def test_no_placement_is_missed_whatever_the_members_ask_of_each_other(together, apart):
+    def rule(level):
+        key = "kubernetes.io/hostname" if level == "host" else level
+        term = {"topologyKey": key, "labelSelector": {"matchLabels": {}}}
+        return {"requiredDuringSchedulingIgnoredDuringExecution": [term] if level else []}
+
+    def fits(chosen):
+        places = [{"": "", "zone": name[0], "rack": name[:2], "host": name} for name in chosen]
+        return (
+            all(count <= free[name] for name, count in Counter(chosen).items())
+            and len({each[together] for each in places}) <= 1
+            and (not apart or len({each[apart] for each in places}) == len(chosen))
+        )
+
+    affinity = {"podAffinity": rule(together), "podAntiAffinity": rule(apart)}
+    for seed in range(20):
+        rng = random.Random(seed)
+        sizes = {r: rng.choices(range(3), k=rng.randint(1, 2)) for r in ("a1", "a2", "b1", "b2")}
+        free = {f"{r}-{n}": count for r, each in sizes.items() for n, count in enumerate(each)}
+        most = max(n for n in range(5) if any(map(fits, combinations_with_replacement(free, n))))
+        chosen = nodes_of(planned(racks(**sizes), members("g", most, 1, affinity=affinity)))
+        assert len(chosen) == most and fits(chosen), seed
+
+
+def test_members_that_share_a_racks_device_need_not_share_a_node():
+    def channel(rack):
+        term = {"matchExpressions": [{"key": "rack", "operator": "In", "values": [rack]}]}
+        spec = {
+            "driver": GPU,
+            "nodeSelector": {"nodeSelectorTerms": [term]},
+            "pool": {"name": rack, "resourceSliceCount": 1},
+            "devices": [{"name": "channel"}],
+        }
+        return model("ResourceSlice", rack, spec=spec)
+
+    gang = members("g", 2, 0, shares=["common"], cpu=16)
+    cluster = [*racks(r1=[0], r2=[0, 0], r3=[0]), *map(channel, ("r1", "r2", "r3"))]
+    assert nodes_of(planned(cluster, gang, [claim("common")])) == ["r2-0", "r2-1"]
 
 
 def copies(template, count):

@@ -329,3 +329,23 @@ async def test_kube_scheduler_binds_a_gang_that_we_have_allocated_for(cluster):
     assert await holdings(cluster, "h") == (0, 0)
     await cluster.delete_pod(pods[0])
     await all_bound(cluster, waiting)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("times", [1, None])
+async def test_a_failed_write_for_kube_scheduler_ends_whole_or_holding_nothing(cluster, times):
+    await add_racks(cluster, r1=3)
+    await add_fence(cluster)
+    await fence_in_force(cluster)
+    await cluster.run_kube_scheduler()
+    async with FaultProxy(cluster.kubeconfig) as proxy:
+        rule = proxy.fail(403, None, "/resourceclaims/g-2-gpu/status", times=times)
+        config = {"gangs": {"shortSeconds": 60 if times else 1}}
+        await cluster.run_scheduler(config, own=[GPU], kubeconfig=proxy.kubeconfig)
+        pods = await add_gang(cluster, "g", 3, scheduler=STOCK, terminationGracePeriodSeconds=0)
+        if times:
+            await all_bound(cluster, pods)
+        else:
+            await event(cluster, pods[0], "GangIncomplete", "short of its 3 members")
+            await holds_nothing(cluster)
+        assert rule.hits

@@ -21,6 +21,7 @@ from tests.support.pod_groups import (
     naming,
     pod_group,
 )
+from tests.support.proxy import FaultProxy
 
 live = pytest.mark.kubernetes(since="1.34", once=True)
 AS_VOLCANO = {"profiles": [{"schedulerName": "volcano"}]}
@@ -147,6 +148,35 @@ async def test_a_role_that_lacks_pod_groups_stops_only_their_members(cluster, ca
 
 @live
 @pytest.mark.slow
+async def test_a_scale_up_is_not_judged_by_a_pod_group_that_is_out_of_date(cluster):
+    await cluster.create(definition(VOLCANO))
+    group = await cluster.create(pod_group(VOLCANO, 1))
+    await cluster.add_node("n1", cpu=2)
+    async with FaultProxy(cluster.kubeconfig) as proxy:
+        proxy.hold("WATCH", "/podgroups")
+        await cluster.run_scheduler(kubeconfig=proxy.kubeconfig)
+        [first] = await add_members(cluster, VOLCANO, "a")
+        await cluster.bound(first)
+        await cluster.patch(group, {"spec": {"minMember": 3}})
+        await add_members(cluster, VOLCANO, "b")
+        await cluster.unschedulable("b", "has only 1 of the 2")
+        await add_members(cluster, VOLCANO, "c")
+        await cluster.unschedulable("b", "needs 2 nodes; the cluster has 1")
+
+
+@live
+@pytest.mark.slow
+async def test_a_crd_that_no_pod_names_is_seldom_looked_for(cluster, monkeypatch):
+    monkeypatch.setattr("dra.kube.informer._UNSERVED_PAUSE", 0.01)
+    async with FaultProxy(cluster.kubeconfig) as proxy:
+        await cluster.run_scheduler(kubeconfig=proxy.kubeconfig)
+        await add_members(cluster, COSCHEDULING, "a")
+        await cluster.wait_for(lambda: len(proxy.requests("GET", "scheduling.x-k8s.io")) > 10)
+        assert len(proxy.requests("GET", "volcano.sh")) == 1
+
+
+@live
+@pytest.mark.slow
 async def test_extensions_see_a_pods_gang(cluster):
     seen = set()
 
@@ -185,10 +215,11 @@ async def test_extensions_see_a_pods_gang(cluster):
 
 
 @pytest.mark.parametrize(
-    ("generation", "created", "evicted"), [(2, "11:00", 0), (2, "10:00", 2), (1, "11:00", 2)]
+    ("generation", "created", "cpu", "evicted"),
+    [(2, "11:00", 3, 0), (2, "10:00", 3, 2), (1, "11:00", 2, 2)],
 )
 def test_a_scale_up_that_does_not_fit_leaves_the_running_members_alone(
-    generation, created, evicted
+    generation, created, cpu, evicted
 ):
     def member(name, time, **spec):
         metadata = naming(COSCHEDULING)[0] | {"creationTimestamp": f"2026-01-01T{time}:00Z"}
@@ -197,7 +228,7 @@ def test_a_scale_up_that_does_not_fit_leaves_the_running_members_alone(
     group = pod_group(COSCHEDULING, 4, metadata={"namespace": "ns", "generation": generation})
     running = [member(name, "10:00", nodeName="n1") for name in "ab"]
     new = [member(name, created) for name in "cd"]
-    profile = profile_for([node("n1", cpu=3), decode_object(group), *running, *new])
+    profile = profile_for([node("n1", cpu=cpu), decode_object(group), *running, *new])
     first, last = (profile.plan(new, now) for now in (0.0, 3600.0))
     assert (first.placements, first.evictions, len(last.evictions)) == ((), (), evicted)
 

@@ -10,10 +10,6 @@ from dra.scheduler.framework.gang_causes import GANGS, GangIncomplete
 from dra.scheduler.snapshot.gangs import FEW_MEMBERS, Gang
 
 
-class _GatedMembers(set[str]):
-    """In a gang's memory, by UID, so that one member's wake-up need not ask about all."""
-
-
 class GangGate:
     def __init__(self, pre_enqueue: Callable[[Pod], Status | None]) -> None:
         self._pre_enqueue = pre_enqueue
@@ -29,12 +25,11 @@ class GangGate:
         waiting = (info.pod for info in gang.waiting.values())
         members = [pod for pod in waiting if pod.spec.scheduler_name == scheduler_name]
         members = [pod for pod in members if pod.uid not in gang.left_to_others]
-        gated = gang.memory.put(_GatedMembers(p.uid for p in members if self._pre_enqueue(p)))
-        return sorted((pod for pod in members if pod.uid not in gated), key=_age)
+        gang.gated = {pod.uid for pod in members if self._pre_enqueue(pod)}
+        return sorted((pod for pod in members if pod.uid not in gang.gated), key=_age)
 
     def note(self, gang: Gang, pod: Pod, is_gated: bool) -> None:
-        gated = gang.memory.get(_GatedMembers) or gang.memory.put(_GatedMembers())
-        (gated.add if is_gated else gated.discard)(pod.uid)
+        (gang.gated.add if is_gated else gang.gated.discard)(pod.uid)
 
     def objection(self, gang: Gang) -> Status | None:
         name, spec = printable(gang.name), gang.spec
@@ -45,7 +40,7 @@ class GangGate:
             reason = f"waiting until the first {spec.minimum} members of gang {name} are bound"
             return Status.unresolvable(reason, "Run `dra explain` for those members.").by(GANGS)
         needed, present = gang.needed(), len(gang.waiting) - gang.waiting_for_others()
-        gated = len(gang.waiting.keys() & (gang.memory.get(_GatedMembers) or ()))
+        gated = len(gang.waiting.keys() & gang.gated)
         if present - gated >= needed:
             return self._lacking_role(gang)
         if present >= needed:
@@ -60,7 +55,7 @@ class GangGate:
     def _lacking_role(self, gang: Gang) -> Status | None:
         if not (owed := gang.owed_roles()):
             return None
-        absent = {*gang.left_to_others, *(gang.memory.get(_GatedMembers) or ())}
+        absent = gang.left_to_others | gang.gated
         ready = (info.pod for uid, info in gang.waiting.items() if uid not in absent)
         if not (lacking := owed - Counter(map(gang.form.role, ready))):
             return None

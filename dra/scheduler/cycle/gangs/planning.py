@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from dra.api.claims import ResourceClaim
 from dra.api.pods import Pod
@@ -30,7 +31,8 @@ class GangPlanner:
         self._gang = gang
         self._members = members
         self._now = now
-        self._search = GangSearch(profile, gang, members, now, avoided)
+        self._search_for = partial(GangSearch, profile, gang, members, now, avoided)
+        self._search = self._search_for()
 
     def plan(self) -> Plan:
         profile = self._profile
@@ -45,7 +47,21 @@ class GangPlanner:
         settled = all(
             each.code is Code.UNSCHEDULABLE and each.retry_after != 0 for each in plan.decisions
         )
-        return (self._make_room(fit, plan) if settled else None) or plan
+        made = self._make_room(fit, plan) if settled else None
+        if made and (made.releases or any(each.room for each in made.decisions)):
+            return made
+        return self._replacements_that_fit(fit) or made or plan
+
+    def _replacements_that_fit(self, fit: GangFit) -> Plan | None:
+        """If they waited for each other, other pods would take the room as it comes free."""
+        gang = self._gang
+        if not (fit.shortage and any(gang.anchors())) or gang.may_be_scaling_up():
+            return None
+        most = min(fit.shortage.found, gang.needed() - 1)
+        for count in dict.fromkeys((most, 1)) if most > 0 else ():
+            if decisions := self._search_for(count).run().decisions:
+                return replace(Plan.of(decisions), gang=gang)
+        return None
 
     def _make_room(self, fit: GangFit, refusal: Plan) -> Plan | None:
         """`refusal` is the plan if no room can be made. The gang holds no claim by now."""

@@ -23,6 +23,7 @@ from dra.scheduler.cycle.gangs.shapes import (
     MemberShape,
     alike_members,
     follow_the_first,
+    keeps_to_its_node,
     one_to_a_node,
 )
 from dra.scheduler.cycle.plugin_calls import HookFailed, guarded
@@ -72,16 +73,22 @@ class GangFit:
 
 class GangSearch:
     def __init__(
-        self, profile: MemberCycle, gang: Gang, members: Sequence[Pod], now: float, avoided: int = 0
+        self,
+        profile: MemberCycle,
+        gang: Gang,
+        members: Sequence[Pod],
+        now: float,
+        avoided: int = 0,
+        needed: int = 0,
     ) -> None:
-        """`members` wait, and have passed their gates."""
+        """`members` wait, and have passed their gates. By default, the gang says how many."""
         self._profile = profile
         self._snapshot = profile.snapshot
         self._gang = gang
         self._members = members
         self._now = now
         self._avoided = avoided
-        self._needed = gang.needed()
+        self._needed = needed or gang.needed()
         self._owed_roles = gang.owed_roles()
         self._alike = alike_members(self._snapshot, members)
         nominees = self._snapshot.nominees
@@ -240,7 +247,7 @@ class GangSearch:
             used = index.mask(decision.node for decision in attempt.placed)
             if not (used and follow_the_first(self._members)):
                 return
-            if used.bit_count() == 1 and len(shapes) == 1:  # They all have to be on one node.
+            if len(shapes) == 1 and keeps_to_its_node(attempt.placed[0], self._members):
                 used |= shapes[0].room.below(self._needed, nodes)
             nodes &= ~used
 

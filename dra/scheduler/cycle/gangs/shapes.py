@@ -12,6 +12,7 @@ from dra.scheduler.snapshot.node_numbers import NodeNumbers
 from dra.scheduler.snapshot.nodes import PodInfo
 from dra.scheduler.snapshot.snapshot import Snapshot
 
+_HOSTNAME = "kubernetes.io/hostname"
 # The plugins that say the same of alike members, and that no member's coming makes more lenient.
 JUDGE_ALIKE = frozenset(
     {
@@ -54,7 +55,7 @@ def one_to_a_node(pod: Pod) -> bool:
     return any(_host_ports(pod)) or any(
         term.label_selector
         and term.label_selector.matches(pod.labels)
-        and term.topology_key == "kubernetes.io/hostname"
+        and term.topology_key == _HOSTNAME
         and not (term.namespaces or term.namespace_selector)
         for term in pod.spec.affinity.pod_anti_affinity.required
     )
@@ -71,6 +72,21 @@ def follow_the_first(members: Sequence[Pod]) -> bool:
     ]
     return any(len(set(names)) < len(names) for names in (claims, volumes)) or any(
         pod.spec.affinity.pod_affinity.required for pod in members
+    )
+
+
+def keeps_to_its_node(first: Decision, alike: Sequence[Pod]) -> bool:
+    """Whether the first of some alike members, as it is placed, draws all to its own node."""
+    shared = set(alike[0].claim_keys()).intersection(alike[-1].claim_keys())
+    claims = first.placement.claims if first.placement else ()
+    reaches = (new.node_selector for claim, new in claims if new and claim.key in shared)
+    return any(
+        term.match_fields for reach in reaches if reach for term in reach.node_selector_terms
+    ) or any(
+        term.topology_key == _HOSTNAME
+        and term.label_selector
+        and term.label_selector.matches(first.pod.labels)
+        for term in first.pod.spec.affinity.pod_affinity.required
     )
 
 

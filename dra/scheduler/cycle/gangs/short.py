@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dra.api.base import parse_time
 from dra.api.pods import Pod
 from dra.api.text import printable
 from dra.scheduler.cycle.decision import Decision
@@ -19,7 +20,9 @@ from dra.scheduler.snapshot.snapshot import Snapshot
 class _ShortSince:
     """In a waiting member's memory. After a restart, the gang has the whole time again."""
 
-    time: float | None = None
+    time: float
+    # Since when it has had a node, and failed to be bound there.
+    failing: float | None = None
 
 
 def unless_short_for_good(snapshot: Snapshot, gang: Gang, plan: Plan, patience: float) -> Plan:
@@ -29,22 +32,28 @@ def unless_short_for_good(snapshot: Snapshot, gang: Gang, plan: Plan, patience: 
     """
     now, pods = plan.decisions[0].state.now, [decision.pod for decision in plan.decisions]
     bound = [info.pod for info in gang.anchors() if not info.assumed]
-    is_short = bool(bound and gang.needed() and not gang.spec.problem)
-    if is_short and gang.spec.may_have_grown:
+    spec, memories = gang.spec, [snapshot.pods[pod.uid].memory for pod in pods]
+    is_short = bool(bound and gang.needed() and not spec.problem)
+    if is_short and (gang.may_be_scaling_up() or not spec.evicted_whole):
         is_short = _were_there_at_start(pods, bound)
-    since = now
-    for pod in pods:
-        memory = snapshot.pods[pod.uid].memory
-        own = memory.get(_ShortSince) or memory.put(_ShortSince())
-        own.time = (now if own.time is None else own.time) if is_short else None
-        since = since if own.time is None else min(since, own.time)
     if not is_short:
+        for memory in memories:
+            memory.discard(_ShortSince)
         return plan
-    hopeful = bool(plan.placements) and not any(has_failed(snapshot, pod) for pod in pods)
-    makes_room = plan.evictions or any(each.node for each in plan.nominations)
-    if now < since + patience or hopeful or makes_room:
+    clocks = [each.get(_ShortSince) or each.put(_ShortSince(now)) for each in memories]
+    since = min(clock.time for clock in clocks)
+    if plan.placements:
+        for pod, clock in zip(pods, clocks, strict=True):
+            if clock.failing is None and has_failed(snapshot, pod):
+                clock.failing = now
+        since = min(now if clock.failing is None else clock.failing for clock in clocks)
+    elif now >= since + patience and (coming := _room_comes(snapshot, gang, plan, now)):
+        since = coming
+        for memory in memories:
+            memory.put(_ShortSince(since))
+    if now < since + patience:
         for decision in plan.decisions:
-            decision.recheck_after = since + patience - now if now < since + patience else patience
+            decision.recheck_after = since + patience - now
         return plan
     reason = (
         f"gang {printable(gang.name)} has been short of its {gang.spec.minimum} members "
@@ -59,8 +68,18 @@ def unless_short_for_good(snapshot: Snapshot, gang: Gang, plan: Plan, patience: 
     )
 
 
+def _room_comes(snapshot: Snapshot, gang: Gang, plan: Plan, now: float) -> float | None:
+    """When, if room is being made, or a former member has yet to use up its grace period."""
+    if plan.evictions or any(each.node for each in plan.nominations):
+        return now
+    pods = (info.pod for info in snapshot.pods.values())
+    leaving = (pod for pod in pods if pod.deleting and pod.spec.node_name and gang.includes(pod))
+    ends = (parse_time(pod.metadata.deletion_timestamp) for pod in leaving)
+    return max((end for end in ends if end and end > now), default=None)
+
+
 def _were_there_at_start(waiting: Sequence[Pod], bound: Sequence[Pod]) -> bool:
-    """Later members may be those of a scale-up, which must not end a gang that works."""
+    """Later ones must not end a gang that works: it has grown, or it can lose single pods."""
 
     def bound_at(pod: Pod) -> str:
         scheduled = pod.condition("PodScheduled")

@@ -19,7 +19,7 @@ from dra.runtime.config import Section
 from dra.scheduler.claims.alike_pods import AlikePods
 from dra.scheduler.claims.driver_questions import DriverQuestions, foreign_context
 from dra.scheduler.claims.extended_writes import ClaimRefused
-from dra.scheduler.claims.memory import ClaimMemory, memory_of
+from dra.scheduler.claims.memory import LONGEST_GANG_PAUSE, ClaimMemory, memory_of
 from dra.scheduler.claims.needs import (
     ClaimNeeds,
     NegotiatedElsewhere,
@@ -433,7 +433,7 @@ class DynamicResources(Plugin):
         await self._questions.withdraw_selection(pod)
 
     async def _before_rollback(self, pod: Pod) -> None:
-        memory_of(self._snapshot, pod).note_rollback(pod, time.time())
+        memory_of(self._snapshot, pod).note_rollback(pod, time.time(), LONGEST_GANG_PAUSE)
         await self._withdraw_selection(pod)
 
     async def _give_up(self, pod: Pod) -> None:
