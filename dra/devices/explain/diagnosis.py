@@ -327,7 +327,9 @@ def _unmet_rule(
         each = list(zip(needs, stages, groups, strict=True))
         large = all((own.tolerated & group).bit_count() >= need.wanted for need, own, group in each)
         useful = sum(min((own.free & group).bit_count(), need.wanted) for need, own, group in each)
-        return large, min(useful, union(free(groups)).bit_count())
+        shared = problem.supply.shared  # Such a device can serve each of the requests.
+        most = sum((own & shared).bit_count() for own in free(groups))
+        return large, min(useful, most + (union(free(groups)) & ~shared).bit_count())
 
     best = max(values, key=merit, default=(0,) * len(needs))
     miss = _miss(Check.MATCH, options, needed, merit(best)[1], attribute, blocked & union(best))

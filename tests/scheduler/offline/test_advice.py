@@ -209,7 +209,7 @@ def check_advice(seed, seen):
 
 def test_each_remedy_for_devices_ends_its_blocker():
     seen = Counter()
-    for seed in range(20):
+    for seed in (*range(20), 70, 602):
         check_advice(seed, seen)
     assert seen[Remedy.RELEASE] > 2
 
