@@ -41,12 +41,15 @@ def asked_for(pod: Pod) -> list[str]:
     ]
 
 
+def answers_to(device_class: DeviceClass, resource: str) -> bool:
+    names = device_class.spec.extended_resource_name, IMPLICIT_PREFIX + device_class.name
+    return resource in names
+
+
 def asks_for_class(pod: Pod, *classes: DeviceClass | None) -> bool:
     """Whether the pod asks for a resource that one of these answers to."""
     return any(
-        resource in (each.spec.extended_resource_name, IMPLICIT_PREFIX + each.name)
-        for resource in asked_for(pod)
-        for each in filter(None, classes)
+        answers_to(each, resource) for resource in asked_for(pod) for each in filter(None, classes)
     )
 
 

@@ -19,6 +19,13 @@ _ENABLE_IT = (
 
 
 def check_extended_resources(state: ClusterState) -> Results:
+    for each in state.all(kinds.DEVICE_CLASS).values():
+        if pods := _holding_unseen(state, each):
+            yield (
+                f"The pods {listed(pods)} ask for DeviceClass {each.name} as an extended resource, "
+                "and run without a claim on nodes that publish its devices. What a device plugin "
+                "gave them looks free, and can be given out again: delete them, or drain the nodes."
+            )
     if state.fences is None or state.routing is None:
         return
     for each in state.all(kinds.DEVICE_CLASS).values():
@@ -91,6 +98,20 @@ def _without_fence(
         yield f"{before}pods that ask for {resource} would stay pending, as {_NO_API}."
     if waiting := _waiting_for(state, each):
         yield f"{before}the pods {listed(waiting)} wait for {resource}, and would stay pending."
+
+
+def _holding_unseen(state: ClusterState, each: DeviceClass) -> list[str]:
+    pods = [
+        pod
+        for pod in state.all(kinds.POD).values()
+        if pod.spec.node_name
+        and not (pod.finished or pod.status.extended_resource_claim_status)
+        and asks_for_class(pod, each)
+    ]
+    drivers = drivers_of(state, each) if pods else set()
+    slices = state.all(kinds.SLICE).values()
+    nodes = {own.spec.node_name for own in slices if own.spec.driver in drivers}
+    return [pod.key for pod in pods if pod.spec.node_name in nodes]
 
 
 def _waiting_for(state: ClusterState, each: DeviceClass) -> list[str]:

@@ -4,10 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 
 from dra.api.base import Object, ObjectMeta, OwnerReference
-from dra.api.claims import Consumer, ResourceClaim, ResourceClaimTemplate
+from dra.api.claims import Consumer, DeviceClass, ResourceClaim, ResourceClaimTemplate
+from dra.api.cluster import Node
+from dra.api.extended_resources import answers_to, asked_for, asks_for_class
 from dra.api.kinds import kind_of
 from dra.api.pod_groups import PodGroup
 from dra.api.pods import Pod, PodClaim, PodClaimStatus
+from dra.api.slices import ResourceSlice
 from dra.api.storage import PersistentVolumeClaim
 from dra.manifests.report import LoadReport
 from dra.manifests.uids import made_up_uid
@@ -33,9 +36,13 @@ class _ClaimGenerator:
         self._templates = {o.key: o for o in objects if isinstance(o, ResourceClaimTemplate)}
         self._groups = {o.key: o for o in objects if isinstance(o, PodGroup)}
         self._volume_claims = {o.key for o in objects if isinstance(o, PersistentVolumeClaim)}
+        self._classes = [obj for obj in objects if isinstance(obj, DeviceClass)]
+        publishing = {obj.spec.node_name for obj in objects if isinstance(obj, ResourceSlice)}
+        self._nodes = {o.name: o for o in objects if isinstance(o, Node) and o.name in publishing}
         self._devices_wanted = any(
-            isinstance(o, Pod) and o.spec.resource_claims and not (o.spec.node_name or o.finished)
-            for o in objects
+            pod.spec.resource_claims or asks_for_class(pod, *self._classes)
+            for pod in objects
+            if isinstance(pod, Pod) and not (pod.spec.node_name or pod.finished)
         )
         self._generated = {
             (owner.uid, claim.metadata.annotations.get(_ENTRY_ANNOTATION)): claim.name
@@ -121,8 +128,12 @@ class _ClaimGenerator:
 
     def _hold(self, pod: Pod, generated: dict[str, str]) -> None:
         """A pod on a node holds its claims, even where the reservations were trimmed away."""
-        for entry in pod.spec.resource_claims:
-            name = entry.resource_claim_name or generated.get(entry.name)
+        names = [e.resource_claim_name or generated.get(e.name) for e in pod.spec.resource_claims]
+        if extended := pod.status.extended_resource_claim_status:
+            names.append(extended.resource_claim_name)
+        elif self._has_devices_by_no_plugin(pod):
+            names.append(None)
+        for name in names:
             claim = self.by_key.get(f"{pod.namespace}/{name or ''}")
             if claim and claim.status.allocation:
                 if len(claim.status.reserved_for) < _MOST_CONSUMERS and not claim.is_reserved_for(
@@ -138,6 +149,18 @@ class _ClaimGenerator:
                     "devices count as free (docs/plan-input.md shows how to export a cluster)",
                     pod.key,
                 )
+
+    def _has_devices_by_no_plugin(self, pod: Pod) -> bool:
+        """Whether an extended resource of the pod stands for devices that its node publishes."""
+        if (node := self._nodes.get(pod.spec.node_name)) is None:
+            return False
+        listed = node.status.allocatable or node.status.capacity
+        return any(
+            answers_to(each, resource)
+            for resource in asked_for(pod)
+            if not (resource in listed and listed[resource].nanos > 0)
+            for each in self._classes
+        )
 
 
 def _owner(owner: Object) -> OwnerReference:

@@ -108,6 +108,27 @@ def test_a_node_known_only_from_a_slice_has_no_extended_resources(resource, code
         assert (result.code, f"Insufficient {resource}" in result.out) == (code, bool(code))
 
 
+@pytest.mark.parametrize(
+    ("plugin", "status", "code"),
+    [(0, {"extendedResourceClaimStatus": {"resourceClaimName": "c"}}, 1), (0, {}, 1), (2, {}, 0)],
+)
+def test_a_device_that_is_held_by_no_claim_is_not_promised(plugin, status, code, tmp_path):
+    gpu = "example.com/gpu"
+    pool = {"name": "n", "generation": 1, "resourceSliceCount": 1}
+    spec = {"driver": "d.example.com", "nodeName": "n", "pool": pool, "devices": [{"name": "d"}]}
+    cluster = (
+        document("Node", "n", status={"allocatable": {gpu: plugin}}),
+        document("ResourceSlice", "s", spec=spec),
+        document("DeviceClass", "gpu", spec={"extendedResourceName": gpu}),
+        asking(gpu, name="running", nodeName="n", status={"phase": "Running"} | status),
+    )
+    result = dra("plan", "-ojson", "-f", write(tmp_path, *cluster, asking(gpu)))
+    assert (result.code, "default/running" in str(result.json.get("unplanned"))) == (
+        code,
+        bool(code),
+    )
+
+
 @pytest.mark.parametrize(("cpus", "code"), [(2, 0), (3, 1)])
 def test_pods_that_name_their_node_must_have_room_there(cpus, code, tmp_path):
     node = document("Node", "n", status={"allocatable": {"cpu": 4}})

@@ -5,6 +5,7 @@ import pytest
 from dra.api import kinds
 from dra.doctor.classes import check_negotiated_classes
 from dra.doctor.cluster_state import ClusterState
+from dra.doctor.extended_resources import check_extended_resources
 from dra.doctor.mixed_drivers import check_mixed_drivers
 from dra.doctor.uninstall import check_scheduler_is_unused
 from dra.kube.driver_names import unknown_drivers
@@ -95,6 +96,22 @@ def class_of(driver):
     selectors = [{"cel": {"expression": f'device.driver == "{driver}"'}}]
     spec = {"selectors": selectors, "extendedResourceName": "example.com/gpu"}
     return model("DeviceClass", "gpu", spec=spec)
+
+
+@pytest.mark.parametrize(
+    ("node", "status", "noted"),
+    [("n1", {}, 1), ("n2", {}, 0), ("n1", {"extendedResourceClaimStatus": {}}, 0)],
+)
+def test_a_pod_that_has_a_published_device_from_a_device_plugin_is_noted(node, status, noted):
+    containers = [{"resources": {"requests": {"example.com/gpu": 1}}}]
+    pool = {"name": "n1", "generation": 1, "resourceSliceCount": 1}
+    published = {"driver": "gpu", "nodeName": "n1", "pool": pool, "devices": [{"name": "d"}]}
+    running = model("Pod", "p", spec={"nodeName": node, "containers": containers}, status=status)
+    objects = class_of("gpu"), model("ResourceSlice", "s", spec=published), running
+    state = ClusterState(Served("1.34.0", {}), 0, {kinds.kind_of(o): {o.key: o} for o in objects})
+    assert (
+        sum(f"pods {running.key} ask" in each for each in check_extended_resources(state)) == noted
+    )
 
 
 @pytest.mark.parametrize(

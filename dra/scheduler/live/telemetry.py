@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, contextmanager
 from dra.api import kinds
 from dra.api.base import parse_time
 from dra.api.pods import Pod
+from dra.scheduler.claims.needs import uses_devices
 from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.framework import Code, Status
@@ -192,7 +193,7 @@ class SchedulerTelemetry:
         metrics.gauge(
             "dra_claim_longest_wait_seconds",
             "The age of the oldest pod that has claims, no scheduling gates and no node.",
-            read=lambda: {(): _oldest(queued.pod for queued in self._queue.pods.values())},
+            read=lambda: {(): _oldest(self._snapshot, (q.pod for q in self._queue.pods.values()))},
         )
         metrics.gauge(
             "dra_devices",
@@ -228,8 +229,8 @@ class SchedulerTelemetry:
         return found
 
 
-def _oldest(pods: Iterable[Pod]) -> float:
-    waiting = (pod for pod in pods if pod.spec.resource_claims and not pod.spec.scheduling_gates)
+def _oldest(snapshot: Snapshot, pods: Iterable[Pod]) -> float:
+    waiting = (p for p in pods if uses_devices(snapshot, p) and not p.spec.scheduling_gates)
     created = parse_time(
         min((pod.metadata.creation_timestamp or "" for pod in waiting), default="")
     )

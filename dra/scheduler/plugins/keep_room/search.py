@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from dra.api.base import parse_time
 from dra.api.pods import Pod
+from dra.scheduler.claims.needs import uses_devices
 from dra.scheduler.framework.groups import PendingGroup
 from dra.scheduler.plugins.preemption.node_slots import NodeSlots
 from dra.scheduler.snapshot.nodes import PodInfo
@@ -126,7 +127,7 @@ class AwaitedRoomSearch:
         holders = [info for info, _ in staying]
         room = slots.room(node, holders)
         if slots.devices_wanted(node):
-            holders = [info for info in holders if info.pod.spec.resource_claims]
+            holders = [info for info in holders if uses_devices(self._snapshot, info.pod)]
         for n in range(1, most + 1):
             lacking = min(max(n - room, 0), 1)
             yield _Slot(
