@@ -60,10 +60,15 @@ def claims_of(snapshot: Snapshot, pod: Pod, node: str = "") -> list[ResourceClai
     claims = snapshot.claims
     found = {key: claim for key in pod.claim_keys() if (claim := claims.current.get(key))}
     found |= {claim.key: claim for claim in claims.extended_claims(pod.uid)}
-    if classes := _classes_on(snapshot, pod, node):
-        claim = _extended_claim(snapshot, pod, classes).claim
+    if claim := claim_to_make(snapshot, pod, node):
         found.setdefault(claim.key, claim)
     return list(found.values())
+
+
+def claim_to_make(snapshot: Snapshot, pod: Pod, node: str) -> ResourceClaim | None:
+    """For the extended resources that stand for devices on that node."""
+    classes = _classes_on(snapshot, pod, node)
+    return _extended_claim(snapshot, pod, classes).claim if classes else None
 
 
 def leftover_claims(snapshot: Snapshot, pod: Pod) -> list[ResourceClaim]:

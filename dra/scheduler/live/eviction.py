@@ -2,10 +2,16 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from http import HTTPStatus
 from typing import TypeVar
 
 from dra.api.nomination import stored_nomination
+from dra.kube import ApiError
+from dra.scheduler.claims.extended_writes import ClaimRefused, ExtendedClaimWrites
+from dra.scheduler.claims.needs import claim_to_make
+from dra.scheduler.claims.refused_claim import RefusedClaim
 from dra.scheduler.cluster.connection import ClusterConnection
 from dra.scheduler.cycle.plan import Eviction
 from dra.scheduler.framework import Code, Pod, Status, kinds
@@ -37,9 +43,22 @@ class Evictor:
         wanted |= {each.pod.uid: each for each in nominations if each.node}
         if not all(await _all_of(map(self._still_waits, wanted.values()))):
             return False
+        await _all_of(map(self._try_extended_claim, wanted.values()))
         await _all_of(map(self._mark_member, evictions))
         await _all_of(map(self._evict, evictions))
         return True
+
+    async def _try_extended_claim(self, nomination: Nomination) -> None:
+        """Nobody is evicted for a claim that the cluster will then refuse, as a quota may."""
+        pod = nomination.pod
+        if claim := claim_to_make(self._snapshot, pod, nomination.node):
+            try:
+                await ExtendedClaimWrites(self._live).create(claim, dry_run=True)
+            except ClaimRefused as error:
+                # The next attempt gives this reason, and may find a node with a device plugin.
+                refused = RefusedClaim.of(self._snapshot, pod)
+                refused.note(claim, str(error), error.remedy, time.time())
+                raise ApiError(HTTPStatus.FORBIDDEN, str(error)) from error
 
     async def _mark_member(self, eviction: Eviction) -> None:
         """So that UnfinishedEvictions can tell what is left of a gang."""

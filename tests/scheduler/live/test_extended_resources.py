@@ -6,7 +6,7 @@ from dra.kube import connect
 from dra.scheduler.live.scheduler import Scheduler
 from tests.scheduler.support import GPU
 from tests.support.proxy import FaultProxy
-from tests.telemetry.support import Receiver, having
+from tests.telemetry.support import Receiver, having, metrics_of
 
 pytestmark = pytest.mark.kubernetes(since="1.34")
 
@@ -146,6 +146,25 @@ async def test_it_preempts_a_pod_like_it(cluster):
     await cluster.bound(await add_pod(cluster, "high", priority=10))
     await cluster.gone(low)
     await until_owners(cluster, ["high"])
+
+
+async def test_nobody_is_evicted_for_a_pod_whose_claim_a_quota_will_refuse(cluster):
+    await add_class(cluster)
+    await add_gpus(cluster, 1)
+    running = await cluster.run_scheduler()
+    await cluster.bound(low := await add_pod(cluster, "low", terminationGracePeriodSeconds=0))
+    none = {"count/resourceclaims.resource.k8s.io": "0"}
+    manifest = {"kind": "ResourceQuota", "metadata": {"name": "claims"}, "spec": {"hard": none}}
+    quota = await cluster.create(manifest)
+    await cluster.patch(quota, {"status": {"hard": none, "used": none}}, "status")
+    await cluster.unschedulable(high := await add_pod(cluster, "high", priority=10), "was refused")
+    assert "deletionTimestamp" not in (await cluster.get(low))["metadata"]
+    await cluster.until(high, lambda pod: not pod["status"].get("nominatedNodeName"))
+    assert metrics_of(running)["dra_claim_longest_wait_seconds"] > 0
+
+    await cluster.delete(quota)
+    await cluster.bound(high)
+    await cluster.gone(low)
 
 
 async def test_a_quota_is_a_reason_until_it_is_raised(cluster):
