@@ -5,7 +5,7 @@ PARALLEL ?= -n 2 --dist worksteal
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: bench manifests demo test test-all test-alerts test-browser test-faults test-node test-slow lint protos
+.PHONY: bench manifests demo test test-all test-alerts test-browser test-faults test-install test-node test-slow lint protos
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -39,6 +39,9 @@ test-faults: $(INSTALLED)
 
 test-node: $(INSTALLED)
 	$(BIN)/python -m tests.kubelet
+
+test-install: $(INSTALLED)
+	$(BIN)/python -m tests.kubelet --install --kubernetes 1.34
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(BENCH)
