@@ -7,6 +7,7 @@ import pytest
 from dra.scheduler.plugins.preemption import candidates
 from tests.scheduler.plugins.preemption.gang_scenes import URGENT, Racks, RandomRacks, member_of
 from tests.scheduler.plugins.preemption.scenes import Counting
+from tests.support.pod_groups import VOLCANO, naming, pod_group
 
 
 def test_two_notebooks_go_rather_than_one_rank_of_a_large_job():
@@ -107,3 +108,14 @@ def test_the_victims_cost_least_and_break_no_gang():
             for gang in {scene.running[name].gang for name in gone} - {""}:
                 seen["spare" if scene.left_of(gang, gone) else "whole"] += 1
     assert seen["spare"] > 5 < seen["whole"]
+
+
+@pytest.mark.parametrize(("servers", "evicted"), [(1, 1), (2, 3)])
+def test_a_member_is_spare_only_if_its_task_keeps_its_minimum(servers, evicted):
+    scene = Racks(a=3)
+    scene.add(pod_group(VOLCANO, 2, "g", {"namespace": "default"}, minTaskMember={"ps": servers}))
+    for n, task in enumerate(("ps", "ps", "worker")):
+        metadata, _ = naming(VOLCANO, **{"volcano.sh/task-spec": task})
+        scene.run(f"g-{n}", f"a{n}", 8, metadata=metadata)
+    scene.wanting("urgent", URGENT, 8, nodeSelector={"kubernetes.io/hostname": "a0"})
+    assert len(scene.outcome("urgent")[1]) == evicted
