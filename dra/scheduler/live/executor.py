@@ -129,10 +129,12 @@ class LiveExecutor(Executor):
 
     async def _outdated(self, group: AnyPodGroup) -> Status | None:
         """The watch of pods may be ahead of that of PodGroups, and the minimum higher by now."""
-        try:
-            current = await self._live.informer(kind_of(group)).reread(group)
+        kind, by_name = kind_of(group), {"fieldSelector": f"metadata.name={group.name}"}
+        try:  # The account may list them, but not get one.
+            found, _ = await self._live.client.list(kind, group.namespace, by_name)
         except ApiError as error:
             return Status.error(f"cannot read its PodGroup: {error}")
+        current = self._live.informer(kind).observe(found[0]) if found else None
         if current and current.spec == group.spec:
             return None
         return Status.pending("its PodGroup has changed", 0 if current else _BRIEF_WAIT)

@@ -154,6 +154,7 @@ async def test_a_scale_up_is_not_judged_by_a_pod_group_that_is_out_of_date(clust
     await cluster.add_node("n1", cpu=2)
     async with FaultProxy(cluster.kubeconfig) as proxy:
         proxy.hold("WATCH", "/podgroups")
+        proxy.fail(403, "GET", "/podgroups/g", times=None)  # As with the chart's role.
         await cluster.run_scheduler(kubeconfig=proxy.kubeconfig)
         [first] = await add_members(cluster, VOLCANO, "a")
         await cluster.bound(first)
