@@ -11,6 +11,7 @@ from dra.api.planned_moves import MOVES_ANNOTATION
 from dra.kube import moves
 from dra.testing import Cluster, ControlPlane, control_plane, shapes
 from tests.scheduler.gangs.racks import marks
+from tests.scheduler.live.owning import STOCK, add_fence, fence_in_force, own
 from tests.scheduler.support import GPU
 from tests.support.commands import dra
 
@@ -43,11 +44,11 @@ async def replicas(cluster):
     return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
 
-async def deploy(cluster, name, gpus, nodes, grace=0):
+async def deploy(cluster, name, gpus, nodes, grace=0, scheduler="dra-scheduler"):
     """One replica on each of the nodes, which its template does not name."""
     await cluster.add_template(name, "gpu", gpus)
     spec = shapes.pod_spec(cluster.minor, (), [name], {})
-    spec |= {"schedulerName": "dra-scheduler", "terminationGracePeriodSeconds": grace}
+    spec |= {"schedulerName": scheduler, "terminationGracePeriodSeconds": grace}
     template = {"metadata": {"labels": {"app": name}}, "spec": spec}
     spec = {"replicas": 0, "selector": {"matchLabels": {"app": name}}, "template": template}
     head = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}}
@@ -139,6 +140,23 @@ async def test_the_room_is_kept_while_an_evicted_pod_stops(cluster):
     await cluster.delete(old)
     assert (await applying).code == 0
     assert await cluster.bound("big") == "a1"
+
+
+async def test_pods_of_kube_scheduler_are_moved_only_if_their_driver_is_owned(cluster, tmp_path):
+    await add_nodes(cluster, "a1", "a2")
+    await add_fence(cluster)
+    await fence_in_force(cluster)
+    await own(cluster)
+    await cluster.run_kube_scheduler()
+    on_a2 = {"kubernetes.io/hostname": "a2"}
+    await cluster.bound(await add_waiting(cluster, "fixed", 4, nodeSelector=on_a2))
+    await deploy(cluster, "web", 2, ["a1"], scheduler=STOCK)
+    big = await add_waiting(cluster, "big", scheduler=STOCK)
+    assert (await defrag(cluster, "-ojson")).json["moves"] == []
+    (config := tmp_path / "config.yaml").write_text(f"ownership: {{drivers: [{GPU}]}}")
+    result = await defrag(cluster, "--apply", "--config", config)
+    assert (result.code, await cluster.bound(big)) == (0, "a1"), result.err
+    assert [pod["spec"]["nodeName"] for pod in await replicas(cluster)] == ["a2"]
 
 
 async def test_nobody_is_evicted_if_the_cluster_has_changed(cluster, monkeypatch):

@@ -130,6 +130,14 @@ def test_a_gang_gets_the_rack_that_takes_the_fewest_moves_and_only_its_minimum()
     assert [pod.name for pod in plan.waiting] == ["g-2"]
 
 
+def test_racks_whose_pods_have_no_place_do_not_use_the_budget_up():
+    """They look cheapest, but no node has four GPUs free."""
+    hard = {f"{rack}{number}": [4, 1] for rack in "abcdefgh" for number in range(3)}
+    easy = {f"z{number}": [2, 2, 1] for number in range(3)}
+    plan = Scene(**hard, **easy).gang("g", 3, 8, "rack").plan(seconds=400, clock=count().__next__)
+    assert (len(plan.moves), len(plan.starts)) == (9, 3)
+
+
 def test_pods_that_fit_or_only_await_a_terminating_one_need_no_move():
     leaving = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
     plan = blocked_by(metadata=leaving).waiting("little", 4).plan()

@@ -13,7 +13,7 @@ from dra.scheduler.claims.preemption_inputs import DevicesInUse
 from dra.scheduler.cycle.profile import Profile
 from dra.scheduler.framework import Code, CycleState
 from dra.scheduler.framework.status import union
-from dra.scheduler.offline.defrag.movable import DEVICES, MovablePods, Unit
+from dra.scheduler.offline.defrag.movable import DEVICES, Unit
 from dra.scheduler.snapshot.extended_resources import counted_requests
 
 # By resource: how much has to be freed.
@@ -64,9 +64,9 @@ def lack_by_node(profile: Profile, pod: Pod, nodes: int, now: float) -> dict[str
 
 
 class EvictionSets:
-    def __init__(self, movable: MovablePods, tick: Callable[[], None]) -> None:
+    def __init__(self, units_on: Callable[[str], Iterable[Unit]], tick: Callable[[], None]) -> None:
         """`tick` is called for each small step, and may raise."""
-        self._movable = movable
+        self._units_on = units_on
         self._tick = tick
         self._bounds: dict[object, tuple[int, MoveCost] | None] = {}
 
@@ -74,7 +74,7 @@ class EvictionSets:
         """How many units it takes, and what they cost, at the least. None if all are too few."""
         key = node, priority, *lack.items()
         if key not in self._bounds:
-            units = [unit for unit in self._movable.on(node) if unit.priority <= priority]
+            units = [unit for unit in self._units_on(node) if unit.priority <= priority]
             size = max([1, *(_fewest(units, *each) for each in lack.items())])
             self._bounds[key] = (size, _least_cost(units, size)) if size <= len(units) else None
         return self._bounds[key]
@@ -95,9 +95,7 @@ class EvictionSets:
                 yield EvictionSet(cost, node, entry)
                 continue
             yield EvictionSet(cost, node)
-            units = [
-                u for u in self._movable.on(node) if u.priority <= priority and is_available(u)
-            ]
+            units = [u for u in self._units_on(node) if u.priority <= priority and is_available(u)]
             for chosen in self._enough(units, entry, lacks[node]):
                 moved = sum(unit.frees[DEVICES] for unit in chosen)
                 heapq.heappush(heap, (MoveCost.of(chosen), moved, -next(order), node, chosen))

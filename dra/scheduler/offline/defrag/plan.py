@@ -6,13 +6,14 @@ in which a cluster would see it: all evictions, then the waiting pods, then the 
 """
 
 import time
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from dra.api.planned_moves import MOVES_ANNOTATION, Move, Start
 from dra.api.pods import Pod
 from dra.scheduler.cycle.gangs.shapes import alike_members
 from dra.scheduler.framework import CycleState
+from dra.scheduler.offline.defrag.evictions import MoveCost
 from dra.scheduler.offline.defrag.movable import MovablePods, MoveLimits, delete_pod, replace_pod
 from dra.scheduler.offline.defrag.search import Arrangement, MoveSearch
 from dra.scheduler.offline.defrag.supply import Supply
@@ -24,10 +25,10 @@ from dra.scheduler.snapshot.snapshot import Snapshot
 
 # With the time to read 5,000 nodes, that is an answer within a minute.
 DEFAULT_SECONDS = 30.0
-# In cycles: to find the first moves for one pod or gang, and then to find better ones.
-_CYCLES, _CYCLES_PER_MEMBER, _PATIENCE = 10_000, 100, 200
-# For all of them together.
-_JOINT_CYCLES = 10_000
+# In cycles: to find the first moves for one pod or gang.
+_CYCLES, _CYCLES_PER_MEMBER = 5_000, 100
+# To find better ones: shared among the waiting pods, and then for all of them together.
+_PATIENCE, _JOINT_CYCLES = 500, 5_000
 
 
 @dataclass
@@ -77,7 +78,6 @@ def obstacle(planner: Planner, plan: MovePlan, now: float, limits: MoveLimits) -
         starting = [snapshot.pods[start.pod.uid].pod for start in plan.starts]
         if gated := next((pod for pod in starting if planner.profile_of(pod).gate(pod)), None):
             return f"pod {gated.key} cannot be tried now"
-        _end_nominations(snapshot, starting)
         nodes = {pod.uid: node for pod, node in (*plan.starts, *plan.moves)}
         # In a snapshot a replacement has its pod's UID, so the plan's own marks would misread it.
         for name in {*nodes.values(), *sources} & snapshot.nodes.keys():
@@ -107,7 +107,6 @@ class _Defragmenter:
         uids = {pod.uid for pod in (pending if asked is None else asked)}
         wanted = [pod for pod in pending if pod.uid in uids or snapshot.gangs.of(pod) in gangs]
         _let_leavers_go(snapshot)
-        _end_nominations(snapshot, wanted)
         # The scheduler will place these by itself, and as it sees fit.
         for group in self._groups(pending):
             for placement in self._place(group):
@@ -155,9 +154,19 @@ class _Defragmenter:
         self, pods: Sequence[Pod], known: Arrangement | None
     ) -> tuple[Arrangement | None, bool]:
         to_beat = known.cost if known else None
-        found, is_proven = self._search.run(
-            pods, Arrangement(), _JOINT_CYCLES, _JOINT_CYCLES, to_beat
-        )
+        return self._find(pods, Arrangement(), _JOINT_CYCLES, _JOINT_CYCLES, to_beat)
+
+    def _find(
+        self,
+        pods: Sequence[Pod],
+        earlier: Arrangement,
+        cycles: int,
+        patience: int,
+        to_beat: MoveCost | None = None,
+    ) -> tuple[Arrangement | None, bool]:
+        with self._snapshot.transaction():
+            _end_nominations(self._snapshot, (pod.uid for pod in pods))
+            found, is_proven = self._search.run(pods, earlier, cycles, patience, to_beat)
         best = next(filter(self._holds, found), None)
         return best, is_proven and (not found or best is found[0])
 
@@ -179,7 +188,9 @@ class _Defragmenter:
                 pods = needed_members(self._planner.profile_of(group[0]), group)
                 key = self._likeness(pods[0]), *(shapes[pod.uid] for pod in pods)
                 if key not in refused:
-                    step, is_proven = self._step(group, pods, earlier)
+                    step, is_proven = self._step(
+                        group, pods, earlier, _PATIENCE * len(pods) // len(goals)
+                    )
                     if step:
                         _carry_out(self._planner, step, self._now)
                         is_fewest = is_proven and not steps
@@ -193,7 +204,7 @@ class _Defragmenter:
         return steps, unplaced, is_fewest
 
     def _step(
-        self, group: Sequence[Pod], pods: Sequence[Pod], earlier: Arrangement
+        self, group: Sequence[Pod], pods: Sequence[Pod], earlier: Arrangement, patience: int
     ) -> tuple[Arrangement | None, bool]:
         if self._is_late():
             return None, False
@@ -203,10 +214,7 @@ class _Defragmenter:
                 return step, True
         if self._supply.is_too_small_for(pods):
             return None, True
-        cycles = _CYCLES + _CYCLES_PER_MEMBER * len(pods)
-        found, is_proven = self._search.run(pods, earlier, cycles, _PATIENCE)
-        best = next(filter(self._holds, found), None)
-        return best, is_proven and (not found or best is found[0])
+        return self._find(pods, earlier, _CYCLES + _CYCLES_PER_MEMBER * len(pods), patience)
 
     def _groups(self, pods: Sequence[Pod]) -> Iterator[list[Pod]]:
         """Each is found once those before it are placed, so a gang's spare members follow it."""
@@ -256,6 +264,7 @@ def _carry_out(planner: Planner, arrangement: Arrangement, now: float) -> bool:
     """On the snapshot. False if some pod does not fit on its node."""
     snapshot = planner.snapshot
     moved = {info.pod.uid: info.pod for info in pods_of(arrangement.victims)}
+    _end_nominations(snapshot, arrangement.nodes)
     for pod in moved.values():
         replace_pod(snapshot, pod)
     for uid in sorted(arrangement.nodes, key=moved.__contains__):
@@ -275,7 +284,7 @@ def _let_leavers_go(snapshot: Snapshot) -> None:
     snapshot.claims.release_unheld()
 
 
-def _end_nominations(snapshot: Snapshot, pods: Sequence[Pod]) -> None:
-    for pod in pods:
-        if pod.uid in snapshot.nominees:
-            snapshot.nominate(Nomination(pod, ""))
+def _end_nominations(snapshot: Snapshot, uids: Iterable[str]) -> None:
+    """The plan takes the place of the room that is kept for its pods. Others keep theirs."""
+    for info in filter(None, map(snapshot.nominees.get, uids)):
+        snapshot.nominate(Nomination(info.pod, ""))

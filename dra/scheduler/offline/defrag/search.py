@@ -6,6 +6,7 @@ a transaction. The first round tries one place for each pod, and evicts nobody f
 Each further round allows more of both, until one has left nothing out or the budget is spent.
 """
 
+import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -55,7 +56,7 @@ class _Task:
 class _Branch:
     done: Arrangement
     tasks: tuple[_Task, ...]
-    # How many pods have been evicted for replacements.
+    # How many pods have been evicted for replacements since the last waiting pod was placed.
     chained: int = 0
 
 
@@ -77,7 +78,11 @@ class MoveSearch:
         self._snapshot = snapshot
         self._profile_of = profile_of
         self._movable = movable
-        self._sets = EvictionSets(movable, self._tick)
+        self._sets = EvictionSets(movable.on, self._tick)
+        # The shapes of the pods that have found no place, and the sets without such pods.
+        self._homeless: set[Hashable] = set()
+        self._easy_sets = self._sets
+        self._shapes: dict[str, Hashable] = {}
         self._now = now
         self._is_late = is_late
 
@@ -97,7 +102,6 @@ class MoveSearch:
         self._earlier, self._best, self._patience = earlier, to_beat, patience
         self._ticks_left = cycles * _TICKS_PER_CYCLE
         self._found: list[Arrangement] = []
-        self._homeless: set[Hashable] = set()
         self._entered: Counter[int] = Counter()
         self._alike = {
             pod.uid: (number, pod.spec.priority, self._snapshot.gangs.of(pod) or pod.uid)
@@ -167,8 +171,8 @@ class MoveSearch:
         if refused is None or not refused & snapshot.index.all:
             return
         if task.is_replacement and branch.chained >= self._round:
-            if refused == task.nodes:
-                self._homeless.add(self._shape(task.pod))
+            if refused == task.nodes and not self._round:
+                self._note_homeless(task.pod)
             self._left_out |= self._best is None or branch.done.cost.moves < self._best.moves
             return
         yield from self._after_evictions(branch, refused)
@@ -183,7 +187,7 @@ class MoveSearch:
         lacks = lack_by_node(self._profile_of(task.pod), task.pod, nodes, self._now)
         # By node. More evictions than one of these are never needed for this pod's sake.
         sufficient: dict[str, list[set[VictimPods]]] = defaultdict(list)
-        for cost, node, units in self._sets.cheapest_first(
+        for cost, node, units in self._sets_to_try().cheapest_first(
             lacks, task.priority, lambda unit: unit.pods[0] not in gone and self._may_try(unit)
         ):
             if not self._is_better(branch.done.cost.plus(cost.priorities)):
@@ -214,7 +218,7 @@ class MoveSearch:
         # The rest of a gang will want the room in its domain.
         avoided = task.avoided if task.nodes == -1 else task.nodes
         more = (_Task(p, task.priority, task.position, True, -1, avoided) for p in replacements)
-        chained = branch.chained + len(replacements) * task.is_replacement
+        chained = branch.chained + len(replacements) if task.is_replacement else 0
         return _Branch(branch.done.plus(step), (*more, *branch.tasks[1:]), chained)
 
     def _label_to_choose(self, task: _Task) -> str:
@@ -227,24 +231,38 @@ class MoveSearch:
         gang = gangs.of(task.pod)
         size = sum(gangs.of(each.pod) is gang for each in branch.tasks)
         feasible = self._decide(task, index.all).state.feasible
-        moves = dict.fromkeys(index.names(feasible), 0)
         lacks = lack_by_node(self._profile_of(task.pod), task.pod, ~feasible, self._now)
-        for node, lack in lacks.items():
-            if least := self._sets.least(node, lack, task.priority):
-                moves[node] = least[1].moves
-        by_domain: dict[str, list[int]] = defaultdict(list)
-        for node in sorted(moves, key=moves.__getitem__):
-            by_domain[index.labels(node)[label]].append(moves[node])
+        domains: dict[str, list[str]] = defaultdict(list)
+        for node in (*index.names(feasible), *lacks):
+            domains[index.labels(node)[label]].append(node)
 
-        def estimate(value: str) -> tuple[int, int]:
-            return max(size - len(by_domain[value]), 0), sum(by_domain[value][:size])
+        def moves_for(node: str) -> int | None:
+            if node not in lacks:
+                return 0
+            if least := self._easy_sets.least(node, lacks[node], task.priority):
+                return least[1].moves
+            least = self._sets_to_try().least(node, lacks[node], task.priority)
+            return least[1].moves + 1 if least else None
 
-        for value in sorted(by_domain, key=estimate):
-            nodes = index.by_label(label)[value]
-            tasks = (
-                replace(t, nodes=nodes) if gangs.of(t.pod) is gang else t for t in branch.tasks
-            )
-            yield replace(branch, tasks=(*tasks,))
+        def estimate(value: str) -> tuple[int, int, str]:
+            moves = sorted(n for n in map(moves_for, domains[value]) if n is not None)
+            return max(size - len(moves), 0), sum(moves[:size]), value
+
+        heap = sorted(map(estimate, domains))
+        while heap:
+            known = heapq.heappop(heap)
+            nodes_short, _, value = fresh = estimate(known[2])
+            if fresh > known:  # Some pods have turned out to have no place.
+                heapq.heappush(heap, fresh)
+            elif nodes_short and not self._round:
+                self._left_out = True
+                return
+            else:
+                nodes = index.by_label(label)[value]
+                own = (
+                    replace(t, nodes=nodes) if gangs.of(t.pod) is gang else t for t in branch.tasks
+                )
+                yield replace(branch, tasks=(*own,))
 
     def _decide(self, task: _Task, nodes: int) -> Decision:
         self._tick(_TICKS_PER_CYCLE)
@@ -262,6 +280,21 @@ class MoveSearch:
         self._seen.add(key)
         return not known
 
+    def _sets_to_try(self) -> EvictionSets:
+        if self._round or not self._homeless:
+            return self._sets
+        self._left_out = True
+        return self._easy_sets
+
+    def _note_homeless(self, pod: Pod) -> None:
+        if (shape := self._shape(pod)) not in self._homeless:
+            self._homeless.add(shape)
+            self._easy_sets = EvictionSets(self._easy_units, self._tick)
+
+    def _easy_units(self, node: str) -> Iterator[Unit]:
+        units = self._movable.on(node)
+        return (unit for unit in units if self._shape(unit.pods[0].pod) not in self._homeless)
+
     def _may_try(self, unit: Unit) -> bool:
         """The first round moves no pod like one that has found no place."""
         if self._round or not self._homeless or self._shape(unit.pods[0].pod) not in self._homeless:
@@ -270,6 +303,11 @@ class MoveSearch:
         return False
 
     def _shape(self, pod: Pod) -> Hashable:
+        if pod.uid not in self._shapes:
+            self._shapes[pod.uid] = self._find_shape(pod)
+        return self._shapes[pod.uid]
+
+    def _find_shape(self, pod: Pod) -> Hashable:
         claims = claims_of(self._snapshot, pod)
         return (
             self._snapshot.gangs.of(pod),
