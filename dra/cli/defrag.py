@@ -19,6 +19,9 @@ from dra.cli.pod_names import find_pod, parse_pod_name
 if TYPE_CHECKING:
     from dra.scheduler.offline.defrag.plan import MovePlan
 
+# The search ends this long after the start, for an answer within a minute. But it gets its turn.
+_ANSWER_SECONDS, _LEAST_SECONDS = 50.0, 10.0
+
 PodName = Annotated[
     str | None,
     typer.Argument(metavar="[POD]", help="Only this pod and its gang: NAME, or NAMESPACE/NAME."),
@@ -63,6 +66,7 @@ def defrag(
     if reference is not None:
         namespace, name = parse_pod_name(reference, namespace or "", "NAME, or NAMESPACE/NAME")
     collect_seldom()
+    deadline = time.monotonic() + _ANSWER_SECONDS
     config, source = load_config(config_file, SchedulerConfig), str(config_file or "--config")
 
     def read() -> tuple[CommandInput, Planner, MoveLimits]:
@@ -93,7 +97,8 @@ def defrag(
     terminal.print_notes([*reading.notes, *planner.notes, *unplanned])
     pods = [obj for obj in reading.objects if isinstance(obj, Pod)]
     asked = [find_pod(pods, namespace or reading.namespace, name)] if name else None
-    plan = defragment(planner, time.time(), asked, limits)
+    seconds = max(deadline - time.monotonic(), _LEAST_SECONDS)
+    plan = defragment(planner, time.time(), asked, limits, seconds)
     if output is Format.JSON:
         terminal.print_json(defrag_view.as_json(plan))
     else:

@@ -85,7 +85,7 @@ def _explain_pod(inquiry: "Inquiry", pod: Pod, output: Format, **added: object) 
         terminal.print_json(inquiry.as_json(answer) | added)
     else:
         console = terminal.console_on(sys.stdout)
-        explain_view.print_explanation(console, answer.explanation, answer.traces)
+        explain_view.print_explanation(console, answer.explanation, answer.traces, answer.advice)
     return answer.blocked
 
 

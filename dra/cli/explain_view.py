@@ -6,11 +6,12 @@ from typing import Any
 from rich.console import Console
 
 from dra.api.claims import ResourceClaim
-from dra.cli import plan_view
+from dra.cli import defrag_view, plan_view
 from dra.cli.gang_view import gang_line
 from dra.cli.terminal import Piece, counted, say, some, text
 from dra.scheduler.offline.explanation import Explanation, Standing
 from dra.scheduler.offline.planner import Verdict
+from dra.scheduler.offline.room_advice import RoomAdvice
 from dra.telemetry.ids import trace_id, trace_link
 
 _MOST_BLOCKERS = 12
@@ -50,7 +51,9 @@ def trace_of(claim: ResourceClaim, jaeger: str | None = None) -> dict[str, str]:
     return {"claim": claim.name, "id": trace_id(claim.uid), "link": trace_link(claim.uid, jaeger)}
 
 
-def print_explanation(console: Console, found: Explanation, traces: list[dict[str, str]]) -> None:
+def print_explanation(
+    console: Console, found: Explanation, traces: list[dict[str, str]], advice: RoomAdvice
+) -> None:
     def section(title: str, lines: list[list[Piece]]) -> None:
         if lines:
             console.line()
@@ -70,7 +73,9 @@ def print_explanation(console: Console, found: Explanation, traces: list[dict[st
         remark = ", which differs" if found.blockers else ""
         section(f"What its scheduler last reported{remark}", [[found.reported]])
     section("Its latest warnings", [[event] for event in found.events])
-    section("What would help", [["- ", remedy] for remedy in found.remedies])
+    planned = defrag_view.advice_lines(advice, found.outcome.pod)
+    remedies: list[list[Piece]] = [["- ", remedy] for remedy in found.remedies]
+    section("What would help", planned + remedies)
     if traces:
         console.line()
         say(console, ("Traces", "bold"))

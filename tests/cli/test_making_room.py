@@ -91,6 +91,9 @@ def test_added_nodes_bring_no_copy_of_a_pool_that_others_reach_too(run):
 def test_explain_gives_moves_and_nodes(run):
     answer = run(scattered(), "explain", "big", "-ojson").json
     assert (answer["moves"], answer["addNodes"]) == ([MOVE], {"like": "a", "count": 1})
+    text = run(scattered(), "explain", "big").out
+    assert "ns/b-0: b -> a" in text
+    assert "Add 1 node like a" in text
 
 
 @pytest.mark.parametrize(

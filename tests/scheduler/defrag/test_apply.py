@@ -142,6 +142,21 @@ async def test_the_room_is_kept_while_an_evicted_pod_stops(cluster):
     assert await cluster.bound("big") == "a1"
 
 
+async def test_the_plan_takes_the_place_of_room_that_is_kept_for_the_pod(cluster):
+    await add_nodes(cluster, "a1", "a2")
+    keep = {"name": "KeepRoom", "settings": {"waitSeconds": 0}}
+    await cluster.run_scheduler({"profiles": [{"plugins": [keep]}]})
+    # It ends soon, so its node is the one to wait for. But only the other one can be emptied.
+    on_a2 = {"nodeSelector": {"kubernetes.io/hostname": "a2"}, "activeDeadlineSeconds": 900}
+    await cluster.bound(await add_waiting(cluster, "fixed", 1, **on_a2))
+    await deploy(cluster, "web", 2, ["a1", "a1"])
+    big = await add_waiting(cluster, "big")
+    await cluster.unschedulable(big, "on node a2 is kept")
+    result = await defrag(cluster, "--apply")
+    assert (result.code, await cluster.bound(big)) == (0, "a1"), result.err
+    assert [pod["spec"]["nodeName"] for pod in await replicas(cluster)] == ["a2", "a2"]
+
+
 async def test_pods_of_kube_scheduler_are_moved_only_if_their_driver_is_owned(cluster, tmp_path):
     await add_nodes(cluster, "a1", "a2")
     await add_fence(cluster)

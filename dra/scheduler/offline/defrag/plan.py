@@ -23,8 +23,6 @@ from dra.scheduler.plugins.preemption.costs import pods_of
 from dra.scheduler.snapshot.placement import Nomination, PodPlacement
 from dra.scheduler.snapshot.snapshot import Snapshot
 
-# With the time to read 5,000 nodes, that is an answer within a minute.
-DEFAULT_SECONDS = 30.0
 # In cycles: to find the first moves for one pod or gang.
 _CYCLES, _CYCLES_PER_MEMBER = 5_000, 100
 # To find better ones: shared among the waiting pods, and then for all of them together.
@@ -49,7 +47,7 @@ def defragment(
     now: float,
     pods: Collection[Pod] | None = None,
     limits: MoveLimits | None = None,
-    seconds: float = DEFAULT_SECONDS,
+    seconds: float = 30.0,
     clock: Callable[[], float] = time.monotonic,
 ) -> MovePlan:
     """For these pending pods and their gangs; by default, for all."""
