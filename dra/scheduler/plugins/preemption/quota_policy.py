@@ -143,7 +143,8 @@ class EvictWithinQuotas(EvictByPriority):
 
     def _reclaimable(self, pod: Pod) -> list[Account]:
         """The guarantees that it could draw on, if it may yet stay within them."""
-        if not any(account.may_reclaim for account in self._quotas.of_pod(pod)):
+        # Priority gives a critical pod all that a reclaim could, and no critical pod besides.
+        if is_critical(pod) or not any(each.may_reclaim for each in self._quotas.of_pod(pod)):
             return []
         return [account for account in accounts_for(self._snapshot, pod) if account.may_reclaim]
 

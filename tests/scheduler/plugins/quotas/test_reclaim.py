@@ -229,3 +229,11 @@ def test_a_borrowing_gang_goes_whole_unless_that_breaks_its_guarantee(guaranteed
     teams = guaranteeing({"n": whole(4)}, a=1, b=guaranteed)
     teams.plan(*teams.gang("b", 2, ask()), *teams.gang("b", 2, ask()))
     assert evicted(teams.attempt("a", ask())) == [*victims]
+
+
+def test_a_critical_pod_within_its_guarantee_evicts_no_other_critical_pod():
+    teams = guaranteeing({"n": whole(4)}, a=1)
+    port = {"containers": [{"ports": [{"hostPort": 80, "containerPort": 80}]}]}
+    teams.run("b", priority=CRITICAL, **port)
+    teams.run("b")
+    assert evicted(teams.attempt("a", ask(), priority=CRITICAL, **port)) == []
