@@ -224,7 +224,7 @@ class QuotaLedger:
             return self.negotiated_charge(claim, driver, len(allocation.devices.results))
         known = self._prices.get(key)
         if known is None or known[0] is not allocation:
-            known = self._prices[key] = allocation, self._price(claim, allocation)
+            known = self._prices[key] = allocation, self.price(claim, allocation)
         return known[1]
 
     def _charge_in_advance(self, claim: ResourceClaim) -> ClaimCharge:
@@ -251,7 +251,7 @@ class QuotaLedger:
         context = self._snapshot.objects(kinds.CONTEXT).get(pod.key)
         return bool(pod.spec.node_name or (context and context.spec.selected_node))
 
-    def _price(self, claim: ResourceClaim, allocation: AllocationResult) -> ClaimCharge:
+    def price(self, claim: ResourceClaim, allocation: AllocationResult) -> ClaimCharge:
         own = self._by_namespace.get(claim.namespace, ())
         amounts: Counter[Account] = Counter()
         unlisted: Counter[Account] = Counter()

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from dra.api import kinds
 from dra.api.planned_moves import controller_of
 from dra.api.pods import Pod, PodStatus
+from dra.devices.quotas.charges import ROUNDING
 from dra.scheduler.framework.eviction import EvictionPolicy, Victim
 from dra.scheduler.offline import simulation
 from dra.scheduler.plugins.preemption.costs import EvictionCosts, VictimPods, pods_of
@@ -122,6 +123,19 @@ class MovablePods:
     def _devices_of(self, info: PodInfo) -> int:
         claims = self._snapshot.claims.reserved_for(info.pod.uid)
         return sum(len(c.status.allocation.devices.results) for c in claims if c.status.allocation)
+
+
+class Guarantees:
+    """How much of its guarantees each team holds now. A move to another model may not lower it."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._quotas = snapshot.quotas
+        accounts = self._quotas.accounts()
+        self._held = {a: min(a.used, a.guaranteed) for a in accounts if a.guaranteed}
+
+    def are_kept(self) -> bool:
+        self._quotas.settle()
+        return all(account.used + ROUNDING >= held for account, held in self._held.items())
 
 
 def _most_useful_first(unit: Unit) -> tuple[int, str]:

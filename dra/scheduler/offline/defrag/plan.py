@@ -14,7 +14,13 @@ from dra.api.pods import Pod
 from dra.scheduler.cycle.gangs.shapes import alike_members
 from dra.scheduler.framework import CycleState
 from dra.scheduler.offline.defrag.evictions import MoveCost
-from dra.scheduler.offline.defrag.movable import MovablePods, MoveLimits, delete_pod, replace_pod
+from dra.scheduler.offline.defrag.movable import (
+    Guarantees,
+    MovablePods,
+    MoveLimits,
+    delete_pod,
+    replace_pod,
+)
 from dra.scheduler.offline.defrag.search import Arrangement, MoveSearch
 from dra.scheduler.offline.defrag.supply import Supply
 from dra.scheduler.offline.groups import needed_members, placements_for
@@ -259,8 +265,8 @@ def _joined(steps: Sequence[Arrangement]) -> Arrangement:
 
 
 def _carry_out(planner: Planner, arrangement: Arrangement, now: float) -> bool:
-    """On the snapshot. False if some pod does not fit on its node."""
-    snapshot = planner.snapshot
+    """On the snapshot. False if some pod does not fit on its node, or a guarantee is broken."""
+    snapshot, guarantees = planner.snapshot, Guarantees(planner.snapshot)
     moved = {info.pod.uid: info.pod for info in pods_of(arrangement.victims)}
     _end_nominations(snapshot, arrangement.nodes)
     for pod in moved.values():
@@ -273,7 +279,7 @@ def _carry_out(planner: Planner, arrangement: Arrangement, now: float) -> bool:
         if not (placement := profile.decide(pod, CycleState(now), (), nodes=node).placement):
             return False
         snapshot.assume(placement)
-    return True
+    return guarantees.are_kept()
 
 
 def _let_leavers_go(snapshot: Snapshot) -> None:

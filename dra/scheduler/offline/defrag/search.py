@@ -20,7 +20,7 @@ from dra.scheduler.cycle.profile import Profile
 from dra.scheduler.framework import CycleState
 from dra.scheduler.framework.signatures import spec_fields
 from dra.scheduler.offline.defrag.evictions import EvictionSets, MoveCost, lack_by_node
-from dra.scheduler.offline.defrag.movable import MovablePods, Unit, replace_pod
+from dra.scheduler.offline.defrag.movable import Guarantees, MovablePods, Unit, replace_pod
 from dra.scheduler.plugins.preemption.costs import VictimPods
 from dra.scheduler.snapshot.snapshot import Snapshot
 
@@ -102,6 +102,7 @@ class MoveSearch:
         self._earlier, self._best, self._patience = earlier, to_beat, patience
         self._ticks_left = cycles * _TICKS_PER_CYCLE
         self._found: list[Arrangement] = []
+        self._guarantees = Guarantees(self._snapshot)
         self._entered: Counter[int] = Counter()
         self._alike = {
             pod.uid: (number, pod.spec.priority, self._snapshot.gangs.of(pod) or pod.uid)
@@ -127,7 +128,7 @@ class MoveSearch:
                     stack.pop()
                 elif branch.tasks:
                     stack.append(self._branches(branch))
-                else:
+                elif self._guarantees.are_kept():
                     self._found.insert(0, branch.done)
                     self._best = branch.done.cost
                     self._ticks_left = self._patience * _TICKS_PER_CYCLE

@@ -27,6 +27,7 @@ from dra.scheduler.framework.eviction import Victim
 from dra.scheduler.framework.groups import GroupPostFilter, GroupResult, PendingGroup
 from dra.scheduler.framework.signatures import NodeLocal
 from dra.scheduler.framework.status import Rejections, union
+from dra.scheduler.plugins.keep_room.limits import TeamLimits
 from dra.scheduler.plugins.keep_room.search import (
     AwaitedRoom,
     AwaitedRoomSearch,
@@ -130,6 +131,13 @@ class KeepRoom(GroupPostFilter):
         self, group: PendingGroup, slots: NodeSlots, displaced: Sequence[PodInfo]
     ) -> GroupResult:
         snapshot, pod = self._snapshot, group.pods[0]
+        evicts = group.may_preempt and pod.spec.preemption_policy != "Never"
+
+        def may_evict(victim: Pod) -> bool:
+            return evicts and self._could_evict(pod, (victim,))
+
+        limits = TeamLimits(snapshot, pod, may_evict)
+        slots.nodes &= ~limits.closed_nodes(slots.judgement.rejections)
         memory = (group.gang or snapshot.pods[pod.uid]).memory
         pause = memory.get(_NextSearch) or memory.put(_NextSearch())
         held = [each for each in group.nominations if each.backfill]
@@ -140,11 +148,6 @@ class KeepRoom(GroupPostFilter):
         )
         if (left := pause.not_before - group.now) > 0 and still_good and not (displaced and held):
             return self._result(held, (), left)
-        evicts = group.may_preempt and pod.spec.preemption_policy != "Never"
-
-        def may_evict(victim: Pod) -> bool:
-            return evicts and self._could_evict(pod, (victim,))
-
         search = AwaitedRoomSearch(snapshot, group, slots, may_evict)
         # Others were evicted for these, so they start first.
         promised = (
@@ -163,6 +166,7 @@ class KeepRoom(GroupPostFilter):
             leaving = [i for i in snapshot.pods.values() if i.leaving and i.pod.spec.node_name]
             clear_what_is_leaving(snapshot, leaving, group.pods)
             room = search.run(snapshot.index.all & ~promised)
+            room = room if room and limits.allow(room.placements) else None
             nominations = (
                 list(self._nominations(group, slots, search, room, evicts)) if room else []
             )
