@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from dra.api.claims import MOST_RESULTS
+from dra.api.claims import MOST_RESULTS, AllocationResult
+from dra.api.pods import Pod
+from dra.devices.explain.reasons import Reason
 from dra.devices.placement.placer import Placer
 from dra.devices.quotas.accounts import Account
 from dra.devices.quotas.charges import UNIT
@@ -23,6 +25,10 @@ class PodDemands(NamedTuple):
     needs: ClaimNeeds
     # among(nodes): each demand, with those of the nodes that it is for.
     among: Callable[[int], Iterable[tuple[Demand, int]]]
+
+
+class NominatedGang:
+    """In a member's state: room was made for its gang, whose search sets the nominations aside."""
 
 
 def left_to(quotas: QuotaLedger, namespace: str, account: Account) -> int | None:
@@ -74,6 +80,23 @@ def allowances_for(quotas: QuotaLedger, demand: Demand, copies: int = 1) -> Allo
         confined=frozenset(_options_reaching(quotas, namespace, demand, guaranteed)),
         confined_to=tuple(each.scope for each in guaranteed if each.scope),
     )
+
+
+def guaranteed_first(
+    quotas: QuotaLedger,
+    pod: Pod,
+    allocate: Callable[[], list[AllocationResult] | Reason],
+    gang: NominatedGang | None = None,
+) -> list[AllocationResult] | Reason:
+    """A reclaimer's victims may free other devices too. With those it would be a borrower, and
+    the victims' successors could evict it in turn.
+    """
+    may_have_reclaimed = gang and any(each.may_reclaim for each in quotas.of_pod(pod))
+    if (may_have_reclaimed or pod.uid in quotas.reclaimers) and not quotas.reclaiming:
+        with quotas.within_guarantees(pod.namespace):
+            if isinstance(found := allocate(), list):
+                return found
+    return allocate()
 
 
 def allowances_of(lefts: dict[Account, int]) -> Allowances:

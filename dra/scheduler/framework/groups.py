@@ -43,7 +43,12 @@ class PendingGroup(Protocol):
         ...
 
     def decide(
-        self, pod: Pod, state: CycleState, nodes: int, post_filters: Sequence[Plugin] | None
+        self,
+        pod: Pod,
+        state: CycleState,
+        nodes: int,
+        post_filters: Sequence[Plugin] | None,
+        chooses: bool = True,
     ) -> Judgement:
         """For one pod. Unless None, `post_filters` follow those that evict nobody."""
         ...

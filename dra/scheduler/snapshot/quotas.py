@@ -51,6 +51,8 @@ class _Cluster(Protocol):
 
     def watch_placements(self, watcher: Callable[[PodInfo, int], None]) -> None: ...
 
+    def watch_pods(self, watcher: Callable[[str], None]) -> None: ...
+
     def watch_nodes(self, watcher: Callable[[str], None]) -> None: ...
 
 
@@ -307,6 +309,7 @@ class QuotaLedger:
             snapshot.watch_objects(kinds.DEVICE_CLASS, self._class_changed)
             snapshot.watch_objects(kinds.RESOURCE_CLASS, self._class_changed)
             snapshot.watch_placements(self._pod_moved)
+            snapshot.watch_pods(self._pod_changed)
             snapshot.watch_nodes(lambda name: self._reach.clear())
 
     def _note(self, claim_keys: Iterable[str]) -> None:
@@ -325,6 +328,12 @@ class QuotaLedger:
             claims = self._snapshot.claims
             self._changed.update(key for key in info.pod.claim_keys() if key in claims.current)
             self._changed.update(claim.key for claim in claims.extended_claims(info.pod.uid))
+
+    def _pod_changed(self, uid: str) -> None:
+        """After a restart, a pending pod may be seen later than its selected node."""
+        info = self._snapshot.pods.get(uid)
+        if info and info.pod.key in self._snapshot.objects(kinds.CONTEXT):
+            self._note(info.pod.claim_keys())
 
     def _context_changed(
         self, old: PodSchedulingContext | None, new: PodSchedulingContext | None

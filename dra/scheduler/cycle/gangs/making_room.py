@@ -44,10 +44,15 @@ class _RefusedGroup:
         return [each.placement for each in fit.decisions if each.placement]
 
     def decide(
-        self, pod: Pod, state: CycleState, nodes: int, post_filters: Sequence[Plugin] | None
+        self,
+        pod: Pod,
+        state: CycleState,
+        nodes: int,
+        post_filters: Sequence[Plugin] | None,
+        chooses: bool = True,
     ) -> Decision:
         asked = [] if post_filters is None else [*self.profile.member_post_filters(), *post_filters]
-        decision = self.profile.decide(pod, state, asked, nodes=nodes)
+        decision = self.profile.decide(pod, state, asked, nodes=nodes, chooses=chooses)
         self.refusers |= decision.rejected_by
         return decision
 

@@ -28,6 +28,7 @@ class MemberCycle(Protocol):
         post_filters: Sequence[Plugin],
         avoided: int = 0,
         nodes: int = -1,
+        chooses: bool = True,
     ) -> Decision: ...
 
     def member_post_filters(self) -> list[Plugin]: ...

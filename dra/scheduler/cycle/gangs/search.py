@@ -15,6 +15,7 @@ from operator import or_
 from dra.api.pods import Pod
 from dra.scheduler.claims.alike_pods import AlikePods
 from dra.scheduler.claims.needs import ClaimNeeds
+from dra.scheduler.claims.quota_allowances import NominatedGang
 from dra.scheduler.cycle.decision import Decision
 from dra.scheduler.cycle.gangs.domains import Candidate, Domains
 from dra.scheduler.cycle.gangs.member_cycle import MemberCycle
@@ -142,6 +143,8 @@ class GangSearch:
     def _state(self) -> CycleState:
         state = CycleState(self._now)
         state.after_evictions = self._after_evictions
+        if self._nominated:
+            state.put(NominatedGang())
         return state
 
     def _survey_state(self) -> CycleState:

@@ -6,6 +6,7 @@ its transaction. So a hold follows the cluster, and survives a restart in `nomin
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import filterfalse
 
 from dra.api.claims import DeviceResult, ResourceClaim
@@ -16,6 +17,7 @@ from dra.devices.solver.demand import Claims
 from dra.scheduler.claims.memory import NomineeClaims, memory_of
 from dra.scheduler.claims.needs import ClaimNeeds, claims_of, find_needs
 from dra.scheduler.claims.negotiation import Answers
+from dra.scheduler.claims.quota_allowances import guaranteed_first
 from dra.scheduler.snapshot.nodes import PodInfo
 from dra.scheduler.snapshot.nominees import nominees_ahead_of, precedence, takes_all_devices
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -133,7 +135,8 @@ def _plan(
         earlier = [held for pool in pools for held in by_pool.get(pool, ())]
         limited = _is_limited(snapshot, placer, nominee.pod, pending)
         situation = None if limited else placer.situation(node)
-        given = pending, memory.effort, situation, staying, [claim for claim, _ in earlier]
+        reclaims, before = nominee.pod.uid in snapshot.quotas.reclaimers, [c for c, _ in earlier]
+        given = pending, memory.effort, situation, staying, before, reclaims
         if situation is None or memory.plan is None or memory.plan.given != given:
             with snapshot.transaction():
                 # Only a policy or a quota sees beyond the node's own pools.
@@ -141,7 +144,7 @@ def _plan(
                 for uid in near if situation else freed:
                     snapshot.claims.release(snapshot.claims.by_uid[uid])
                 _assume(snapshot, earlier if situation else planned.values())
-                claims = _allocated(placer, nominee, pending, now, memory.effort)
+                claims = _allocated(snapshot, placer, nominee, pending, now, memory.effort)
             memory.plan = NomineeClaims(given, claims)
         for claim in memory.plan.claims:
             held = planned[claim.key] = claim, nominee.pod
@@ -163,11 +166,12 @@ def _assume(snapshot: Snapshot, held: Iterable[_Held]) -> None:
 
 
 def _allocated(
-    placer: Placer, nominee: PodInfo, pending: Claims, now: float, effort: int
+    snapshot: Snapshot, placer: Placer, nominee: PodInfo, pending: Claims, now: float, effort: int
 ) -> list[ResourceClaim]:
     try:
         demand = placer.demand(pending, nominee.pod)
-        allocations = placer.allocate(demand, nominee.nominated_node, now, effort)
+        allocate = partial(placer.allocate, demand, nominee.nominated_node, now, effort)
+        allocations = guaranteed_first(snapshot.quotas, nominee.pod, allocate)
     except DemandError:
         return []
     if not isinstance(allocations, list):

@@ -8,10 +8,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from dra.api.claims import ResourceClaim
+from dra.api.claims import AllocationResult, ResourceClaim
 from dra.api.extended_resources import ExtendedClaim
 from dra.api.extension_views import gang_of
-from dra.devices.explain.reasons import Check
+from dra.devices.explain.reasons import Check, Reason
 from dra.devices.placement.placer import DemandError, Placer
 from dra.devices.placement.policy_calls import PolicyTimeout
 from dra.devices.solver.packing import DeviceLosses
@@ -31,7 +31,12 @@ from dra.scheduler.claims.needs import (
 from dra.scheduler.claims.negotiation import Answers, Question, own_context
 from dra.scheduler.claims.preemption_inputs import DevicesInUse
 from dra.scheduler.claims.progress import Progress
-from dra.scheduler.claims.quota_allowances import PodDemands, allowances_for
+from dra.scheduler.claims.quota_allowances import (
+    NominatedGang,
+    PodDemands,
+    allowances_for,
+    guaranteed_first,
+)
 from dra.scheduler.claims.quota_causes import OverLimit
 from dra.scheduler.claims.readiness import (
     NOT_READY_REMEDY,
@@ -252,10 +257,15 @@ class DynamicResources(Plugin):
 
     def extend_placement(self, state: CycleState, placement: PodPlacement) -> PodPlacement | Status:
         fit = state[ClaimFit]
-        try:
-            pod, node = placement.pod, placement.node
+        pod, node = placement.pod, placement.node
+
+        def allocate() -> list[AllocationResult] | Reason:
             ahead = allocate_first_of(fit, pod, state.get(AlikePods), node, state.now)
-            allocations = ahead or fit.allocate(node, state.now, self._losses(state, placement))
+            return ahead or fit.allocate(node, state.now, self._losses(state, placement))
+
+        try:
+            quotas = self._snapshot.quotas
+            allocations = guaranteed_first(quotas, pod, allocate, state.get(NominatedGang))
         except PolicyTimeout as error:
             return Status.error(str(error))
         except DemandError as error:

@@ -107,7 +107,7 @@ class GangVictimSearch:
 
     def _least_costs(self) -> Iterator[tuple[str, EvictionCost]]:
         pod, state = self._slots.pods[0], self._state_like_the_survey()
-        free = self._group.decide(pod, state, self._slots.nodes, None).state.feasible
+        free = self._group.decide(pod, state, self._slots.nodes, None, chooses=False).state.feasible
         yield from ((name, _FREE) for name in self._snapshot.index.names(free))
         if full := self._slots.nodes & ~free:
             self._group.decide(pod, state := self._state_like_the_survey(), full, ())

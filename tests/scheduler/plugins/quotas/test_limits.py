@@ -332,3 +332,15 @@ def test_a_gang_spreads_over_the_models_that_its_limits_leave():
     )
     assert all(each.node for each in teams.plan(*teams.gang("a", 3, ask())))
     assert teams.used("a") == {"h100": 1, "a100": 2}
+
+
+def test_a_selected_node_counts_even_if_its_pod_is_seen_last():
+    teams = negotiating(1)
+    asked = teams.add("a", ask(deviceClassName="port"))
+    teams.remove("Pod", asked.key)
+    owner = {"ownerReferences": [{"uid": asked.uid, "controller": True}], "namespace": "a"}
+    metadata = model("Pod", asked.name, owner).metadata
+    teams.put(PodSchedulingContext(metadata=metadata, spec=ContextSpec(selected_node="n")))
+    assert teams.used("a") == {"port": 0}
+    teams.put(asked)
+    assert teams.used("a") == {"port": 1}

@@ -237,3 +237,23 @@ def test_a_critical_pod_within_its_guarantee_evicts_no_other_critical_pod():
     teams.run("b", priority=CRITICAL, **port)
     teams.run("b")
     assert evicted(teams.attempt("a", ask(), priority=CRITICAL, **port)) == []
+
+
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("models", [("h100", "a100"), ("a100", "h100")])
+def test_a_reclaimer_takes_the_guaranteed_model_of_those_that_its_victim_frees(models, size):
+    """On the other one it would be a borrower, which the victim's successor could evict."""
+    cards = whole(size, models[0]) + whole(size, models[1])
+    teams = Teams(quota("a", entry("a100", guaranteed=size)), n=cards)
+    teams.run("b", 1, ask(2 * size), priority=5)
+    wish = first_of(ask(of="h100"), ask(of="a100"))
+    teams.plan(*(teams.gang("a", size, wish) if size > 1 else [teams.add("a", wish)]))
+    assert teams.used("a") == {"a100": size}
+    assert evicted(teams.attempt("b", ask(2 * size), priority=5)) == []
+
+
+def test_a_gang_that_has_some_free_nodes_reclaims_without_a_plugin_failing(caplog):
+    teams = guaranteeing({name: whole(1) for name in "klm"}, a=3)
+    teams.run("b")
+    assert all(each.node for each in teams.plan(*teams.gang("a", 3, ask())))
+    assert not caplog.text
