@@ -31,12 +31,11 @@ def declare_quota_gauges(metrics: Metrics, snapshot: Snapshot) -> None:
 
     meaning = "Allocated devices. A share or a partition is its fraction of the card."
     gauge("dra_held_devices", meaning, "namespace", "driver", "model", read=held)
-    for field, meaning in (
-        ("used", "Devices that are charged to a DeviceQuota's entry."),
-        ("borrowed", "Those of them that are beyond its guarantee."),
-        ("guaranteed", "Devices that a DeviceQuota's entry guarantees."),
-        ("limit", "The limit of a DeviceQuota's entry, if it has one."),
+    for name, field, meaning in (
+        ("dra_quota_used_devices", "used", "Devices that are charged to a DeviceQuota's entry."),
+        ("dra_quota_borrowed_devices", "borrowed", "Those of them that are beyond its guarantee."),
+        ("dra_quota_guaranteed_devices", "guaranteed", "Devices that a DeviceQuota's entry guarantees."),
+        ("dra_quota_limit_devices", "limit", "The limit of a DeviceQuota's entry, if it has one."),
     ):
-        name = f"dra_quota_{field}_devices"
         gauge(name, meaning, "quota", "entry", read=partial(entries, field))
     gauge("dra_quota_problems", "What is wrong with a DeviceQuota.", "quota", read=problems)
