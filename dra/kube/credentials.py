@@ -9,7 +9,6 @@ import time
 from base64 import b64encode
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
 
 from yarl import URL
 
@@ -24,6 +23,7 @@ from dra.kube.kubeconfig import (
     source_of,
 )
 from dra.kube.proxies import is_loopback, proxy_for
+from dra.kube.tls import TlsSettings
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _REFRESH_SECONDS = 60.0
 # The first run of a plugin may wait for a person to log in. Later ones hold up every request.
 _LOGIN_TIMEOUT = 900.0
 _RENEWAL_TIMEOUT = 60.0
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Credentials:
         self._login: _Login | None = None
         self._due = 0.0
         self._lock = asyncio.Lock()
-        self._tls: tuple[object, ssl.SSLContext] | None = None
+        self._tls: tuple[TlsSettings, ssl.SSLContext] | None = None
         self.source = source_of(self._files)
 
     async def current(self) -> ApiAccess:
@@ -94,41 +94,43 @@ class Credentials:
         if self._files:
             with explaining(self._files):
                 return Kubeconfig.read(self._files).context(self._context).namespace or "default"
-        return _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.is_file() else "default"
+        own = _SERVICE_ACCOUNT / "namespace"
+        return own.read_text().strip() if own.is_file() else "default"
 
     async def _load(self) -> ApiAccess:
-        # Imported late: it takes most of a second, and commands on files never need it.
-        from kubernetes_asyncio import client, config
-
-        settings = client.Configuration()
-        headers = []
-        if self._files:
-            cluster, user = await self._entries()
-            loader = config.kube_config.KubeConfigLoader(_one_context(cluster, user))
-            await loader.load_and_set(settings)
-            headers = user.impersonation_headers()
-            if cluster.disable_compression:
-                headers.append(("Accept-Encoding", "identity"))
-        else:
-            cast(Any, config).load_incluster_config(settings)  # It has no annotations.
-        if authorization := settings.api_key.get("BearerToken", "").strip():
-            headers.append(("Authorization", authorization))
+        cluster, user = self._entries() if self._files else _in_cluster_entries()
+        user = await self._with_secrets(cluster, user)
+        headers = user.impersonation_headers()
+        if cluster.disable_compression:
+            headers.append(("Accept-Encoding", "identity"))
+        if token := user.token.strip():
+            headers.append(("Authorization", f"Bearer {token}"))
+        elif user.username or user.password:
+            pair = b64encode(f"{user.username}:{user.password}".encode()).decode()
+            headers.append(("Authorization", f"Basic {pair}"))
         for name, value in headers:
             if not value.isprintable():
                 raise ValueError(f"its value for the {name} header has a control character")
+        server = URL(cluster.server)
+        settings = TlsSettings.read(cluster, user) if server.scheme == "https" else TlsSettings()
+        # The same object while the files are the same, or pooled connections would be dropped.
+        if self._tls is None or self._tls[0] != settings:
+            self._tls = settings, settings.context()
         return ApiAccess(
-            server=str(settings.host),
+            server=cluster.server.rstrip("/"),
             headers=tuple(headers),
-            tls=self._tls_context(settings),
-            server_name=settings.tls_server_name,
-            proxy=proxy_for(URL(str(settings.host)), settings.proxy or "", os.environ),
+            tls=self._tls[1],
+            server_name=cluster.tls_server_name or None,
+            proxy=proxy_for(server, cluster.proxy_url, os.environ),
         )
 
-    async def _entries(self) -> tuple[ClusterEntry, UserEntry]:
-        """The user's plugin and token file are resolved here: the library differs from kubectl."""
+    def _entries(self) -> tuple[ClusterEntry, UserEntry]:
         kubeconfig = Kubeconfig.read(self._files)
         context = kubeconfig.context(self._context)
-        cluster, user = kubeconfig.cluster(context.cluster), kubeconfig.user(context.user)
+        return kubeconfig.cluster(context.cluster), kubeconfig.user(context.user)
+
+    async def _with_secrets(self, cluster: ClusterEntry, user: UserEntry) -> UserEntry:
+        """With what its token file holds, or what its plugin gives."""
         server, login, self._login = URL(cluster.server), self._login, None
         if server.scheme == "http" and not is_loopback(server):  # No secret goes out in the clear.
             user = user.replace(token="", username="", password="")
@@ -140,22 +142,7 @@ class Credentials:
                 status = await run_plugin(user.exec, cluster, timeout)
                 login = _Login((user, cluster), status, _good_until(status))
             self._login, user = login, _logged_in(user, login.status)
-        return cluster, user.replace(token_file="", exec=None)
-
-    def _tls_context(self, settings: Any) -> ssl.SSLContext:
-        """The same object while the files are the same, or pooled connections would be dropped."""
-        files = (settings.ssl_ca_cert, settings.cert_file, settings.key_file)
-        content = (settings.verify_ssl, [file and Path(file).read_bytes() for file in files])
-        if self._tls is None or self._tls[0] != content:
-            tls = ssl.create_default_context(cafile=settings.ssl_ca_cert)
-            tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # which many clusters' CAs do not meet
-            if settings.cert_file:
-                tls.load_cert_chain(settings.cert_file, settings.key_file)
-            if not settings.verify_ssl:
-                tls.check_hostname = False
-                tls.verify_mode = ssl.CERT_NONE
-            self._tls = (content, tls)
-        return self._tls[1]
+        return user
 
 
 def context_namespaces(kubeconfig: str | Path | None) -> dict[str, str]:
@@ -166,13 +153,13 @@ def context_namespaces(kubeconfig: str | Path | None) -> dict[str, str]:
         return {name: read.context(name).namespace or "default" for name in read.context_names()}
 
 
-def _one_context(cluster: ClusterEntry, user: UserEntry) -> dict[str, Any]:
-    return {
-        "current-context": "it",
-        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-        "clusters": [{"name": "it", "cluster": cluster.wire()}],
-        "users": [{"name": "it", "user": user.wire()}],
-    }
+def _in_cluster_entries() -> tuple[ClusterEntry, UserEntry]:
+    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}", "") for part in ("HOST", "PORT"))
+    if not port.isdecimal():
+        raise ValueError("KUBERNETES_SERVICE_PORT is not a port number")
+    server = str(URL.build(scheme="https", host=host, port=int(port)))
+    cluster = ClusterEntry(server=server, certificate_authority=str(_SERVICE_ACCOUNT / "ca.crt"))
+    return cluster, UserEntry().replace(token_file=str(_SERVICE_ACCOUNT / "token"))
 
 
 def _token_from_file(user: UserEntry) -> str:

@@ -57,7 +57,7 @@ def configure_logging(log_format: str = "text", level: str = "info") -> None:
     handler.setFormatter(JsonFormatter() if log_format.lower() == "json" else TextFormatter())
     # At their debug level, libraries log requests' bodies, and parameters are in those.
     threshold = logging.getLevelNamesMapping()[level.upper()]
-    for library in ("asyncio", "grpc", "kubernetes_asyncio", "urllib3"):
+    for library in ("asyncio", "grpc", "urllib3"):
         logging.getLogger(library).setLevel(max(threshold, logging.INFO))
     # The exporters log each retry. The export queue reports losses, once a minute.
     exporters = logging.getLogger("opentelemetry.exporter")

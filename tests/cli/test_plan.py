@@ -190,9 +190,7 @@ def test_users_text_stays_text_on_an_ascii_terminal_and_no_client_is_loaded(tmp_
     assert result.returncode == 1
     assert rb"[red]x[/red]\x1b[2J\xe9" in result.stdout
     assert b" dra.scheduler.offline.planner" in result.stderr
-    assert not any(
-        name in result.stderr for name in (b" aiohttp", b" kubernetes_asyncio", b" grpc")
-    )
+    assert not any(name in result.stderr for name in (b" aiohttp", b" grpc"))
 
 
 def test_a_closed_pipe_is_neither_a_crash_nor_does_not_fit():

@@ -24,7 +24,6 @@ def test_all_but_the_demo_and_the_test_kit_can_be_imported():
     ran = run_as_in_the_image(
         """if True:
         import importlib, pkgutil, dra, dra_example, dra.testing.manifests
-        import kubernetes_asyncio.config
         for package in (dra, dra_example):
             for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
                 if not found.name.startswith(("dra.testing", "dra.cli.demo")):

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 import yaml
-from kubernetes_asyncio.config import incluster_config
 
 from dra.api.base import format_time
 from dra.api.errors import InputError
@@ -141,6 +140,22 @@ def amended(control_plane, tmp_path):
     return write
 
 
+@pytest.mark.parametrize(
+    ("data", "file", "problem"),
+    [
+        ("", "none", "cannot read certificate-authority .*none: No such file"),
+        ("", "empty", "certificate-authority .*empty is not PEM"),
+        ("a", "", "certificate-authority-data is not base64"),
+        ("YWJj", "", "certificate-authority-data is not PEM"),
+    ],
+)
+async def test_an_unusable_authority_is_named(amended, tmp_path, data, file, problem):
+    (tmp_path / "empty").touch()
+    cluster = {"certificate-authority-data": data, "certificate-authority": file}
+    with pytest.raises(InputError, match=problem):
+        await connect(amended(cluster=cluster)).__aenter__()
+
+
 async def test_the_server_sees_the_impersonated_user(amended):
     extra = {"example.com/a b%": ["x", "y"]}
     user = {"as": "zoë", "as-uid": "7", "as-groups": ["a", "b"], "as-user-extra": extra}
@@ -174,12 +189,11 @@ async def test_the_certificate_is_checked_against_tls_server_name(amended):
 
 async def test_in_a_pod_its_service_account_is_used(control_plane, tokens, tmp_path, monkeypatch):
     (cluster,) = yaml.safe_load(control_plane.kubeconfig.read_text())["clusters"]
-    (tmp_path / "ca").write_bytes(
+    (tmp_path / "ca.crt").write_bytes(
         base64.b64decode(cluster["cluster"]["certificate-authority-data"])
     )
     (tmp_path / "token").write_text(tokens[0])
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(tmp_path / "ca"))
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr(credentials, "_SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", control_plane.server.rpartition(":")[2])
