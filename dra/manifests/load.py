@@ -45,14 +45,16 @@ def load(files: Iterable[tuple[str, list[Any]]], cluster: Sequence[Object] = ())
     admission = Admission([*stored, *written], report)
     workloads = WorkloadExpander([*stored, *written], admission, report)
 
-    objects: list[Object] = []
+    # All are counted before any is made.
+    parts: list[Iterable[Object]] = []
     for entry, obj in zip(entries, written, strict=True):
         if isinstance(obj, WorkloadObject | OperatorWorkload):
-            objects += workloads.expand(obj, entry.where)
+            parts.append(workloads.expand(obj, entry.where))
         elif isinstance(obj, Pod):
-            objects.append(admission.pod(obj, f"Pod {obj.key}"))
+            parts.append([admission.pod(obj, f"Pod {obj.key}")])
         elif entry.kind.name not in SOURCE_KINDS:
-            objects.append(obj)
+            parts.append([obj])
+    objects = [obj for part in parts for obj in part]
     # A slice in a cluster may have outlived its node.
     known = [obj for obj in stored if isinstance(obj, Node)]
     nodes = implied_objects.assumed_nodes([*known, *objects], report)

@@ -19,6 +19,7 @@ class LoadReport:
         self._notes: dict[str, dict[str, None]] = {}
         self._unplanned: dict[str, dict[str, None]] = {}
         self._objects = 0
+        self._foreseen = 0
         self.empty_files: list[str] = []
 
     def note(self, text: str, name: str = "") -> None:
@@ -45,11 +46,20 @@ class LoadReport:
     def count(self, where: str, objects: int = 1, fields: int = 0) -> None:
         """Call before making objects. Large ones, by their copied `fields`, count as several."""
         self._objects += objects * (1 + fields // 50)
-        if self._objects > MOST_OBJECTS:
-            raise InputError(
-                f"{printable(where, 500)}: the input makes more than the limit of "
-                f"{MOST_OBJECTS:,} objects. Use fewer replicas, or export less."
-            )
+        _refuse_if_too_many(where, self._objects)
+
+    def foresee(self, where: str, objects: int) -> None:
+        """Of objects that will be made and counted later, so that too many are refused at once."""
+        self._foreseen += objects
+        _refuse_if_too_many(where, self._objects + self._foreseen)
+
+
+def _refuse_if_too_many(where: str, objects: int) -> None:
+    if objects > MOST_OBJECTS:
+        raise InputError(
+            f"{printable(where, 500)}: the input makes more than the limit of "
+            f"{MOST_OBJECTS:,} objects. Use fewer replicas, or export less."
+        )
 
 
 def _lines(names_by_text: dict[str, dict[str, None]]) -> list[str]:

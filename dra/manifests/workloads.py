@@ -1,10 +1,11 @@
 """The pods that a workload's controller would still create, given those in the input."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import count, islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, count, islice
 
 from dra.api.base import Object, ObjectMeta, OwnerReference
+from dra.api.claims import ResourceClaimTemplate
 from dra.api.gangs import GANG_ANNOTATIONS
 from dra.api.pods import Pod, Volume, VolumeClaimSource
 from dra.api.storage import PersistentVolumeClaim
@@ -25,6 +26,7 @@ class WorkloadExpander:
         self._report = report
         self._workloads = {_id(obj): obj for obj in objects if isinstance(obj, WorkloadObject)}
         self._volume_claims = {o.key for o in objects if isinstance(o, PersistentVolumeClaim)}
+        self._templates = {o.key for o in objects if isinstance(o, ResourceClaimTemplate)}
         self._operators = OperatorPods(objects, report)
         self._taken: set[str] = set()
         self._owned: dict[_Id, list[Pod]] = defaultdict(list)
@@ -35,13 +37,13 @@ class WorkloadExpander:
                 owner = self._owner(pod)
                 (self._owned[owner] if owner else self._orphans[pod.namespace]).append(pod)
 
-    def expand(self, workload: WorkloadObject | OperatorWorkload, where: str) -> list[Object]:
-        """New pods, and a StatefulSet's new volume claims."""
+    def expand(self, workload: WorkloadObject | OperatorWorkload, where: str) -> Iterable[Object]:
+        """New pods, and a StatefulSet's new volume claims. Counted now, and made when read."""
         if not GANG_ANNOTATIONS.isdisjoint(workload.metadata.annotations):
             text = "gang annotations count only on a pod template, not on the workload itself"
             self._report.note(text, f"{workload.kind} {workload.key}")
         if isinstance(workload, OperatorWorkload):
-            return list(self._of_operator(workload, where))
+            return self._of_operator(workload, where)
         managed = workload.kind == "ReplicaSet" and self._owner(workload) in self._workloads
         if managed or workload.deleting:
             return []
@@ -56,16 +58,33 @@ class WorkloadExpander:
         template = self._admission.pod(_template(workload), title)
         self._report.count(where, wanted * (1 + len(spec.volume_claim_templates)), _size(template))
         if workload.kind == "StatefulSet":
-            return list(self._stateful(workload, template))
-        return [_named(template, name) for name in islice(self._free_names(workload), wanted)]
+            new = wanted - len(self._owned[_id(workload)])
+            self._foresee_claims(where, template, max(new, 0))
+            return self._stateful(workload, template)
+        self._foresee_claims(where, template, wanted)
+        return self._copies(template, self._names(workload), wanted)
 
     def _of_operator(self, workload: OperatorWorkload, where: str) -> Iterator[Pod]:
+        made = []
         for pods, template, wanted in self._operators.missing(workload, where):
             self._report.count(where, wanted, _size(template))
             template = self._admission.pod(template, f"{workload.kind} {workload.key}")
-            names = (pods.pod_name(index) for index in count())
-            free = (name for name in names if self._take(workload.namespace, name))
-            yield from (_named(template, name) for name in islice(free, wanted))
+            self._foresee_claims(where, template, wanted)
+            made.append(self._copies(template, map(pods.pod_name, count()), wanted))
+        return chain(*made)
+
+    def _foresee_claims(self, where: str, template: Pod, pods: int) -> None:
+        spec = template.spec
+        # A PodGroup's members may share theirs.
+        own = () if spec.scheduling_group.pod_group_name else spec.resource_claims
+        keys = (f"{template.namespace}/{entry.resource_claim_template_name}" for entry in own)
+        each = sum(key in self._templates for key in keys)
+        each += sum(bool(volume.ephemeral) for volume in spec.volumes)
+        self._report.foresee(where, 0 if spec.node_name else pods * each)
+
+    def _copies(self, template: Pod, names: Iterable[str], wanted: int) -> Iterator[Pod]:
+        free = (name for name in names if self._take(template.namespace, name))
+        return (_named(template, name) for name in islice(free, wanted))
 
     def _owner(self, obj: Object) -> _Id | None:
         """Its controller. A Deployment stands in for its ReplicaSets."""
@@ -98,13 +117,10 @@ class WorkloadExpander:
         wanted = _job_pods(workload, pods) if workload.kind == "Job" else spec.replicas
         return max(wanted - sum(not (pod.finished or pod.deleting) for pod in pods), 0)
 
-    def _free_names(self, workload: WorkloadObject) -> Iterator[str]:
+    def _names(self, workload: WorkloadObject) -> Iterator[str]:
         """A StatefulSet of the same name has the right to NAME-0."""
         contested = ("StatefulSet", workload.namespace, workload.name) in self._workloads
-        for index in count():
-            name = f"{workload.name}-{'r' if contested else ''}{index}"
-            if self._take(workload.namespace, name):
-                yield name
+        return (f"{workload.name}-{'r' if contested else ''}{index}" for index in count())
 
     def _take(self, namespace: str, name: str) -> bool:
         free = f"{namespace}/{name}" not in self._taken

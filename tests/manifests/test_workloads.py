@@ -4,6 +4,7 @@ from dra.api.claims import ResourceClaim
 from dra.api.errors import InputError
 from dra.api.pods import Pod
 from dra.api.storage import PersistentVolumeClaim
+from dra.manifests import workloads
 from tests.support.documents import document, loaded, of, owned_by, pod
 
 APP = {"app": "web"}
@@ -128,3 +129,14 @@ def test_an_idle_deployment_makes_no_pods(spec):
 def test_refusals(kind, spec, message):
     with pytest.raises(InputError, match=f"f.yaml: {kind} default/web: {message}"):
         loaded(workload(kind, **spec))
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+@pytest.mark.parametrize(("number", "claims"), [(21, 0), (11, 1), (1, 20)])
+def test_too_many_are_refused_before_any_pod_is_made(monkeypatch, kind, number, claims):
+    monkeypatch.setattr(workloads, "_named", lambda *_: pytest.fail("a pod was made"))
+    entries = [{"name": f"c{n}", "resourceClaimTemplateName": "t"} for n in range(claims)]
+    pod_spec = {"containers": [{}], "resourceClaims": entries}
+    many = [workload(kind, f"w{n}", replicas=10_000, pod_spec=pod_spec) for n in range(number)]
+    with pytest.raises(InputError, match="more than the limit of 200,000 objects"):
+        loaded(document("ResourceClaimTemplate", "t", spec={"spec": {}}), *many)
