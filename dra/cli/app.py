@@ -15,6 +15,7 @@ from dra.cli.doctor import doctor
 from dra.cli.explain import explain
 from dra.cli.file_options import TakesFiles
 from dra.cli.fleet import fleet
+from dra.cli.garbage import collect_seldom
 from dra.cli.place import place
 from dra.cli.plan import plan
 from dra.cli.scheduler import scheduler
@@ -63,6 +64,7 @@ def _commands(version: Annotated[bool, _VERSION] = False) -> None:
 
 def main() -> None:
     exit_when_stuck()
+    collect_seldom()
     try:
         app()
     except InputError as error:

@@ -12,7 +12,6 @@ import typer
 from dra.api.errors import InputError
 from dra.api.pods import Pod
 from dra.cli.file_options import Format, OptionalFiles, Output
-from dra.cli.garbage import collect_seldom
 from dra.cli.options import ConfigFile, Context, Kubeconfig, Policies
 from dra.cli.pod_names import find_pod, parse_pod_name
 
@@ -49,6 +48,7 @@ def defrag(
     """Find the fewest moves that let waiting pods start."""
     from dra.cli import defrag_view, terminal
     from dra.cli.move_limits import move_limits
+    from dra.cli.progress import showing_progress
     from dra.cli.reading import CommandInput, read_cluster, read_files
     from dra.runtime.config import load_config
     from dra.scheduler.config import SchedulerConfig
@@ -65,7 +65,6 @@ def defrag(
     name = ""
     if reference is not None:
         namespace, name = parse_pod_name(reference, namespace or "", "NAME, or NAMESPACE/NAME")
-    collect_seldom()
     deadline = time.monotonic() + _ANSWER_SECONDS
     config, source = load_config(config_file, SchedulerConfig), str(config_file or "--config")
 
@@ -98,7 +97,8 @@ def defrag(
     pods = [obj for obj in reading.objects if isinstance(obj, Pod)]
     asked = [find_pod(pods, namespace or reading.namespace, name)] if name else None
     seconds = max(deadline - time.monotonic(), _LEAST_SECONDS)
-    plan = defragment(planner, time.time(), asked, limits, seconds)
+    with showing_progress("Searching for moves"):
+        plan = defragment(planner, time.time(), asked, limits, seconds)
     if output is Format.JSON:
         terminal.print_json(defrag_view.as_json(plan))
     else:

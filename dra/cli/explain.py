@@ -78,9 +78,11 @@ def explain(
 
 def _explain_pod(inquiry: "Inquiry", pod: Pod, output: Format, **added: object) -> bool:
     from dra.cli import explain_view, terminal
+    from dra.cli.progress import showing_progress
 
     terminal.print_notes([*inquiry.reading.notes, *inquiry.planner.notes])
-    answer = inquiry.about(pod)
+    with showing_progress("Explaining"):
+        answer = inquiry.about(pod)
     if output is Format.JSON:
         terminal.print_json(inquiry.as_json(answer) | added)
     else:
@@ -93,10 +95,12 @@ def _explain_workload(inquiry: "Inquiry", title: str, pods: Sequence[Pod], outpu
     """A summary, and all about the pod that says most: one that is blocked, or is on a bad card."""
     from dra.cli import terminal, waiting_view
     from dra.cli.inquiry import Inquiry
+    from dra.cli.progress import showing_progress
     from dra.scheduler.offline.faulty_cards import own_faults
 
     troubled = [pod for pod in pods if not pod.finished and own_faults(inquiry.snapshot, pod)]
-    waiting = sorted(inquiry.waiting(pods), key=lambda each: not each.explanation.blocked)
+    with showing_progress("Explaining"):
+        waiting = sorted(inquiry.waiting(pods), key=lambda each: not each.explanation.blocked)
     if output is Format.TEXT:
         waiting_view.print_workload(terminal.console_on(sys.stdout), title, pods, waiting)
     telling = [*(each.pods[0] for each in waiting), *troubled, *pods][0]
@@ -107,11 +111,14 @@ def _explain_workload(inquiry: "Inquiry", title: str, pods: Sequence[Pod], outpu
 def _explain_all(inquiry: "Inquiry", namespace: str, output: Format) -> bool:
     from dra.api import kinds
     from dra.cli import terminal, waiting_view
+    from dra.cli.progress import showing_progress
 
     if inquiry.reading.hidden.get(kinds.POD) == "":
         raise InputError("You may not list pods. Ask for that right, or name one pod.")
     terminal.print_notes([*inquiry.reading.notes, *inquiry.planner.notes])
-    waiting = inquiry.waiting([pod for pod in inquiry.pods if namespace in ("", pod.namespace)])
+    pods = [pod for pod in inquiry.pods if namespace in ("", pod.namespace)]
+    with showing_progress("Explaining"):
+        waiting = inquiry.waiting(pods)
     if output is Format.JSON:
         terminal.print_json({"groups": waiting_view.as_json(waiting)} | inquiry.omissions())
     else:

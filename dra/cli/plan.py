@@ -10,7 +10,6 @@ import typer
 
 from dra.api.errors import InputError
 from dra.cli.file_options import Format, OptionalFiles, Output
-from dra.cli.garbage import collect_seldom
 from dra.cli.options import ConfigFile, Context, Kubeconfig, Policies
 
 _MOST_ADDED_NODES = 10_000
@@ -36,6 +35,7 @@ def plan(
 ) -> None:
     """Say where the pending pods would go. With -f alone, it needs no cluster."""
     from dra.cli import plan_view, terminal
+    from dra.cli.progress import showing_progress
     from dra.cli.reading import read_cluster, read_files, with_files
     from dra.runtime.config import load_config
     from dra.scheduler.config import SchedulerConfig
@@ -44,7 +44,6 @@ def plan(
     from dra.scheduler.offline.planner import Planner
     from dra.scheduler.offline.simulation import snapshot_of
 
-    collect_seldom()
     config = load_config(config_file, SchedulerConfig)
     more_nodes = _parse_added(add_nodes or ())
     if live:
@@ -69,7 +68,8 @@ def plan(
     terminal.print_notes([*reading.notes, *planner.notes, *lacking])
     unplanned = [*reading.unplanned, *plan_view.doomed_presets(snapshot)]
     terminal.print_notes(f"not planned: {line}" for line in unplanned if output is Format.JSON)
-    outcomes = planner.plan(time.time())
+    with showing_progress("Planning") as show:
+        outcomes = planner.plan(time.time(), progress=show)
     if output is Format.JSON:
         pods = [plan_view.as_json(outcome) for outcome in outcomes]
         terminal.print_json({"pods": pods} | ({"unplanned": unplanned} if unplanned else {}))

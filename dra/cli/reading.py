@@ -15,8 +15,9 @@ from dra.api.gang_forms import membership_of
 from dra.api.job_failures import JOB, Job
 from dra.api.kinds import Kind
 from dra.api.pods import Pod
-from dra.manifests.load import load
-from dra.runtime.files import load_files, read_documents
+from dra.cli.progress import showing_progress
+from dra.manifests.load import LoadedObjects, load
+from dra.runtime.files import read_documents
 
 if TYPE_CHECKING:
     from dra.kube import Client
@@ -54,15 +55,21 @@ def read_files(
 ) -> CommandInput:
     if kubeconfig or context:
         raise InputError("-f reads files instead of a cluster. Drop --kubeconfig and --context.")
-    loaded = load_files(files)
+    loaded = _loaded(files)
     return CommandInput(loaded.objects, loaded.notes, unplanned=loaded.unplanned, jobs=loaded.jobs)
 
 
 def with_files(cluster: CommandInput, files: Sequence[str]) -> CommandInput:
     """As if the files had been applied to the cluster."""
-    loaded = load(read_documents(files), cluster.objects)
+    loaded = _loaded(files, cluster.objects)
     notes = [*cluster.notes, *loaded.notes]
     return replace(cluster, objects=loaded.objects, notes=notes, unplanned=loaded.unplanned)
+
+
+def _loaded(files: Sequence[str], cluster: Sequence[Object] = ()) -> LoadedObjects:
+    documents = read_documents(files)  # Not under a spinner: a person may be typing them.
+    with showing_progress("Reading the files"):
+        return load(documents, cluster)
 
 
 def read_cluster(

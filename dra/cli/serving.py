@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING, Annotated, Protocol
 
 import typer
 
-from dra.cli.garbage import collect_seldom
-
 if TYPE_CHECKING:  # `dra --help` should not wait for these.
     from dra.cli.election import ElectionOptions
     from dra.kube import Client
@@ -49,7 +47,6 @@ def serve(
 
     # Before connecting, so that a mistake in the variables is named even without a cluster.
     tracing = Tracing()
-    collect_seldom()
 
     async def main() -> None:
         async with listening(listen) as health, connect(kubeconfig, context) as client:

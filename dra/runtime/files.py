@@ -10,20 +10,14 @@ from typing import Any, NoReturn
 
 from dra.api.errors import InputError
 from dra.api.text import printable
-from dra.manifests.load import LoadedObjects, load
 from dra.manifests.reader import MOST_BYTES, documents, too_large
 
-__all__ = ["LoadedObjects", "documents", "file_stamps", "load_files", "read_documents"]
+__all__ = ["documents", "file_stamps", "read_documents"]
 
 MOST_FILES = 10_000
 
 _STANDARD_INPUT = "-"
 _SUFFIXES = (".yaml", ".yml", ".json")
-
-
-def load_files(paths: Sequence[str]) -> LoadedObjects:
-    """Each path is a file, a folder or "-". Raises InputError."""
-    return load(read_documents(paths))
 
 
 def file_stamps(paths: Sequence[str]) -> list[object] | None:
@@ -41,7 +35,7 @@ def file_stamps(paths: Sequence[str]) -> list[object] | None:
 
 
 def read_documents(paths: Sequence[str]) -> Iterator[tuple[str, list[Any]]]:
-    """Each file's name and its documents. Raises InputError."""
+    """Each file's name and its documents. A path is a file, a folder or "-". Raises InputError."""
     # Read everything first, so that too much is refused before any of it is parsed.
     contents: dict[str, bytes] = {}
     room = MOST_BYTES

@@ -6,9 +6,13 @@ import pytest
 
 from dra.api.errors import InputError
 from dra.api.pods import Pod
+from dra.manifests.load import load
 from dra.runtime import files
-from dra.runtime.files import load_files
 from tests.support.documents import of, pod
+
+
+def load_files(paths):
+    return load(files.read_documents(paths))
 
 
 def write(path, name):

@@ -30,7 +30,6 @@ def dashboard(
     from dra.cli import terminal
     from dra.cli.dashboard.server import serving
     from dra.cli.dashboard.sources import ClusterSource, FileSource, Source
-    from dra.cli.garbage import collect_seldom
     from dra.cli.inquiry import SchedulerOptions
     from dra.kube import connect
     from dra.runtime.config import load_config
@@ -41,7 +40,6 @@ def dashboard(
     config = load_config(config_file, SchedulerConfig)
     options = SchedulerOptions(config, policies or (), str(config_file or "--config"))
     terminal.print_notes(options.planner(Snapshot()).notes)
-    collect_seldom()
     from_files = FileSource(files, kubeconfig, context) if files else None
 
     async def main() -> None:

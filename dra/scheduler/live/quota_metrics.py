@@ -34,7 +34,11 @@ def declare_quota_gauges(metrics: Metrics, snapshot: Snapshot) -> None:
     for name, field, meaning in (
         ("dra_quota_used_devices", "used", "Devices that are charged to a DeviceQuota's entry."),
         ("dra_quota_borrowed_devices", "borrowed", "Those of them that are beyond its guarantee."),
-        ("dra_quota_guaranteed_devices", "guaranteed", "Devices that a DeviceQuota's entry guarantees."),
+        (
+            "dra_quota_guaranteed_devices",
+            "guaranteed",
+            "Devices that a DeviceQuota's entry guarantees.",
+        ),
         ("dra_quota_limit_devices", "limit", "The limit of a DeviceQuota's entry, if it has one."),
     ):
         gauge(name, meaning, "quota", "entry", read=partial(entries, field))

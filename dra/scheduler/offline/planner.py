@@ -4,7 +4,7 @@ Only the plain hooks run. Each plan is carried out on the snapshot, which
 is left as the cluster would be afterwards.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -137,7 +137,12 @@ class Planner:
     def in_queue_order(self, pods: Iterable[Pod]) -> list[Pod]:
         return sorted(pods, key=self._first.sort_key)
 
-    def plan(self, now: float, pods: Iterable[Pod] | None = None) -> list[Outcome]:
+    def plan(
+        self,
+        now: float,
+        pods: Iterable[Pod] | None = None,
+        progress: Callable[[int, int], object] = lambda tried, total: None,
+    ) -> list[Outcome]:
         """In the order tried. `pods` are pending pods of the snapshot: by default, all of them.
 
         A pod without a node is tried again for as long as others' placements could help it.
@@ -156,6 +161,7 @@ class Planner:
             for pod in filter(is_due, in_borrowing_order(self.snapshot, due, self._first.sort_key)):
                 tried = self._try(self._outcomes[pod.uid], now)
                 tried_at |= {each.uid: self._changes for each in tried}
+                progress(len(tried_at), len(queue))
         return list(self._outcomes.values())
 
     def _try(self, outcome: Outcome, now: float) -> list[Pod]:
