@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dra.api.quantity import Quantity
 from dra.devices.explain.diagnosis import nearest_full_device
-from dra.devices.explain.reasons import SHORTAGES, CapacityShortage, Check, Reason, Remedy
+from dra.devices.explain.reasons import CapacityShortage, Check, Reason, Remedy
 from dra.devices.inventory.capacity import qualified
 from dra.devices.inventory.ledger import Holding, Ledger, vanished
 from dra.devices.inventory.node_devices import NodeDevices
@@ -63,8 +63,8 @@ def locate(
         for name, own in ledger.holdings(key).items():
             if (key, name) in names or _drawn_on(pool, name) & contested:
                 holdings += own
-    if not holdings:  # The search had only been unable to rule out that releases help.
-        return replace(reason, resolvable=False) if reason.test in SHORTAGES else reason
+    if not holdings:
+        return reason
     return replace(
         reason,
         held=(blocked & ~unheld).bit_count(),
