@@ -65,6 +65,11 @@ def _commands(version: Annotated[bool, _VERSION] = False) -> None:
 def main() -> None:
     exit_when_stuck()
     collect_seldom()
+    run()
+
+
+def run() -> None:
+    """The command, without the settings that hold for the whole process."""
     try:
         app()
     except InputError as error:

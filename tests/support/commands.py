@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import yaml
 
-from dra.cli.app import main
+from dra.cli.app import run
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CLUSTER, TRAINING, URGENT = (EXAMPLES / f"{n}.yaml" for n in ("cluster", "training", "urgent"))
@@ -35,7 +35,7 @@ def dra(*words):
     with patch.object(sys, "argv", ["dra", *map(str, words)]), redirect_stdout(out):
         with redirect_stderr(err):
             try:
-                main()
+                run()
             except SystemExit as exit:
                 code = exit.code
         return Result(code, out.getvalue(), err.getvalue())
