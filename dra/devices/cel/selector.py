@@ -19,6 +19,7 @@ from dra.devices.cel import boundary, checker, cost, functions, lookups, rewrite
 from dra.devices.cel.errors import SelectorError
 from dra.devices.cel.lookups import Reads
 from dra.devices.cel.messages import POOL
+from dra.devices.cel.named_values import named_values
 from dra.devices.cel.quantities import Amount
 from dra.devices.cel.semver import Semver
 from dra.devices.cel.tree import encode
@@ -78,6 +79,7 @@ class _Expression(Generic[T]):
             if self._tree.type.name not in (*self._types, "dyn"):
                 raise SelectorError(self._wrong_type(self._tree.type.name))
             resolved, self.reads = lookups.resolve(self._tree)
+            self.named = named_values(resolved)
             rewritten = rewrite.rewrite(resolved)
             boundary.require_convertible(rewritten)
             cost.require_affordable(self._tree)
@@ -136,6 +138,10 @@ class Selector(_Expression[bool]):
     _gives = "a bool"
 
     def matches(self, facts: DeviceFacts) -> bool:
+        if self.named:
+            value = facts.attributes.get(self.named.attribute)
+            if isinstance(value, str) and value not in self.named.values:
+                return False
         return self.evaluate(facts)
 
     def _read(self, result: cel.Value) -> bool | None:

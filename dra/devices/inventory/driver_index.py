@@ -9,6 +9,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from weakref import WeakSet
 
+from cachetools import LRUCache
+
+from dra.devices.inventory.layout_index import IndexKey, LayoutIndex
 from dra.devices.inventory.ledger import Ledger
 from dra.devices.inventory.node_devices import (
     AttributeProjection,
@@ -23,11 +26,13 @@ from dra.devices.inventory.slices import PoolKey, PublishedDevice, Reach
 
 # Each costs memory for every node. One that was dropped costs a pass over the nodes to rebuild.
 _MOST_PROJECTIONS = 32
+_MOST_INDEXES = 4
 
 # Up to this many nodes are looked up one by one, rather than sought among all states.
 _FEW_NODES = 32
 
 Groups = Mapping[DeviceLayout, NodesByState]
+Named = Sequence[tuple[IndexKey, Iterable[str]]]
 
 
 class _Grouping:
@@ -37,6 +42,7 @@ class _Grouping:
         self.changed = set(device_sets)
         self.entries: dict[NodeDevices, tuple[DeviceLayout, HoldState, int]] = {}
         self.groups: dict[DeviceLayout, NodesByState] = {}
+        self.indexes: LRUCache[IndexKey, LayoutIndex] = LRUCache(_MOST_INDEXES)
         self._projection = projection
 
     def catch_up(self) -> None:
@@ -51,9 +57,19 @@ class _Grouping:
                 layout = layouts.get(device_set) or device_set.layout(self._projection)
                 if layout not in self.groups:
                     self.groups[layout] = NodesByState()
+                    for index in self.indexes.values():
+                        index.add(layout)
                 self.groups[layout].flip(device_set.state, device_set.nodes)
                 self.entries[device_set] = layout, device_set.state, device_set.nodes
         self.changed.clear()
+
+    def having(self, named: Named) -> Groups:
+        found = {}
+        for key, values in named:
+            if key not in self.indexes:
+                self.indexes[key] = LayoutIndex(key, self.groups)
+            found |= {layout: self.groups[layout] for layout in self.indexes[key].having(values)}
+        return found
 
     def _leave(self, device_set: NodeDevices) -> DeviceLayout:
         layout, state, nodes = self.entries.pop(device_set)
@@ -61,6 +77,8 @@ class _Grouping:
         states.flip(state, nodes)
         if not states:
             del self.groups[layout]
+            for index in self.indexes.values():
+                index.remove(layout)
         return layout
 
 
@@ -79,12 +97,16 @@ class DriverIndex:
     def on_node(self, node: str) -> NodeDevices | None:
         return self._by_node.get(node)
 
-    def groups(self, projection: AttributeProjection, nodes: int | None = None) -> Groups:
-        """Of all nodes, or at least of these."""
+    def groups(
+        self, projection: AttributeProjection, nodes: int | None = None, named: Named = ()
+    ) -> Groups:
+        """Of all nodes, or at least of these. Given `named`, at least those with such a value."""
         grouping = self._grouping(projection)
         if grouping.changed:
             grouping.catch_up()
         if nodes is None or nodes.bit_count() > _FEW_NODES:
+            if named and len(grouping.groups) > _FEW_NODES:
+                return grouping.having(named)
             return grouping.groups
         groups: dict[DeviceLayout, NodesByState] = defaultdict(NodesByState)
         for device_set in dict.fromkeys(map(self._by_node.get, self._nodes.names(nodes))):

@@ -48,7 +48,7 @@ def maybe_nearest(inventory: Inventory, matcher: DeviceMatcher, nodes: int) -> i
     matching = [
         (driver_index, match, states)
         for driver_index in inventory.driver_indexes()
-        for layout, states in driver_index.groups(matcher.projection).items()
+        for layout, states in driver_index.groups(matcher.projection, named=matcher.named).items()
         if (match := matcher.match(layout))
     ]
     if len({driver_index for driver_index, _, _ in matching}) == 1:
@@ -73,7 +73,7 @@ def _parts(
     for driver_index in inventory.driver_indexes():
         yield [
             (MatchedDevices(own, state), among)
-            for layout, states in driver_index.groups(projection, only).items()
+            for layout, states in driver_index.groups(projection, only, matcher.named).items()
             if states.nodes & nodes and (match := matcher.match(layout))
             for own, where in _by_feature(
                 inventory,

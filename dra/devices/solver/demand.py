@@ -17,9 +17,17 @@ from dra.api.extension_views import PodGang
 from dra.api.pods import Pod
 from dra.api.selectors import Taint, Toleration
 from dra.api.text import printable
-from dra.devices.cel.selector import Reads, SelectorError, compile_derivation, compile_selector
+from dra.devices.cel.selector import (
+    Reads,
+    Selector,
+    SelectorError,
+    compile_derivation,
+    compile_selector,
+)
 from dra.devices.inventory.capacity import share_of
+from dra.devices.inventory.driver_index import Named
 from dra.devices.inventory.inventory import Inventory
+from dra.devices.inventory.layout_index import IndexKey
 from dra.devices.inventory.node_devices import (
     AttributeProjection,
     Costs,
@@ -198,6 +206,7 @@ class DeviceMatcher:
         self.filters = filters
         self._selectors = [[compile_selector(e) for e in own.selectors] for own in filters]
         self._derivations = [[compile_derivation(e) for e in own.derivations] for own in filters]
+        self.named = _named(self._selectors)
         self._wants_all = any(option.wanted is None for option in requirements.options())
         self._matches: WeakKeyDictionary[DeviceLayout, LayoutMatch | None] = WeakKeyDictionary()
         # Each option and selector that was true or false for some device, without failing.
@@ -318,7 +327,8 @@ class Demand:
         """For each option, by driver: the nodes with a device that matches it, free or not."""
         found: list[dict[str, int]] = [{} for _ in self.sources]
         for driver_index in self._inventory.driver_indexes():
-            for layout, states in driver_index.groups(self.matcher.projection).items():
+            groups = driver_index.groups(self.matcher.projection, named=self.matcher.named)
+            for layout, states in groups.items():
                 if match := self.matcher.match(layout):
                     driver, nodes = layout.structure.driver, union(states.values())
                     for own, accepted in zip(found, match.accepted, strict=True):
@@ -383,6 +393,19 @@ class Demand:
                     f"claim {claim.name}, request {request.name}: set exactly or firstAvailable"
                 )
             yield tuple(options)
+
+
+def _named(options: Sequence[Sequence[Selector]]) -> Named:
+    """Nothing, unless each option has a selector that names values. Of several, the last counts."""
+    found = []
+    for selectors in options:
+        naming = [(n, each.named) for n, each in enumerate(selectors) if each.named]
+        if not naming:
+            return ()
+        position, (attribute, values) = naming[-1]
+        earlier = tuple(each.expression for each in selectors[:position])
+        found.append((IndexKey(attribute, earlier), values))
+    return found
 
 
 def applies(config: DeviceConfig, request: str) -> bool:
