@@ -17,6 +17,7 @@ from typing import Any
 from benchmarks import (
     backlogs,
     chart,
+    commands,
     fabric,
     gangs,
     negotiation,
@@ -87,6 +88,10 @@ def measurements(scale: float) -> dict[str, dict[str, Run]]:
         "lingering": {OURS: partial(strain.preemption, sized(500), sized(100, 2), lingering=True)},
         "start-up": {OURS: partial(strain.start_up, sized(5000), sized(20_000))},
         "cycles": {OURS: partial(strain.cycles, sized(500), sized(20_000))},
+        "status": {OURS: partial(commands.status, sized(2000), sized(8000))},
+        "plan-uuid": {OURS: partial(commands.growth, commands.by_uuid, sized(2000), 0)},
+        "plan-urgent": {OURS: partial(commands.growth, commands.nobody_to_evict, sized(2000), 1)},
+        "plan-refused": {OURS: commands.refusal},
     }
 
 

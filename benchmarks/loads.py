@@ -58,7 +58,7 @@ def whole_gpus(number: int) -> Iterator[Object]:
         {
             "name": f"gpu-{index}",
             "attributes": {
-                "uuid": _uuid(number, index),
+                "uuid": device_uuid(number, index),
                 "model": "small" if small else "large",
                 "index": index,
                 "numa": index // 4,
@@ -79,7 +79,7 @@ def partitionable_gpus(number: int) -> Iterator[Object]:
         devices += [
             {
                 "name": f"gpu-{card}-{first}-{size}",
-                "attributes": {"uuid": _uuid(number, card), "slots": size},
+                "attributes": {"uuid": device_uuid(number, card), "slots": size},
                 "capacity": {"memory": f"{size * _SLOT_GIB}Gi"},
                 "consumesCounters": [
                     {"counterSet": f"card-{card}", "counters": _slots(first, size)}
@@ -228,7 +228,7 @@ def quota(number: int, most: int) -> Object:
     return manifest("dra.internal/v1alpha1", "DeviceQuota", team(number), spec=spec)
 
 
-def _uuid(node_number: int, index: int) -> str:
+def device_uuid(node_number: int, index: int) -> str:
     return f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, f'{node_number} {index}')}"
 
 

@@ -30,6 +30,7 @@ PODS = resource_path("v1", "pods", NAMESPACE)
 ALL_PODS = resource_path("v1", "pods")
 _AT_ONCE = 32
 _PATIENCE = 1800
+_EVENT_PATIENCE = 5
 _NAMESPACED = ("Pod", "ResourceClaim")
 _FINALIZER = "resource.kubernetes.io/delete-protection"
 
@@ -143,6 +144,16 @@ class Rig:
             if not (count := count - 1):
                 break
         return time.monotonic()
+
+    async def scheduled_events(self, count: int, version: str) -> tuple[float, int]:
+        """When the last was written, and how many were. A scheduler may drop some."""
+        last, seen = time.monotonic(), 0
+        lines = self.changes(resource_path("v1", "events"), version, "reason=Scheduled")
+        with suppress(TimeoutError):
+            while seen < count:
+                await asyncio.wait_for(anext(lines), _EVENT_PATIENCE)
+                last, seen = time.monotonic(), seen + 1
+        return last, seen
 
     def start_ours(self, command: str, *flags: str, **variables: str) -> Process:
         address = f"127.0.0.1:{free_ports(1)[0]}"

@@ -23,7 +23,7 @@ _EXPORT_SECONDS = 10
 
 
 async def measure(load: Load, contender: str) -> Figures:
-    """The clock runs from the contender's first write to the last binding."""
+    """The clock runs from the contender's first write to the last binding, and last event."""
     scheduler = loads.STOCK if contender == STOCK else loads.OURS
     cluster = list(loads.cluster(load.nodes, load.devices))
     owned, pods = zip(*(load.workload(n, scheduler) for n in range(load.pods)), strict=True)
@@ -59,6 +59,9 @@ async def measure(load: Load, contender: str) -> Figures:
         if contender != CEILING:
             figures["peak MiB"] = process.mebibytes("VmHWM")
             figures["s to first write"] = began - process.started
+            told, events = await rig.scheduled_events(load.pods, version)
+            figures["pods/s, to the last event"] = load.pods / (told - began)
+            figures["events lost"] = load.pods - events
         if contender == TRACED:
             try:
                 await asyncio.wait_for(received.wait(), _EXPORT_SECONDS)
