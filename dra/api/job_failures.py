@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from dra.api.base import Model, Object
 from dra.api.kinds import Kind
 
+# The API server sets it, unless the Job has a limit for each index.
+_DEFAULT_LIMIT = 6
+
 
 class PodConditionPattern(Model):
     type: str = ""
@@ -21,7 +24,7 @@ class PodFailurePolicy(Model):
 
 
 class JobFailureLimits(Model):
-    backoff_limit: int = 6
+    backoff_limit: int | None = None
     backoff_limit_per_index: int | None = None
     pod_failure_policy: PodFailurePolicy = PodFailurePolicy()
 
@@ -50,7 +53,10 @@ class Job(Object):
         per_index = self.spec.backoff_limit_per_index
         if per_index is not None and per_index <= self.status.failed:
             return 0
-        return max(self.spec.backoff_limit - self.status.failed, 0)
+        limit = self.spec.backoff_limit
+        if limit is None and per_index is not None:
+            return None
+        return max((_DEFAULT_LIMIT if limit is None else limit) - self.status.failed, 0)
 
 
 JOB = Kind("Job", "jobs", Job, "batch/v1", namespaced=True)

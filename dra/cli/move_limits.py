@@ -23,4 +23,5 @@ def move_limits(snapshot: Snapshot, config: SchedulerConfig, reading: CommandInp
     return MoveLimits(
         partial(is_served, snapshot, config, programs=reading.programs, fences=fences),
         dict.fromkeys(unseen, 0) | evictions_left(jobs),
+        knows_templates=True,
     )

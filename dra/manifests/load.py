@@ -16,7 +16,7 @@ from dra.manifests.entries import apply_over_cluster, collect
 from dra.manifests.operator_kinds import OperatorWorkload
 from dra.manifests.pod_claims import with_claims
 from dra.manifests.report import LoadReport
-from dra.manifests.uids import with_uids
+from dra.manifests.uids import with_owner_uids, with_uids
 from dra.manifests.workload_kinds import SOURCE_KINDS, WorkloadObject
 from dra.manifests.workloads import WorkloadExpander
 
@@ -69,12 +69,7 @@ def load(files: Iterable[tuple[str, list[Any]]], cluster: Sequence[Object] = ())
     if report.empty_files and not any(isinstance(o, Pod) and not o.spec.node_name for o in objects):
         for source in report.empty_files:  # Most likely, the command that wrote it has failed.
             report.leave_unplanned("there is no pod to plan, and there are no objects in", source)
-    jobs = [
-        decode(replace(entry, kind=JOB))
-        for entry in entries
-        if entry.kind.name == JOB.name and entry.data["metadata"].get("uid")
-    ]
+    decoded = [decode(replace(entry, kind=JOB)) for entry in entries if entry.kind.name == JOB.name]
+    jobs = with_owner_uids([job for job in decoded if isinstance(job, Job)], JOB.name, objects)
     names = [node.name for node in nodes]
-    return LoadedObjects(
-        objects, report.notes(), names, report.unplanned(), [j for j in jobs if isinstance(j, Job)]
-    )
+    return LoadedObjects(objects, report.notes(), names, report.unplanned(), jobs)

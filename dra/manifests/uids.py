@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from dra.api.base import Object
 from dra.api.claims import ResourceClaim
@@ -9,6 +10,7 @@ from dra.api.kinds import kind_of
 from dra.manifests.report import LoadReport
 
 _Id = tuple[str, str, str]  # kind, namespace, name
+T = TypeVar("T", bound=Object)
 
 
 def made_up_uid(kind: str, namespace: str, name: str) -> str:
@@ -29,6 +31,18 @@ def with_uids(objects: Sequence[Object], report: LoadReport) -> list[Object]:
         known[target] = uid if uid and uid not in used else made_up_uid(*target)
         used.add(known[target])
     return [_linked(obj, known) for obj in objects]
+
+
+def with_owner_uids(owners: Sequence[T], kind: str, objects: Sequence[Object]) -> list[T]:
+    """Each owner that lacks a UID gets the one by which the objects refer to it."""
+    known = dict(each for obj in objects for each in _references(obj)) if owners else {}
+
+    def identified(owner: T) -> T:
+        target = kind, owner.namespace, owner.name
+        uid = owner.uid or known.get(target) or made_up_uid(*target)
+        return owner.replace(metadata=owner.metadata.replace(uid=uid))
+
+    return [*map(identified, owners)]
 
 
 def _id(obj: Object) -> _Id:

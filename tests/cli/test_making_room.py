@@ -41,12 +41,13 @@ def test_defrag_for_one_pod_leaves_the_others_waiting(run):
     assert (one.code, [start["name"] for start in one.json["starts"]]) == (0, ["later"])
 
 
+@pytest.mark.parametrize("uid", [{"uid": "web"}, {}], ids=["dump", "manifest"])
 @pytest.mark.parametrize(("limit", "moves"), [(0, []), (1, [MOVE])])
-def test_no_move_makes_a_job_fail(run, limit, moves):
+def test_no_move_makes_a_job_fail(run, limit, moves, uid):
     scene = Scene(a=[], b=[]).running("fixed", "a", 4, owner=None).waiting("big", 8)
     scene.running("b-0", "b", 3, owner=("batch/v1", "Job"))
     spec = {"backoffLimit": limit, "template": {"spec": {"containers": [{}]}}}
-    scene.documents.append(document("Job", "web", {"namespace": "ns", "uid": "web"}, spec=spec))
+    scene.documents.append(document("Job", "web", {"namespace": "ns", **uid}, spec=spec))
     assert run(scene, "defrag", "-ojson").json["moves"] == moves
 
 

@@ -195,6 +195,13 @@ async def test_nobody_is_evicted_unless_a_scheduler_keeps_the_nodes(cluster, mon
     await assert_untouched(cluster, await defrag(cluster, "--apply"), "no scheduler has confirmed")
 
 
+async def test_a_pod_stays_if_its_replacement_would_get_no_claim(cluster):
+    await one_in_the_way(cluster)
+    assert "After 1 move" in (await defrag(cluster)).out
+    await cluster.delete(await cluster.get("ResourceClaimTemplate", "web"))
+    assert "No moves help" in (await defrag(cluster, "--apply")).out
+
+
 async def test_the_eviction_api_has_the_last_word(cluster):
     """It refuses a pod that two budgets cover, whatever they allow."""
     await one_in_the_way(cluster)

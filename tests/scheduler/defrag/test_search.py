@@ -82,6 +82,7 @@ def test_limits_that_the_snapshot_does_not_show():
     [
         ({}, 2, 4),
         ({"backoffLimit": 0}, 0, 0),
+        ({"backoffLimitPerIndex": 1}, 0, None),
         ({"backoffLimit": 99, "backoffLimitPerIndex": 0}, 0, 0),
         ({"backoffLimit": 0, "rules": [("Ignore", "DisruptionTarget")]}, 0, None),
         ({"rules": [("FailJob", "DisruptionTarget")]}, 0, 0),

@@ -42,6 +42,8 @@ class MoveLimits:
     follows_plans: Callable[[Pod], bool] = lambda pod: True
     # By a Job's UID: how many of its pods may be evicted before it fails.
     evictions_left: Mapping[str, int] = field(default_factory=dict)
+    # Whether the snapshot has every claim template. Files may leave them out.
+    knows_templates: bool = False
 
 
 class Unit(NamedTuple):
@@ -78,6 +80,15 @@ class _ReplacedPods(EvictionPolicy):
             # Only their drivers know whether there are such devices elsewhere.
             and not any(c.status.allocation and c.status.allocation.negotiated_by for c in claims)
             and self._limits.follows_plans(pod)
+            and not self._lacks_template(pod)
+        )
+
+    def _lacks_template(self, pod: Pod) -> bool:
+        """A pod outlives its claim's template, but its replacement would never get a claim."""
+        templates = self._snapshot.objects(kinds.CLAIM_TEMPLATE)
+        names = filter(None, (c.resource_claim_template_name for c in pod.spec.resource_claims))
+        return self._limits.knows_templates and any(
+            f"{pod.namespace}/{name}" not in templates for name in names
         )
 
 
