@@ -41,7 +41,8 @@ def check_overrides(instance: object, base: type, *, strictly_async: bool = Fals
 
 def _hooks(base: type) -> dict[str, Callable[..., Any]]:
     members = inspect.getmembers(base, inspect.isfunction)
-    return {name: function for name, function in members if not name.startswith("_")}
+    internal = getattr(base, "_internal_hooks", ())
+    return {name: hook for name, hook in members if name[0] != "_" and name not in internal}
 
 
 def _takes(method: Any, count: int) -> bool:

@@ -31,15 +31,14 @@ class HookFailed(Exception):
 
 
 def implementing(plugins: Sequence[Plugin], *hooks: str) -> list[Plugin]:
-    return [
-        plugin
-        for plugin in plugins
-        if any(
-            getattr(type(plugin), hook) is not getattr(Plugin, hook)
-            and hook not in plugin.unused_hooks
-            for hook in hooks
-        )
-    ]
+    return [plugin for plugin in plugins if any(_implements(plugin, hook) for hook in hooks)]
+
+
+def _implements(plugin: Plugin, hook: str) -> bool:
+    own: type = type(plugin)
+    if hook in Plugin._internal_hooks:
+        own = next(base for base in own.__mro__ if base.__module__.startswith("dra."))
+    return getattr(own, hook) is not getattr(Plugin, hook) and hook not in plugin.unused_hooks
 
 
 def guarded(plugin: Plugin, hook: str, call: Callable[..., R], *arguments: Any) -> R:

@@ -59,7 +59,7 @@ class Profile:
         self.placements = Placements(snapshot, plugins)
         self.trial = partial(open_trial, snapshot, self.filters, self.placements)
         self.at = {hook: implementing(plugins, hook) for hook in _HOOKS}
-        for hook in ("room", "let_go", "confirm"):  # Others may mean something else by these names.
+        for hook in ("room", "let_go", "confirm"):
             self.at[hook] = [p for p in implementing(plugins, hook) if p.name in JUDGE_ALIKE]
         self.at["post_filter_group"] = [p for p in plugins if isinstance(p, GroupPostFilter)]
         # By plugin name. Filled in by `set_up`.

@@ -52,6 +52,10 @@ class Plugin(Extension):
     unused_hooks: Collection[str] = ()
     # Internal: its score is no user's preference, so where a pod is packed it only breaks ties.
     yields_to_packing: ClassVar[bool] = False
+    # Only built-in plugins have these. In a user's plugin, such a name is a helper's.
+    _internal_hooks: ClassVar[Collection[str]] = frozenset(
+        {"pack", "extend_placement", "room", "let_go", "confirm", "attempt_ended"}
+    )
 
     # Set before `setup`.
     name: str
