@@ -35,6 +35,7 @@ def assert_told(output, version):
         "$ dra explain finetune",
         "needs 4 with the same numaNode" if version >= "1.31" else "What drivers say",
         "has evicted ",
+        *(["pretrain-0 http://"] if version >= "1.31" else []),
         "/trace/",
         "The dashboard",
         "http://127.0.0.1:",

@@ -142,7 +142,7 @@ async def _link_traces(scenario: DemoScenario, jaeger: Jaeger, stay: bool) -> No
     for name, uid in scenario.claims.items():
         arrived = partial(asyncio.to_thread, jaeger.spans, uid)
         await scenario.cluster.wait_for(arrived, what=f"the trace of {name}")
-        printer.note(f"{name:<10}", jaeger.link(uid))
+        printer.note(f"{name:<11} ", jaeger.link(uid))
 
 
 async def _add_node(
