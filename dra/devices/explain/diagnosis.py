@@ -72,13 +72,21 @@ def diagnose(problem: NodeProblem) -> NodeMiss:
     if parts != list(problem.parts):
         idle = NodeProblem(problem.requirements, parts, problem.strategy)
         resolvable = _may_fit(idle)
-    problem = problem if resolvable else idle
+    actual, problem = problem, problem if resolvable else idle
     miss = _chief_miss(problem)
     if resolvable and (narrower := _without_hopeless_alternatives(problem, idle, miss)):
         miss = _chief_miss(narrower)
     changes = tuple(_claim_changes(problem, miss))
     reason = replace(miss.reason, resolvable=resolvable, claim_changes=changes)
+    if reason.test is Check.TAINT:
+        reason = replace(reason, also_held=_too_many_held(actual, miss.options[0]))
     return miss._replace(reason=reason, blocked=miss.blocked if resolvable else 0)
+
+
+def _too_many_held(problem: NodeProblem, option: RequestOption) -> bool:
+    """Whether the option would lack free devices even if it tolerated every taint."""
+    free = sum(problem.ranking[d].free for d in positions(problem.stages[option.number].usable))
+    return not option.admin and free < problem.needs[option.number].wanted
 
 
 def _chief_miss(problem: NodeProblem) -> NodeMiss:

@@ -105,7 +105,7 @@ _WORDING = {
     Check.CAPACITY: (
         "too little is left of capacity {detail} on shared devices for {subject}",
         "{subject} {needs} {devices} with {share}",
-        "has {free} with that much left, and at most {left} on any other",
+        "has {free} with that much left, and its other devices have at most {left}",
         "free some {detail} on a shared device",
     ),
     Check.VANISHED: (
@@ -189,6 +189,10 @@ SHORTAGES = (
     Check.TOGETHER,
 )
 _GUARD_SELECTOR = "Correct the selector or guard its lookup, and check it against `dra status`."
+_FREE_AND_TOLERATE = (
+    "On a node with the taint {detail}, free some devices, and also tolerate the taint or have it "
+    "removed."
+)
 # A survey leaves out which pool, as that would differ from node to node.
 _UNSETTLED_POOL = "a pool is incomplete or invalid"
 
@@ -222,6 +226,8 @@ class Reason:
     resolvable: bool = False
     # The changes to the claims that would end a shortage.
     claim_changes: tuple[Remedy, ...] = ()
+    # Of a taint: too few devices would be free even if it were tolerated.
+    also_held: bool = False
     # The rest is known only of a single node: `explain` and `allocate` give it, a survey does not.
     node: str = ""
     # Of the devices that would help: those in use, and the partitions whose counters others use.
@@ -258,7 +264,7 @@ class Reason:
     def remedy(self) -> str:
         if self.error and self.test is Check.SELECTORS:
             return _GUARD_SELECTOR
-        text = _WORDING[self.test][3]
+        text = _FREE_AND_TOLERATE if self.also_held else _WORDING[self.test][3]
         if self.remedies:
             *others, last = (_REMEDIES.get(each, text) for each in self.remedies)
             text = ", ".join([*others, f"or {last}." if others else f"{last}."])

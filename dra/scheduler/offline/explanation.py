@@ -234,7 +234,13 @@ def _concluded(
         found.state = Standing.BLOCKED_BY_DRIVER
     elif live and _scheduler_objects(found, asked):
         found.state = Standing.HELD
-    found.remedies += (blocker.remedy for blocker in found.blockers)
+    # Where the right devices exist and are only busy, nodes without them are no sign of a fault.
+    busy = any(each.kind is CauseKind.NO_FREE_DEVICES for each in found.blockers)
+    found.remedies += (
+        each.remedy
+        for each in found.blockers
+        if not (busy and each.kind is CauseKind.NO_MATCHING_DEVICES)
+    )
     if reports:  # A controller that reports is not silent.
         others = (remedy for remedy in found.remedies if remedy != SILENT_DRIVER_REMEDY)
         found.remedies = [*_remedies(reports), *others]
@@ -343,7 +349,7 @@ def _with_shared_remedies(rejections: Rejections, nearest: Mapping[str, Reason])
     """Nodes that lack devices in the same way are one blocker, with the best one's remedies."""
     causes = (status.cause for mask, status in rejections if mask)
     reasons = [cause for cause in causes if isinstance(cause, Reason)]
-    reasons.sort(key=lambda each: (each.resolvable, len(each.remedies)))
+    reasons.sort(key=lambda each: (each.resolvable, len(each.remedies), not each.also_held))
     best = {each.summary: each for each in reasons}
     # A selector's error is known only of the nearest miss, and is not every node's.
     best |= {summary: each for summary, each in nearest.items() if not each.error}

@@ -183,7 +183,7 @@ def test_a_full_shared_device_is_told_by_capacity_on_the_node_with_most_left():
     reason = Bench.of(*slices, held=held).explain(wanting(memory="8Gi", cores="2"))
     assert reason.describe(None) == (
         "request r needs 1 device with 8Gi of memory; the best node, b, has 0 with that much "
-        "left, and at most 6Gi on any other; 1 more is held by claim default/y"
+        "left, and its other devices have at most 6Gi; 1 more is held by claim default/y"
     )
     assert reason.summary == "too little is left of capacity memory on shared devices for request r"
     assert reason.remedy.startswith("Free some memory")
@@ -196,7 +196,7 @@ def test_an_amount_that_the_device_rounds_up_is_told_both_ways():
     bench = Bench.of(node_slice("n", [stepped]), held=[share("x", "n", "d", lanes="6")])
     text = bench.explain(wanting(lanes="3")).describe(None)
     assert "with 4 of lanes (rounded up from 3)" in text
-    assert "at most 2 on any other" in text
+    assert "its other devices have at most 2" in text
     assert Remedy.SMALLER_SHARE in bench.explain(wanting(lanes="3")).remedies
     bench.hold(share("y", "n", "d", lanes="1"))  # Less is left than the smallest share.
     assert Remedy.SMALLER_SHARE not in bench.explain(wanting(lanes="3")).remedies

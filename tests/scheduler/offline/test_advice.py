@@ -356,3 +356,26 @@ def test_nodes_that_lack_devices_alike_are_one_blocker_with_one_remedy():
     found = explained(scene)
     assert [each.nodes for each in found.blockers] == [("a", "b")]
     assert found.remedies == [found.outcome.decision.causes[0].remedy]
+
+
+@pytest.mark.parametrize(("held", "begins"), [([], "Tolerate the taint"), ([1], "On a node with")])
+def test_tolerating_a_taint_is_advised_alone_only_where_that_is_enough(held, begins):
+    scene, devices = Scene(), gpus(2)
+    devices[0]["taints"] = [{"key": "xid", "effect": "NoSchedule"}]
+    scene.node("a", devices)
+    for number in held:
+        scene.holder("on-a", 0, "a", number)
+    scene.wanting("p", 0, 2)
+    [remedy] = explained(scene).remedies
+    assert remedy.startswith(begins)
+
+
+def test_nodes_without_such_devices_add_no_advice_while_others_are_only_busy():
+    scene = Scene()
+    scene.node("a", gpus(2))
+    scene.node("cpu-only")
+    scene.holder("on-a", 0, "a", 0)
+    scene.wanting("p", 0, 2)
+    found = explained(scene)
+    assert len(found.blockers) == 2
+    assert found.remedies == [found.chief.remedy]
