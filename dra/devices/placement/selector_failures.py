@@ -12,6 +12,7 @@ from dra.devices.explain.diagnosis import NodeMiss
 from dra.devices.inventory.slices import PublishedDevice
 from dra.devices.placement.solver_cache import Parts
 from dra.devices.solver.demand import CORRECT_SELECTOR, Demand, DemandError, RequestOption
+from dra.devices.solver.problem import lowest
 
 
 class FailedSelector(NamedTuple):
@@ -37,7 +38,9 @@ def failed_selectors(
     `device_at(nodes, part, position)` is that device on one of the nodes.
     """
     found: dict[tuple[int, int], FailedSelector] = {}
-    for parts, nodes in groups:
+    failing = [each for each in groups if any(part.match.failures for part in each[0])]
+    # In the nodes' order, so that every attempt names the same device.
+    for parts, nodes in sorted(failing, key=lambda each: lowest(each[1])):
         for number, part in enumerate(parts):
             for failure in part.match.failures:
                 if (key := (failure.option, failure.selector)) in found:

@@ -1,7 +1,6 @@
 """Selectors that name their devices take an index, which must change no answer."""
 
 import random
-import re
 
 import pytest
 
@@ -69,7 +68,7 @@ def answers(seed, disguise):
             yield survey.fits, bool(survey.warnings), bench.demand(wish).matching()
             yield bench.place(wish) or bench.explain(wish).describe(None)
         except DemandError as error:
-            yield re.sub(r"on device \S+", "", str(error))  # Any of those on which it fails.
+            yield str(error)
 
 
 @pytest.mark.parametrize("seed", range(6))
