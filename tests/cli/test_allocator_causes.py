@@ -69,6 +69,7 @@ async def explained(cluster, name):
         ("allocate", {"pod": {"nodeName": "n1"}}, "stuck"),
     ],
 )
+@pytest.mark.slow
 async def test_a_hook_that_raises_is_the_cause(cluster, hook, options, state):
     fabric = Fabric()
     fabric.before[hook, "p"] = unauthorized
@@ -109,6 +110,7 @@ async def test_a_typo_in_parameters_is_not_a_lack_of_capacity(cluster):
 
 
 @pytest.mark.parametrize("immediate", [False, True])
+@pytest.mark.slow
 async def test_a_busy_controller_is_not_missing(cluster, immediate):
     fabric, go = Fabric(), asyncio.Event()
     fabric.before["allocate", "first"] = go.wait
@@ -150,6 +152,7 @@ async def test_a_controller_that_died_in_a_call_is_missing(cluster):
     assert ("allocators", f"driver {DRIVER}") in subjects(await diagnose(cluster))
 
 
+@pytest.mark.slow
 async def test_a_failing_release_is_the_cause_for_the_next_pod(cluster):
     fabric = Fabric()
     fabric.before["deallocate", "p"] = unauthorized
@@ -165,6 +168,7 @@ async def test_a_failing_release_is_the_cause_for_the_next_pod(cluster):
     assert "deallocate raised" in result.out
 
 
+@pytest.mark.slow
 async def test_a_failed_device_shows_under_the_allocators_name_for_it(cluster):
     await start(cluster, fabric := Fabric(), "p", "healthy")
     await cluster.bound("p")

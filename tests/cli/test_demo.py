@@ -80,6 +80,7 @@ def test_the_demo_tells_its_story_and_exits(dra_version):
 
 
 @pytest.mark.kubernetes("1.34")
+@pytest.mark.slow
 def test_on_a_terminal_it_stays_up_for_kubectl_and_the_tutorial(dra_version, tmp_path):
     ours, theirs = pty.openpty()
     plain = os.environ | {"NO_COLOR": "1", "TERM": "dumb"}

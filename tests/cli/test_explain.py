@@ -185,6 +185,7 @@ async def explain(cluster, name, *words):
     return await asyncio.to_thread(dra, "explain", name, *words)
 
 
+@pytest.mark.slow
 async def test_a_live_pod_waits_for_a_scheduler_then_for_a_driver_then_for_room(cluster):
     await cluster.add_node("n1")
     await cluster.add_class("seat", Full.driver)

@@ -48,6 +48,7 @@ def test_an_unknown_version_for_the_demo():
 @pytest.mark.parametrize(
     ("lacking", "message"), [("dra", "does not serve ResourceClaims"), ("crds", "CRDs are not")]
 )
+@pytest.mark.slow
 def test_a_cluster_that_lacks_something(dra_version, lacking, message):
     with ControlPlane(dra_version, **{lacking: False}) as plane:
         for server in SERVERS if lacking == "dra" else SERVERS[1:]:

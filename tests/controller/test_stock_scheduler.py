@@ -11,6 +11,7 @@ STOCK = {"scheduler": "default-scheduler"}
 
 
 @pytest.mark.kubernetes(until="1.31")
+@pytest.mark.slow
 async def test_kube_scheduler_binds_shares_and_rolls_back(cluster, stage):
     class RefusesOnce(Seats):
         async def allocate(self, claims, node):

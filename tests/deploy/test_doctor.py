@@ -76,6 +76,7 @@ async def give_away(cluster, name, device, scheduler):
 
 
 @once
+@pytest.mark.slow
 async def test_the_command_exits_1_with_findings_and_2_without_a_cluster(dra_version, tmp_path):
     with ControlPlane(dra_version, dra=False, crds=False) as plane:
         nowhere = tmp_path / "kubeconfig"

@@ -88,6 +88,7 @@ async def test_kube_scheduler_still_negotiates_and_shares_a_fenced_claim(cluster
 
 
 @pytest.mark.kubernetes(since="1.31", once=True)
+@pytest.mark.slow
 async def test_200_pods_of_two_schedulers_fill_200_devices_none_twice(cluster, image):
     objects = await apply_chart(cluster, {"ownedDrivers": [GPU], "scheduler": PATIENT})
     await cluster.add_device_class("gpu", driver=GPU)

@@ -67,6 +67,7 @@ async def audited(dra_version, tmp_path):
             yield cluster
 
 
+@pytest.mark.slow
 async def test_install_serve_upgrade_and_uninstall(audited, image, tmp_path):
     cluster = audited
     if cluster.minor >= 32:

@@ -29,6 +29,7 @@ async def test_the_selected_versions(cluster):
 
 
 @pytest.mark.parametrize("version", ["1.29", "1.31", "1.32", "1.33"])
+@pytest.mark.slow
 async def test_the_versions_that_other_tests_seldom_meet(version):
     with ControlPlane(version) as plane:
         async with Cluster(plane) as cluster:

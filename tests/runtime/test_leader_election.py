@@ -120,6 +120,7 @@ async def test_who_is_outrun_for_one_lease_gives_the_others_back(cluster, candid
     assert await holder(cluster, "a") == ""
 
 
+@pytest.mark.slow
 async def test_a_leader_whose_renewals_hang_stops(cluster, candidate):
     leader = await (await candidate()).leads()
     hung = leader.proxy.hold("PUT", LEASES, times=None)

@@ -27,6 +27,7 @@ class Unreachable(Fabric):
 
 
 @pytest.mark.kubernetes(once=True)
+@pytest.mark.slow
 async def test_the_rules_see_an_allocator_that_cannot_start(cluster):
     executable = program(install("prometheus", ["prometheus 2.*"]), "prometheus")
     scheduler = await cluster.run_scheduler()

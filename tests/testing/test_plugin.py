@@ -77,6 +77,7 @@ def test_a_mistake_gives_one_message(run_pytest, source, option, message):
     assert "Traceback" not in output
 
 
+@pytest.mark.slow
 def test_a_crash_fails_its_own_test_and_the_documented_example_passes_after_it(run_pytest):
     manual = (Path(__file__).parents[2] / "docs" / "testing.md").read_text()
     example = manual.split("```python")[1].split("```")[0]

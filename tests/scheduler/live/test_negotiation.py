@@ -196,6 +196,7 @@ async def test_we_never_reserve_for_a_finished_pod_again(cluster):
         await asyncio.gather(scheduler.stop(), controller.stop())
 
 
+@pytest.mark.slow
 async def test_more_pods_share_a_claim_than_it_can_list(cluster):
     limit = 32 if cluster.minor < 32 else 256
     await cluster.add_node("big", pods=300)

@@ -174,6 +174,7 @@ def stock_fault(case, allocated):
 
 
 @pytest.mark.kubernetes("1.34")
+@pytest.mark.slow
 async def test_we_fit_whatever_kube_scheduler_fits(cluster):
     label = {"resource.kubernetes.io/admin-access": "true"}
     namespace = await cluster.get("Namespace", cluster.namespace)

@@ -29,6 +29,7 @@ from tests.scheduler.support import (
     node,
     pod,
 )
+from tests.support.seeds import seeds
 
 
 class Stage:
@@ -313,7 +314,7 @@ def test_a_small_class_stays_small_however_many_other_pods_wait():
     assert len(stage.queue.pods["ns/first"].represents.others.items) < 100
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", seeds(5, 25))
 def test_no_pod_that_fits_or_could_preempt_is_left_waiting(seed):
     stage, chance = Stage(), random.Random(seed)
     apart = {"topologyKey": "name", "labelSelector": {"matchLabels": {"team": "a"}}}

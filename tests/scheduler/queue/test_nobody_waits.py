@@ -26,6 +26,7 @@ from tests.scheduler.support import (
     node,
     pod,
 )
+from tests.support.seeds import seeds
 
 OURS = "dra-scheduler"
 NODES = ["n0", "n1", "n2"]
@@ -287,7 +288,7 @@ class Siege(World):
         return super().some_pod(pending=pending)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("DRA_QUEUE_SEEDS", "30"))))
+@pytest.mark.parametrize("seed", seeds(8, int(os.environ.get("DRA_QUEUE_SEEDS", "30"))))
 @pytest.mark.parametrize("kind", [World, Siege])
 def test_no_pod_that_fits_or_could_preempt_is_left_waiting(kind, seed, monkeypatch):
     # As in a large backlog: pods go out of turn, and hear only of the plugins that decided.

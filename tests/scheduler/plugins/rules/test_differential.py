@@ -42,6 +42,7 @@ RULES = {
 
 @pytest.mark.kubernetes("1.34")
 @pytest.mark.timeout(max(CASES, 300))
+@pytest.mark.slow
 async def test_our_rules_allow_the_same_nodes_as_kube_scheduler(cluster, tmp_path):
     worlds = [World(f"w{n}", SEED) for n in range(-(-CASES // CASES_PER_WORLD))]
     probes = [worlds[number % len(worlds)].probe(number) for number in range(CASES)]
