@@ -10,6 +10,7 @@ from dra.api.nesting import cut_short
 from dra.api.pods import Pod
 from dra.api.quantity import Quantity
 from dra.api.selectors import NodeSelector, Toleration
+from dra.api.sharing import shared
 
 # With this finalizer, the controller manager releases a claim when its last pod has gone.
 PUBLISHED_FINALIZER = "resource.kubernetes.io/delete-protection"
@@ -93,8 +94,8 @@ class Constraint(Guarded):
 
 
 class DeviceClaim(Guarded):
-    requests: tuple[DeviceRequest, ...] = ()
-    constraints: tuple[Constraint, ...] = ()
+    requests: tuple[Annotated[DeviceRequest, shared(DeviceRequest)], ...] = ()
+    constraints: tuple[Annotated[Constraint, shared(Constraint)], ...] = ()
     config: tuple[DeviceConfig, ...] = ()
 
 
@@ -137,7 +138,7 @@ class AllocatedDevices(Guarded):
 
 class AllocationResult(Guarded):
     devices: AllocatedDevices = AllocatedDevices()
-    node_selector: NodeSelector | None = None
+    node_selector: Annotated[NodeSelector | None, shared(NodeSelector)] = None
     allocation_timestamp: str | None = None
     controller: str = ""
 

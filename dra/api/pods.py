@@ -1,12 +1,13 @@
 """Pods, as far as placing them goes."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import ConfigDict, Field, model_validator
 
 from dra.api.base import Condition, Guarded, Model, Object
 from dra.api.quantity import Quantity
 from dra.api.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Toleration
+from dra.api.sharing import shared
 
 
 class ContainerClaim(Model):
@@ -37,7 +38,7 @@ class VolumeMount(Model):
 class Container(Model):
     name: str = ""
     image: str = ""
-    resources: Resources = Resources()
+    resources: Annotated[Resources, shared(Resources)] = Resources()
     ports: tuple[ContainerPort, ...] = ()
     restart_policy: str = ""
     restart_policy_rules: tuple[RestartRule, ...] = ()
@@ -167,8 +168,8 @@ class PodSpec(Guarded):
     scheduler_name: str = "default-scheduler"
     node_name: str = ""
     node_selector: dict[str, str] = Field(default_factory=dict)
-    affinity: Affinity = Affinity()
-    tolerations: tuple[Toleration, ...] = ()
+    affinity: Annotated[Affinity, shared(Affinity)] = Affinity()
+    tolerations: tuple[Annotated[Toleration, shared(Toleration)], ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()

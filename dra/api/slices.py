@@ -1,32 +1,14 @@
 """What drivers publish about their devices, in the shape of resource.k8s.io/v1."""
 
-from functools import lru_cache
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import Field
 
 from dra.api.base import Guarded, Object
 from dra.api.claims import DeviceSelector
 from dra.api.quantity import Quantity
 from dra.api.selectors import NodeSelector, Taint
-
-
-def _shared(model: type[Guarded]) -> BeforeValidator:
-    """Most devices repeat a few values. One model for each saves most of a slice's memory."""
-
-    @lru_cache(maxsize=4096, typed=True)
-    def parse(field: str, value: str | int) -> Guarded:
-        return model.model_validate({field: value})
-
-    def lookup(given: Any) -> Any:
-        if isinstance(given, dict) and len(given) == 1:
-            try:
-                return parse(*next(iter(given.items())))
-            except (TypeError, ValidationError):
-                pass  # It is a list, or pydantic will say what is wrong, and where.
-        return given
-
-    return BeforeValidator(lookup)
+from dra.api.sharing import shared
 
 
 class Attribute(Guarded):
@@ -65,12 +47,12 @@ class Counter(Guarded):
 
 class CounterSet(Guarded):
     name: str
-    counters: dict[str, Annotated[Counter, _shared(Counter)]] = {}
+    counters: dict[str, Annotated[Counter, shared(Counter)]] = {}
 
 
 class CounterUse(Guarded):
     counter_set: str
-    counters: dict[str, Annotated[Counter, _shared(Counter)]] = {}
+    counters: dict[str, Annotated[Counter, shared(Counter)]] = {}
     compatibility_groups: tuple[str, ...] = ()
 
 
@@ -101,8 +83,8 @@ class FlatNodeResourceMapping(Guarded):
 
 class Device(Guarded):
     name: str
-    attributes: dict[str, Annotated[Attribute, _shared(Attribute)]] = {}
-    capacity: dict[str, Annotated[Capacity, _shared(Capacity)]] = {}
+    attributes: dict[str, Annotated[Attribute, shared(Attribute)]] = {}
+    capacity: dict[str, Annotated[Capacity, shared(Capacity)]] = {}
     consumes_counters: tuple[CounterUse, ...] = ()
     node_name: str = ""
     node_selector: NodeSelector | None = None
