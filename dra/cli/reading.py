@@ -31,7 +31,8 @@ T = TypeVar("T")
 class CommandInput:
     """The objects that a command answers from, and what it must say about them."""
 
-    objects: list[Object]
+    # Python 3.11's asyncio.run takes the repr of its result twice, which would cost seconds.
+    objects: list[Object] = field(repr=False)
     notes: list[str]
     # As in a cluster's listing.
     hidden: dict[Kind[Any], str] = field(default_factory=dict)

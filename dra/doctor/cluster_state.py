@@ -34,7 +34,8 @@ _KINDS = (
 )
 
 
-@dataclass
+# Python 3.11's asyncio.run takes the repr of its result twice, which would cost seconds.
+@dataclass(repr=False)
 class ClusterState:
     """One reading of the cluster, which every check is given."""
 
