@@ -64,7 +64,7 @@ class _Grouping:
         self.changed.clear()
 
     def having(self, named: Named) -> Groups:
-        found = {}
+        found: dict[DeviceLayout, NodesByState] = {}
         for key, values in named:
             if key not in self.indexes:
                 self.indexes[key] = LayoutIndex(key, self.groups)

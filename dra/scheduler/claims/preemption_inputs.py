@@ -34,6 +34,8 @@ class DeviceShortage:
     nodes: int
     # So many of the held devices in `pools(node)`. 0 if no release would help.
     releases: int
+    # Whose pools those are.
+    drivers: frozenset[str]
     pools: Callable[[str], Sequence[PoolKey]]
     # to_free(node): of each list, one has to be freed.
     to_free: Callable[[str], Iterable[Sequence[DevicesToFree]]]

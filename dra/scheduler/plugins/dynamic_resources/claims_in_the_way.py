@@ -66,9 +66,8 @@ class Holders:
                 driver_index for driver_index, own in drivers.items() if own in widest.drivers
             ]
             to_free = partial(self._to_free, demand, shortfalls)
-            found.append(
-                DeviceShortage(mask, widest.releases, partial(_pools, driver_indexes), to_free)
-            )
+            pools = partial(_pools, driver_indexes)
+            found.append(DeviceShortage(mask, widest.releases, widest.drivers, pools, to_free))
         return found
 
     def _to_free(

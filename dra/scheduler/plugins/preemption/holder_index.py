@@ -1,7 +1,10 @@
 """Indexes of the placed pods: who is leaving, and who holds what at which rank."""
 
 from collections import Counter
+from collections.abc import Hashable
 from math import inf
+
+from cachetools import LRUCache
 
 from dra.api.claims import ResourceClaim
 from dra.devices.inventory.slices import PoolKey
@@ -11,6 +14,8 @@ from dra.scheduler.plugins.preemption.pods_by_rank import PodsByRank
 from dra.scheduler.snapshot.nodes import NodeInfo, PodInfo
 from dra.scheduler.snapshot.snapshot import Snapshot
 
+_MOST_QUESTIONS = 64
+
 
 class HolderIndex:
     """Each entry is built when it is first asked for, and dropped when one of its pods changes."""
@@ -18,6 +23,8 @@ class HolderIndex:
     def __init__(self, snapshot: Snapshot, policy: EvictionPolicy) -> None:
         # By UID.
         self.leaving: dict[str, PodInfo] = {}
+        # By what was asked: the nodes whose possible victims held too few devices.
+        self.hopeless: LRUCache[Hashable, int] = LRUCache(_MOST_QUESTIONS)
         self._snapshot = snapshot
         self._policy = policy
         self._nobody = PodsByRank(policy, {})
@@ -75,11 +82,12 @@ class HolderIndex:
         elif info.leaving:
             self.leaving[uid] = info
         self._on_nodes.pop(spec.node_name, None)
-        for claim in self._snapshot.claims.reserved_for(uid) if self._in_pools else ():
-            self._forget_pools(claim)
+        if self._in_pools or self.hopeless:
+            for claim in self._snapshot.claims.reserved_for(uid):
+                self._forget_pools(claim)
 
     def _note_change(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
-        if self._in_pools:
+        if self._in_pools or self.hopeless:
             self._forget_pools(old)
             self._forget_pools(new)
 
@@ -87,3 +95,4 @@ class HolderIndex:
         allocation = claim.status.allocation if claim else None
         for result in allocation.devices.results if allocation else ():
             self._in_pools.pop(PoolKey(result.driver, result.pool), None)
+            self.hopeless.clear()

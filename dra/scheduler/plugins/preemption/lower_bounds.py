@@ -73,17 +73,31 @@ class LowerBounds:
 
     def of(self, nodes: int) -> Iterator[NodeEstimate]:
         """Rough ones. Leaves out the nodes on which possible victims hold too little."""
-        groups: list[tuple[int, DeviceShortage | None]] = []
         if self._devices:
             for shortage in self._devices.shortages(nodes):
                 self._refusers.add(self._devices.plugin)
-                groups.append((shortage.nodes if shortage.releases else 0, shortage))
                 nodes &= ~shortage.nodes
-        for mask, short in [*groups, (nodes, None)]:
-            for name in self._snapshot.index.names(mask):
-                estimate = self._for_devices(name, short) if short else self._for_any_pod(name)
-                if estimate and estimate[0][0] < self._rank_limit:
-                    yield NodeEstimate(0, estimate, name, short, True)
+                if shortage.releases:
+                    yield from self._short_of_devices(shortage)
+        for name in self._snapshot.index.names(nodes):
+            if (estimate := self._for_any_pod(name)) and estimate[0][0] < self._rank_limit:
+                yield NodeEstimate(0, estimate, name, None, True)
+
+    def _short_of_devices(self, shortage: DeviceShortage) -> list[NodeEstimate]:
+        """A backlog that can evict nobody looks at each node once, not once for each pod."""
+        index, version = self._snapshot.index, self._snapshot.devices.version
+        question = self._rank_limit, shortage.releases, shortage.drivers, version
+        hopeless = self._holders.hopeless.get(question, 0)
+        found = []
+        for name in index.names(shortage.nodes & ~hopeless):
+            if (estimate := self._for_devices(name, shortage)) and estimate[0][
+                0
+            ] < self._rank_limit:
+                found.append(NodeEstimate(0, estimate, name, shortage, True))
+            else:
+                hopeless |= index.bit(name)
+        self._holders.hopeless[question] = hopeless
+        return found
 
     def refined(self, rough: NodeEstimate) -> NodeEstimate | None:
         _, estimate, name, shortage, _ = rough
