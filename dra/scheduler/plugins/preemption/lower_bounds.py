@@ -90,9 +90,8 @@ class LowerBounds:
         hopeless = self._holders.hopeless.get(question, 0)
         found = []
         for name in index.names(shortage.nodes & ~hopeless):
-            if (estimate := self._for_devices(name, shortage)) and estimate[0][
-                0
-            ] < self._rank_limit:
+            estimate = self._for_devices(name, shortage)
+            if estimate and estimate[0][0] < self._rank_limit:
                 found.append(NodeEstimate(0, estimate, name, shortage, True))
             else:
                 hopeless |= index.bit(name)

@@ -14,6 +14,7 @@ from dra.scheduler.offline import simulation
 from dra.scheduler.plugins.dynamic_resources import nominee_holds
 from dra.scheduler.plugins.dynamic_resources.fit import ClaimFit
 from dra.scheduler.plugins.preemption.costs import EvictionCosts
+from dra.scheduler.plugins.preemption.lower_bounds import LowerBounds
 from dra.scheduler.profiles import build_profiles
 from dra.scheduler.snapshot.slots import Slots
 from dra.scheduler.snapshot.snapshot import Snapshot
@@ -249,6 +250,25 @@ def test_among_equals_on_different_nodes_the_youngest_that_is_enough_goes():
             scene.pod(f"{node}{cpu}", 1, node, cpu=cpu, status=status)
     scene.pod("urgent", 9, cpu=2)
     assert scene.outcome("urgent") == ("b", ["b2"])
+
+
+def test_pods_that_can_evict_nobody_look_at_each_node_once(monkeypatch):
+    scene = Scene()
+    for node in "abc":
+        scene.node(node, gpus(2))
+        scene.holder(f"low-{node}", 1, node, 0)
+        scene.holder(f"high-{node}", 9, node, 1)
+    for name, priority in (("first", 5), ("second", 5), ("highest", 10)):
+        scene.wanting(name, priority, 2)
+    snapshot, profile = scene.profile()
+    seen, estimate = [], LowerBounds._for_devices
+    monkeypatch.setattr(
+        LowerBounds, "_for_devices", lambda *given: seen.append(given[1]) or estimate(*given)
+    )
+    for name in ("first", "second"):
+        assert decision_of(profile, snapshot.pods[uid(name)].pod, NOW).room is None
+    assert sorted(seen) == ["a", "b", "c"]
+    assert decision_of(profile, snapshot.pods[uid("highest")].pod, NOW).room.victims
 
 
 def test_a_claim_that_changes_hands_after_an_attempt_is_seen_by_the_next():
