@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -120,7 +120,9 @@ class Rig:
     async def version(self) -> str:
         return str((await self.call("GET", PODS, limit=1))["metadata"]["resourceVersion"])
 
-    async def changes(self, path: str, version: str, fields: str = "") -> AsyncIterator[bytes]:
+    async def changes(
+        self, path: str, version: str, fields: str = ""
+    ) -> AsyncGenerator[bytes, None]:
         """Watch events as they come, unparsed, so that watching costs the contenders little."""
         while True:  # The server may end a watch that it cannot feed fast enough.
             params = {"watch": "true", "resourceVersion": version, "fieldSelector": fields}
@@ -148,11 +150,12 @@ class Rig:
     async def scheduled_events(self, count: int, version: str) -> tuple[float, int]:
         """When the last was written, and how many were. A scheduler may drop some."""
         last, seen = time.monotonic(), 0
-        lines = self.changes(resource_path("v1", "events"), version, "reason=Scheduled")
-        with suppress(TimeoutError):
-            while seen < count:
-                await asyncio.wait_for(anext(lines), _EVENT_PATIENCE)
-                last, seen = time.monotonic(), seen + 1
+        events = self.changes(resource_path("v1", "events"), version, "reason=Scheduled")
+        async with aclosing(events):
+            with suppress(TimeoutError):
+                while seen < count:
+                    await asyncio.wait_for(anext(events), _EVENT_PATIENCE)
+                    last, seen = time.monotonic(), seen + 1
         return last, seen
 
     def start_ours(self, command: str, *flags: str, **variables: str) -> Process:
