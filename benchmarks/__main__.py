@@ -1,7 +1,6 @@
 """`make bench`: runs measurements, and prints their medians. See docs/performance.md."""
 
 import argparse
-import asyncio
 import json
 import math
 import os
@@ -13,6 +12,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import uvloop
 
 from benchmarks import (
     backlogs,
@@ -136,7 +137,7 @@ def run_all(arguments: argparse.Namespace, results: report.Results) -> None:
                     continue
                 print(f"{name}, {contender}, run {repeat}:", end=" ", file=sys.stderr, flush=True)
                 began = time.monotonic()
-                figures = asyncio.run(run())
+                figures = uvloop.run(run())  # The ceiling gets the scheduler's loop.
                 results.setdefault(name, {}).setdefault(contender, []).append(figures)
                 shown = "; ".join(f"{key} {report.number(n)}" for key, n in figures.items())
                 print(f"{shown} (took {time.monotonic() - began:.0f} s)", file=sys.stderr)

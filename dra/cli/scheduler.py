@@ -48,6 +48,8 @@ def scheduler(
     log_level: LogLevel = "info",
 ) -> None:
     """Schedule the pods whose schedulerName is dra-scheduler."""
+    import uvloop
+
     from dra.runtime.config import load_config
     from dra.scheduler.config import SchedulerConfig
     from dra.scheduler.live.scheduler import Scheduler
@@ -64,4 +66,5 @@ def scheduler(
 
     build = partial(Scheduler, config=config, policies=policies or (), source=source)
     election = candidacy(leader_elect, lease, lease_duration, ["dra-scheduler"])
-    serve(build, kubeconfig, context, listen, election)
+    # Three requests for each pod are most of its work, and they cost less on this loop.
+    serve(build, kubeconfig, context, listen, election, loop_factory=uvloop.new_event_loop)

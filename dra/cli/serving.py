@@ -9,6 +9,7 @@ if TYPE_CHECKING:  # `dra --help` should not wait for these.
     from dra.cli.election import ElectionOptions
     from dra.kube import Client
     from dra.runtime.leadership import Runnable
+    from dra.runtime.lifecycle import LoopFactory
     from dra.telemetry.tracing import Tracing
 
 Listen = Annotated[
@@ -33,6 +34,7 @@ def serve(
     listen: str | None,
     candidacy: "ElectionOptions | None" = None,
     call_seconds: float = 0.0,
+    loop_factory: "LoopFactory | None" = None,
 ) -> None:
     """Run the program until a signal ends it. `call_seconds` is as in `run_alone`.
 
@@ -60,4 +62,4 @@ def serve(
                 program, health, client, leases, candidacy.duration, own, call_seconds
             )
 
-    run_until_signalled(main())
+    run_until_signalled(main(), loop_factory)

@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -44,7 +44,12 @@ async def forever() -> None:
     await asyncio.Event().wait()
 
 
-def run_until_signalled(main: Coroutine[Any, Any, None]) -> None:
+LoopFactory = Callable[[], asyncio.AbstractEventLoop]
+
+
+def run_until_signalled(
+    main: Coroutine[Any, Any, None], loop_factory: LoopFactory | None = None
+) -> None:
     """Run `main`. SIGINT, SIGTERM and SIGHUP cancel it, and that is a normal end."""
 
     async def supervised() -> None:
@@ -55,4 +60,5 @@ def run_until_signalled(main: Coroutine[Any, Any, None]) -> None:
         with suppress(asyncio.CancelledError):
             await task
 
-    asyncio.run(supervised())
+    with asyncio.Runner(loop_factory=loop_factory) as runner:
+        runner.run(supervised())
