@@ -96,6 +96,8 @@ def defrag(
     terminal.print_notes([*reading.notes, *planner.notes, *unplanned])
     pods = [obj for obj in reading.objects if isinstance(obj, Pod)]
     asked = [find_pod(pods, namespace or reading.namespace, name)] if name else None
+    if asked and (node := asked[0].spec.node_name):
+        terminal.print_notes([f"pod {asked[0].key} is already on node {node}"])
     seconds = max(deadline - time.monotonic(), _LEAST_SECONDS)
     with showing_progress("Searching for moves"):
         plan = defragment(planner, time.time(), asked, limits, seconds)

@@ -40,7 +40,7 @@ def print_plan(console: Console, plan: MovePlan) -> None:
 def _summary(plan: MovePlan) -> str:
     starting = len(plan.starts) + len(plan.fit_now)
     if not (total := starting + len(plan.waiting) + len(plan.undecided)):
-        return "No pending pods."
+        return "No pod to make room for."
     share = f"{starting} of {counted(total, 'waiting pod')}"
     if not plan.moves:
         return f"No moves; {share} can start."

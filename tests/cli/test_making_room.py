@@ -41,6 +41,12 @@ def test_defrag_for_one_pod_leaves_the_others_waiting(run):
     assert (one.code, [start["name"] for start in one.json["starts"]]) == (0, ["later"])
 
 
+def test_defrag_says_that_a_named_pod_already_runs(run):
+    result = run(scattered(), "defrag", "b-0")
+    assert (result.code, result.out.strip()) == (0, "No pod to make room for.")
+    assert "pod ns/b-0 is already on node b" in result.err
+
+
 @pytest.mark.parametrize("uid", [{"uid": "web"}, {}], ids=["dump", "manifest"])
 @pytest.mark.parametrize(("limit", "moves"), [(0, []), (1, [MOVE])])
 def test_no_move_makes_a_job_fail(run, limit, moves, uid):

@@ -64,9 +64,9 @@ class Scene:
             self.waiting(f"{name}-{number}", gpus, marks(name, size, within))
         return self
 
-    def budget(self, allowed, **labels):
+    def budget(self, allowed, name="budget", **labels):
         spec, status = {"selector": {"matchLabels": labels}}, {"disruptionsAllowed": allowed}
-        metadata = {"namespace": "ns", "name": "budget", "uid": "budget"}
+        metadata = {"namespace": "ns", "name": name, "uid": name}
         head = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata}
         self.documents.append(head | {"spec": spec, "status": status})
         return self

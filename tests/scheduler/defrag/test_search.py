@@ -106,6 +106,12 @@ def test_a_budget_counts_the_moves_for_all_waiting_pods(allowed):
     assert (len(plan.moves), len(plan.starts)) == (allowed, allowed)
 
 
+def test_a_pod_under_two_budgets_stays_since_no_eviction_of_it_is_accepted():
+    scene = Scene(a=[1], b=[1]).waiting("big", 8).budget(5)
+    assert len(scene.plan().moves) == 1
+    assert not scene.budget(5, "another").plan().moves
+
+
 @pytest.mark.parametrize(("size", "moved"), [(2, {"m-0", "m-1"}), (1, {"m-0"})])
 def test_a_gang_moves_whole_unless_it_can_spare_the_member(size, moved):
     scene = Scene(a=[], b=[]).running("fixed", "b", 4, owner=None).waiting("big", 8)

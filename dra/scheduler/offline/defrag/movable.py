@@ -118,6 +118,7 @@ class MovablePods:
         owners = Counter(owner.uid for info in pods if left and (owner := controller_of(info.pod)))
         return (
             not self._costs.lower_bound(pods).violations
+            and not any(map(self._costs.has_several_budgets, pods))
             and all(count <= left.get(uid, count) for uid, count in owners.items())
             and len(self._victims.completed(victims)) == len(victims)
         )

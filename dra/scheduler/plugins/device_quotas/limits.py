@@ -55,7 +55,7 @@ def _status(quotas: QuotaLedger, cause: OverLimit) -> Status:
     if quotas.reclaiming:
         return _BEYOND_GUARANTEE
     code = Code.UNSCHEDULABLE if cause.resolvable else Code.UNRESOLVABLE
-    return Status(code, f"node(s) where {cause.summary}", cause=cause)
+    return Status(code, f"node(s) ruled out, as {cause.summary}", cause=cause)
 
 
 def _cause(quotas: QuotaLedger, placer: Placer, demand: Demand, nodes: int) -> OverLimit:

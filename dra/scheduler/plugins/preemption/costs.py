@@ -101,6 +101,10 @@ class EvictionCosts:
         """Whether evicting it breaks a budget, whoever else goes."""
         return bool(self._spent) and not self._spent.isdisjoint(self._budgets_of(info))
 
+    def has_several_budgets(self, info: PodInfo) -> bool:
+        """The Eviction API refuses such a pod, whatever they allow."""
+        return len(self._budgets_of(info)) > 1
+
     def sort_key(self, info: PodInfo) -> tuple[int, TieBreak, str]:
         """Lowest for the pod that is missed least."""
         if info not in self._sort_keys:

@@ -237,7 +237,7 @@ def test_a_full_cluster_does_not_hide_the_limit_and_a_limit_does_not_hide_a_full
     teams.run("a", 2, cpu=1)
     refused = teams.attempt("a", ask(), cpu=3)
     assert is_over_limit(refused)
-    assert refused.reason.startswith("0/2 nodes are available: 2 node(s) where a uses 2 of its")
+    assert refused.reason.startswith("0/2 nodes are available: 2 node(s) ruled out, as a uses 2 of")
     assert not is_over_limit(teams.attempt("b", ask()))
     assert (
         "the pod alone needs more"
