@@ -2,6 +2,8 @@ import logging
 
 import pytest
 
+from dra.runtime import watchdog
+
 
 @pytest.fixture(autouse=True)
 def _restore_logging():
@@ -11,6 +13,13 @@ def _restore_logging():
     yield
     root.handlers[:] = handlers
     root.setLevel(level)
+
+
+@pytest.fixture(autouse=True)
+def _restore_watchdog():
+    """A server that a test runs in this process would let a later stuck hook end pytest."""
+    yield
+    watchdog._may_exit, watchdog._loop = False, None
 
 
 @pytest.fixture

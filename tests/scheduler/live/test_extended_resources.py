@@ -273,7 +273,8 @@ async def test_a_binding_that_fails_takes_the_claim_and_the_status_back(cluster,
     assert await devices_by_container(cluster, pod) == {"main": {"gpu-0"}}
 
 
-async def test_the_claims_trace_begins_with_the_pods_wait(cluster):
+async def test_the_claims_trace_begins_with_the_pods_wait(cluster, monkeypatch):
+    monkeypatch.setattr("dra.scheduler.live.spans._NOTICEABLE_SECONDS", 0)
     await add_class(cluster)
     with Receiver() as receiver:
         scheduler = await cluster.run_scheduler(tracing=receiver.tracing())
