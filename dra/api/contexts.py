@@ -1,6 +1,6 @@
 """The PodSchedulingContext, and the advice that drivers attach to it as annotations."""
 
-from pydantic import ValidationError
+from pydantic import PositiveInt, ValidationError
 
 from dra.api.base import Model, Object
 
@@ -38,6 +38,8 @@ class Advice(Model):
     # Changes when the driver's capacity may have grown. Only set while `potentialNodes` is full:
     # it tells the scheduler to ask again about the refused nodes that no longer fit in the list.
     epoch: str = ""
+    # Claim UID -> its number of devices, if that is in parameters that only the driver reads.
+    counts: dict[str, PositiveInt] = {}
 
     def reason_for(self, node: str) -> str:
         return next((reason for reason, nodes in self.reasons.items() if node in nodes), "")
@@ -49,10 +51,13 @@ class Advice(Model):
             short = reason[:_LONGEST_REASON]
             reasons[short] = reasons.get(short, ()) + nodes
         room = dict(self.room)
-        while reasons or room or self.epoch:
-            text = Advice(reasons=reasons, room=room, epoch=self.epoch).model_dump_json()
+        while reasons or room or self.epoch or self.counts:
+            cut = self.replace(reasons=reasons, room=room)
+            text = cut.model_dump_json(exclude=None if self.counts else {"counts"})
             if len(text.encode()) <= _LONGEST_ADVICE:
                 return text
+            if not (reasons or room):
+                break
             (room if len(room) > 1 or not reasons else reasons).popitem()
         return None
 

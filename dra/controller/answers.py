@@ -22,6 +22,7 @@ class ContextAnswer:
     unsuitable: dict[str, str]
     epoch: str = ""
     room: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
 
     def listed_nodes(self, selected: str) -> tuple[str, ...]:
         selected_first = sorted(self.unsuitable, key=lambda node: (node != selected, node))
@@ -37,6 +38,7 @@ class ContextAnswer:
             reasons=reasons,
             room={node: self.room[node] for node in listed if node in self.room},
             epoch=self.epoch if len(context.spec.potential_nodes) >= MOST_NODES else "",
+            counts=self.counts,
         )
 
 

@@ -107,6 +107,8 @@ class Negotiator:
             answer.unsuitable = dict.fromkeys(names, resolved)
         elif not await self._decide(key, pod, resolved, names, selected, answer):
             return
+        else:
+            answer.counts = _counts_in_parameters(resolved)
         if context:
             await publish(self._cache, self._hooks.driver, context, answer)
 
@@ -292,3 +294,10 @@ class Negotiator:
         if waiter.warned != warning:
             waiter.warned = warning
             self._hooks.warn(claims, reason, text)
+
+
+def _counts_in_parameters(resolved: Sequence[ResolvedClaim]) -> dict[str, int]:
+    """For the scheduler's quotas, which take any other v1alpha2 claim for one device."""
+    classic = (each for each in resolved if each.claim.spec.parameters_ref)
+    counts = {each.claim.uid: each.view.requests[0].count for each in classic}
+    return {uid: count for uid, count in counts.items() if count > 1}

@@ -30,7 +30,7 @@ class DriverRefusal(PlainCause):
 @dataclass(frozen=True)
 class Question:
     potential_nodes: tuple[str, ...]
-    # Empty while several drivers have to be heard first.
+    # Empty while the drivers have to be heard first.
     selected_node: str
 
     def is_asked_by(self, context: PodSchedulingContext) -> bool:
@@ -54,6 +54,7 @@ class Answers:
     ) -> None:
         self.context = context = own_context(snapshot, pod)
         self._snapshot = snapshot
+        self._pod = pod
         self._pending = pending
         self._memory = memory
         self._advice: dict[str, Advice] = {}
@@ -120,9 +121,7 @@ class Answers:
         """Also moves the refusals that the new list has no room for into the pod's memory."""
         index = self._snapshot.index
         listed = self.context.spec.potential_nodes if self.context else ()
-        selected = (
-            node if self.complete or len({p.route.driver for p in self._pending}) == 1 else ""
-        )
+        selected = node if self.complete or not self._must_hear_first() else ""
         if node in listed and (len(listed) >= MOST_NODES or not feasible & ~index.mask(listed)):
             return Question(listed, selected)
         candidates = (node, *islice(index.names(feasible), MOST_NODES), *filter(index.bit, listed))
@@ -138,6 +137,13 @@ class Answers:
             memory.refused = {}
             return True
         return False
+
+    def _must_hear_first(self) -> bool:
+        """Several drivers must agree on a node. Or a quota needs a count that only one can read."""
+        if len({each.route.driver for each in self._pending}) > 1:
+            return True
+        uncounted = any(each.claim.spec.parameters_ref for each in self._pending)
+        return uncounted and bool(self._snapshot.quotas.of_pod(self._pod))
 
     def _remember(self, dropped: set[str], now: float) -> None:
         memory = self._memory

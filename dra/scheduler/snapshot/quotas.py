@@ -151,8 +151,7 @@ class QuotaLedger:
 
     def negotiated_charge(self, claim: ResourceClaim, driver: str, count: int = 0) -> ClaimCharge:
         """For `count` devices, or else for as many as the claim asks for."""
-        requests = claim.spec.devices.requests
-        count = count or sum(each.exactly.count or 1 for each in requests if each.exactly)
+        count = count or self._count_asked(claim, driver)
         own = self._by_namespace.get(claim.namespace, ())
         accounts = [each for each in own if _is_for_driver(each, driver)]
         accounts = accounts or [self._uncovered_account(claim.namespace, driver)]
@@ -241,6 +240,13 @@ class QuotaLedger:
         if not isinstance(found, Negotiated) or any(map(admitted_by_kueue, users)):
             return _FREE
         return self.negotiated_charge(claim, found.driver)
+
+    def _count_asked(self, claim: ResourceClaim, driver: str) -> int:
+        if not claim.spec.parameters_ref:
+            return sum(r.exactly.count or 1 for r in claim.spec.devices.requests if r.exactly)
+        contexts = (self._snapshot.objects(kinds.CONTEXT).get(p.key) for p in self._users(claim))
+        counts = (each.advice(driver).counts.get(claim.uid, 1) for each in contexts if each)
+        return max(counts, default=1)
 
     def _users(self, claim: ResourceClaim) -> Iterator[Pod]:
         snapshot = self._snapshot

@@ -137,7 +137,10 @@ def _all_if_given_up(old: ResourceClaim, new: ResourceClaim | None) -> Collectio
 def _all_if_deselected(
     old: PodSchedulingContext, new: PodSchedulingContext | None
 ) -> Collection[str] | None:
-    return None if old.spec.selected_node and not (new and new.spec.selected_node) else ()
+    """Or its own pod, if a driver's advice has changed: that may give another count."""
+    if old.spec.selected_node and not (new and new.spec.selected_node):
+        return None
+    return [old.key] if new and new.metadata.annotations != old.metadata.annotations else ()
 
 
 def _all_if_devices_changed(
