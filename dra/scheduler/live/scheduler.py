@@ -45,7 +45,7 @@ log = logging.getLogger(__name__)
 
 # Every pod with a claim template is gated for a moment, which is not worth a write.
 _GATED_REPORT_DELAY = 1.0
-_CYCLES_SECONDS, _SLOW_CYCLE_SECONDS = 0.015, 0.05
+_CYCLES_SECONDS, _SLOW_CYCLE_SECONDS = 0.04, 0.1
 # How long a scheduler that is stopping lets PreBind go on, and how often it looks.
 _DRAIN_PATIENCE, _DRAIN_POLL = 5.0, 0.02
 
