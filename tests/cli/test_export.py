@@ -50,7 +50,8 @@ async def test_it_works_whichever_kinds_are_served(cluster, tmp_path):
     )
     path = await export(cluster, tmp_path)
     exported = {item["kind"] for item in json.loads(path.read_text())["items"]}
-    assert exported >= {"Node", "Pod", "ResourceClaim", "ResourceClass", "PodDisruptionBudget"}
+    class_kind = "DeviceClass" if cluster.minor == 31 else "ResourceClass"
+    assert exported >= {"Node", "Pod", "ResourceClaim", class_kind, "PodDisruptionBudget"}
     result = dra("explain", f"{cluster.namespace}/p", "-o", "json", "-f", path)
     assert (result.code, result.json["node"]) == (0, "n1")
 

@@ -9,6 +9,7 @@ import pytest
 
 from dra.api.planned_moves import MOVES_ANNOTATION
 from dra.kube import moves
+from dra.scheduler.plugins.preemption.costs import EvictionCosts
 from dra.testing import Cluster, ControlPlane, control_plane, shapes
 from tests.scheduler.gangs.racks import marks
 from tests.scheduler.live.owning import STOCK, add_fence, fence_in_force, own
@@ -202,7 +203,7 @@ async def test_a_pod_stays_if_its_replacement_would_get_no_claim(cluster):
     assert "No moves help" in (await defrag(cluster, "--apply")).out
 
 
-async def test_the_eviction_api_has_the_last_word(cluster):
+async def test_the_eviction_api_has_the_last_word(cluster, monkeypatch):
     """It refuses a pod that two budgets cover, whatever they allow."""
     await one_in_the_way(cluster)
     [pod] = await replicas(cluster)
@@ -213,4 +214,7 @@ async def test_the_eviction_api_has_the_last_word(cluster):
         head = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget"}
         budget = await cluster.create(head | {"metadata": {"name": name}, "spec": spec})
         await cluster.until(budget, lambda each: each["status"]["disruptionsAllowed"])
+    assert "No moves help" in (await defrag(cluster)).out
+    # As if the second had come after the plan.
+    monkeypatch.setattr(EvictionCosts, "has_several_budgets", lambda self, info: False)
     await assert_untouched(cluster, await defrag(cluster, "--apply"), "cannot be evicted")
