@@ -26,7 +26,7 @@ class TlsSettings:
             not cluster.insecure_skip_tls_verify,
             _pem(cluster, "certificate_authority"),
             _pem(user, "client_certificate"),
-            _pem(user, "client_key"),
+            _pem(user, "client_key") if user.has_certificate else b"",
         )
 
     def context(self) -> ssl.SSLContext:
@@ -36,11 +36,16 @@ class TlsSettings:
         if self.certificate:
             with NamedTemporaryFile(buffering=0) as chain:  # It takes a key only from a file.
                 chain.write(self.certificate + b"\n" + self.key)
-                tls.load_cert_chain(chain.name)
+                tls.load_cert_chain(chain.name, password=_refuse_passphrase)
         if not self.verify:
             tls.check_hostname = False
             tls.verify_mode = ssl.CERT_NONE
         return tls
+
+
+def _refuse_passphrase() -> str:
+    """Or OpenSSL would ask the terminal for it, at every refresh."""
+    raise ValueError("its client-key is encrypted, which is not supported")
 
 
 def _pem(entry: ClusterEntry | UserEntry, name: str) -> bytes:

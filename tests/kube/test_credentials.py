@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 import yaml
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from dra.api.base import format_time
 from dra.api.errors import InputError
@@ -154,6 +156,19 @@ async def test_an_unusable_authority_is_named(amended, tmp_path, data, file, pro
     cluster = {"certificate-authority-data": data, "certificate-authority": file}
     with pytest.raises(InputError, match=problem):
         await connect(amended(cluster=cluster)).__aenter__()
+
+
+async def test_a_key_counts_only_with_a_certificate_and_must_not_be_encrypted(amended, tmp_path):
+    async with connect(amended({"client-key": "key"})) as client:
+        assert await whoami(client)
+    key = ec.generate_private_key(ec.SECP256R1())
+    forms = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    locked = key.private_bytes(*forms, serialization.BestAvailableEncryption(b"secret"))
+    (tmp_path / "key").write_bytes(locked)
+    (cluster,) = yaml.safe_load(amended().read_text())["clusters"]
+    certificate = {"client-certificate-data": cluster["cluster"]["certificate-authority-data"]}
+    with pytest.raises(InputError, match="client-key is encrypted"):
+        await connect(amended({"client-key": "key", **certificate})).__aenter__()
 
 
 async def test_the_server_sees_the_impersonated_user(amended):
