@@ -23,6 +23,7 @@ from tests.faults.workload import Workload
 # Of those on processes, and of those on requests.
 _FAULTS_AT_ONCE = 3
 _TRIES = 30
+_SECONDS_TO_WORK = 300
 # Less than the controller's recheck and the scheduler's sweep, so that no timer comes to help.
 _SECONDS_TO_REST = 45
 # What has landed late is freed by a timer, though.
@@ -63,7 +64,9 @@ class Storm:
         ]
         self.faults = Faults(cluster, self.programs)
 
-    async def round(self, *, one_of_each=False):
+    async def round(self, *, one_of_each=False, at_least=None):
+        """Pods go on arriving after the faults until `work_done` has the counts in `at_least`."""
+
         async def deal(deck):
             while deck:
                 name, fault, rng = deck.pop()
@@ -83,6 +86,11 @@ class Storm:
                 self._rng.shuffle(deck)
                 for _ in range(_FAULTS_AT_ONCE):
                     dealers.create_task(deal(deck))
+        await self.cluster.wait_for(
+            lambda: self.work_done() >= Counter(at_least),
+            timeout=_SECONDS_TO_WORK,
+            what=f"{at_least}",
+        )
         self.workload.arriving = self.workload.leaving = False
         await self._expect(self._check_at_rest)
 

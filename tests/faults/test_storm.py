@@ -7,6 +7,13 @@ from tests.faults import checker
 from tests.faults.history import CLAIMS
 from tests.faults.storm import storm
 
+ENOUGH_WORK = {
+    "pods bound by dra-scheduler": 6,
+    "allocations at a quota's limit": 1,
+    "requests that overlapped another": 1,
+    "requests held beyond their time-out": 1,
+}
+
 
 @pytest.mark.kubernetes(once=True)
 @pytest.mark.slow
@@ -15,14 +22,10 @@ async def test_one_fault_of_each_kind_breaks_nothing_and_planted_harm_is_caught(
     dra_version, tmp_path
 ):
     async with storm(dra_version, tmp_path, seed=1) as run:
-        await run.round(one_of_each=True)
+        await run.round(one_of_each=True, at_least=ENOUGH_WORK)
         await run.end()
         assert await run.violations() == []
         assert run.struck.keys() == {*run.faults.on_processes, *run.faults.on_requests}
-        assert run.work_done()["pods bound by dra-scheduler"] > 5
-        assert run.work_done()["allocations at a quota's limit"] > 0
-        assert run.work_done()["requests that overlapped another"] > 0
-        assert run.work_done()["requests held beyond their time-out"] > 0
 
         claims = (write.obj for write in run.history.writes if write.kind == CLAIMS)
         model = next(claim for claim in claims if checker.allocation_of(claim))
